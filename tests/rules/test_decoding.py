@@ -111,6 +111,11 @@ def nested(depth):
         (dump(CLEAN | {"tags": ["t"] * 65}), "too_large", "tags has 65"),
         (dump(CLEAN | {"context": {"domain": "d", "features": dict.fromkeys(range(257), 1)}}), "too_large", "257"),
         (dump(CLEAN | {"extra": nested(32)}), "too_large", "33 levels"),
+        (
+            b'{"action":{"type":"t","parameters":%s},' % dump(nested(31)) + dump(CLEAN)[1:],
+            "too_large",
+            "33 levels",
+        ),
         (b"[" * 100_000, "too_large", "nesting"),
     ],
     ids=lambda value: str(value)[-30:],

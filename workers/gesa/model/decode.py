@@ -6,7 +6,7 @@ import msgspec
 
 from gesa.errors import Refused
 from gesa.model import forms
-from gesa.model.base import SCALARS, encode
+from gesa.model.base import encode
 from gesa.model.envelopes import parse, unwrap
 from gesa.model.events import ASSUMED_REVISION, ActionEvent, Context, JsonObject, Outcome
 from gesa.model.limits import Limits, check_nesting, check_size
@@ -20,7 +20,6 @@ Event = ActionEvent | Outcome
 _strict_action = msgspec.json.Decoder(ActionEvent).decode
 _strict_outcome = msgspec.json.Decoder(Outcome).decode
 _MOST_BYTES_A_CHARACTER = 4
-_HARMLESS_BYTES = 800  # too few to exhaust the stack, whatever a repeated key hides
 _YEARS_THAT_CONVERT_TO_UTC = range(2, 9999)
 _ADDED_BY_THE_JOIN = ("actionRevision", "outcomeRevision")
 
@@ -44,10 +43,8 @@ class EventDecoder:
         if len(record) > limits.event_bytes:
             return None
         event = _strict_action(record)
+        check_nesting(record, limits.nesting)
         context, action = event.context, event.action
-        flat = not action.parameters or SCALARS.issuperset(map(type, action.parameters.values()))
-        if not flat or event.extra or context.extra or action.extra or len(record) > _HARMLESS_BYTES:
-            check_nesting(record, limits.nesting)
         plain = (
             len(event.id.encode()) <= limits.id_bytes
             and (len(event.scope) + len(context.domain)) * _MOST_BYTES_A_CHARACTER <= limits.name_bytes
@@ -65,8 +62,7 @@ class EventDecoder:
         if len(record) > limits.event_bytes:
             return None
         event = _strict_outcome(record)
-        if event.extra or len(record) > _HARMLESS_BYTES:
-            check_nesting(record, limits.nesting)
+        check_nesting(record, limits.nesting)
         plain = (
             len(event.episode_id.encode()) <= limits.id_bytes
             and not event.episode_id.isspace()
