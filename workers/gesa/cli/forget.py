@@ -32,7 +32,7 @@ def forget(
             print_lines(map(encode, client.erasures()))
             return
         names = {"episode": episode, "conversation": conversation, "domain": domain, "scope": scope}
-        erasure = client.forget(**names, confirm=lambda target, extent: yes or _ask(target, extent))
+        erasure = client.forget(**names, confirm=None if yes else _ask)
     if erasure is None:
         raise GesaError("nothing was erased; answer yes, or add --yes")
     if erasure.episodes or erasure.conversations or erasure.rejects:

@@ -22,7 +22,7 @@ from gesa.client.requests import (
     to_json,
 )
 from gesa.conversations.state import decision_of
-from gesa.errors import GesaError, Refused
+from gesa.errors import GesaError, Refused, Unavailable
 from gesa.evaluation.report import DEFAULT_POLICIES, Advance
 from gesa.join.intake import LocalRecord
 from gesa.model import forms, times
@@ -123,13 +123,22 @@ class Client(ABC):
         conversation: str | None = None,
         domain: str | None = None,
         scope: str | None = None,
-        confirm: Callable[[Target, Extent], bool] = lambda target, extent: True,
+        confirm: Callable[[Target, Extent], bool] | None = None,
     ) -> Erasure | None:
         """Erase one thing for good; a scope alone is the whole scope. None if `confirm` says no."""
         target = target_of(episode, conversation, domain, scope)
-        self._await_workers()
-        extent = Eraser(self._installation()).survey(target)
-        return self._forget(target) if extent.is_empty or confirm(target, extent) else None
+        unread = self._await_workers()
+        if confirm:
+            extent = Eraser(self._installation()).survey(target)
+            if not extent.is_empty and not confirm(target, extent):
+                return None
+        erasure = self._forget(target)
+        if unread and target.kind != "episode":
+            raise Unavailable(
+                f"what was stored is erased, but {unread:,} records in Kafka are unread, and may hold more; "
+                "start the workers, and forget it again"
+            )
+        return erasure
 
     def erasures(self) -> list[Erasure]:
         return ErasureStore(self._cold_store().clickhouse).history()
@@ -199,8 +208,8 @@ class Client(ABC):
     def _installation(self) -> Installation: ...
 
     @abstractmethod
-    def _await_workers(self) -> None:
-        """Until what has been sent is stored, or it is clear that no worker is storing it."""
+    def _await_workers(self) -> int:
+        """Until what has been sent is stored, or clearly no worker is storing it. Returns how much is unread."""
 
     @abstractmethod
     def _forget(self, target: Target) -> Erasure: ...

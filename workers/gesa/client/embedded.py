@@ -144,8 +144,9 @@ class EmbeddedClient(Client):
         self._cold_store()
         return self._stores
 
-    def _await_workers(self) -> None:
+    def _await_workers(self) -> int:
         self.flush()
+        return 0
 
     def _forget(self, target: Target) -> Erasure:
         def drop_indexes(_: object) -> None:

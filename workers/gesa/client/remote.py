@@ -16,7 +16,7 @@ import msgspec
 from gesa.client.base import Client
 from gesa.client.session import Session
 from gesa.conversations.intake import take_turns
-from gesa.errors import GesaError, Refused, Unavailable
+from gesa.errors import GesaError, Refused
 from gesa.join.intake import Input, LocalRecord, take_in
 from gesa.join.ownership import partitions
 from gesa.kafka.progress import await_workers, progress_of
@@ -63,7 +63,6 @@ class KafkaClient(Client):
         self._publisher = self._session.publisher
         self._waiting: list[tuple[str, int, Outgoing]] = []
         self._waiting_bytes = 0
-        self._unread = 0
         self._lock = threading.Lock()
         self._sending = asyncio.Lock()
         self._loop = asyncio.SelectorEventLoop()
@@ -135,22 +134,16 @@ class KafkaClient(Client):
     def _installation(self) -> Installation:
         return Installation(self._cold, open_hot_store(self.settings), self._modulus)
 
-    def _await_workers(self) -> None:
+    def _await_workers(self) -> int:
         self.flush()
-        self._unread = self._run(await_workers(self.settings))
+        return self._run(await_workers(self.settings))
 
     def _forget(self, target: Target) -> Erasure:
-        erasure = Eraser(self._installation()).forget(
+        return Eraser(self._installation()).forget(
             target,
             lambda: time.sleep(OVERLAP_SECONDS),
             lambda scopes: self._run(self._publisher.publish(pack_erasure(scopes, self._publisher))),
         )
-        if self._unread and target.kind != "episode":
-            raise Unavailable(
-                f"what was stored is erased, but {self._unread:,} records in Kafka are unread, and may hold more; "
-                "start the workers, and forget it again"
-            )
-        return erasure
 
     def _note_offsets(self) -> Offsets:
         return self._run(note_offsets(self.settings))
