@@ -39,6 +39,7 @@ class Feed:
                 for partition, end in (await feed.end_offsets(list(feed.assignment()))).items():
                     feed.seek(partition, end)
                 await worker.call(self._drop, lambda scope: True)
+                worker.recovered(self.follow)
                 self.following.set()
                 while True:
                     await self._apply_next(feed)
@@ -71,13 +72,13 @@ class Feed:
         holds_nothing = self._memory.is_empty and self._replayer.is_empty
         entries, recollections = [], []
         for topic, record in records:
-            value = record.value or b""
+            value, is_notice = record.value or b"", topic == self._names.index
             try:
-                if topic == self._names.index and record.key == wire.ERASURE_KEY:
+                if is_notice and record.key == wire.ERASURE_KEY:
                     self._erasures.append(wire.read_erasure(value))
                 elif holds_nothing:
                     continue
-                elif topic != self._names.index:
+                elif not is_notice:
                     entries.append(wire.read_episode_record(value, record.headers))
                 elif record.key == wire.RECOLLECTIONS_KEY:
                     recollections += wire.read_recollections(value)

@@ -13,7 +13,7 @@ from gesa import metrics
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.feed import Feed
 from gesa.agents.worker import Worker
-from gesa.errors import SettingsError, Unavailable
+from gesa.errors import SettingsError
 from gesa.join.intake import Record
 from gesa.kafka.publisher import Outbox, Outgoing
 from gesa.kafka.wire import CORRELATION_HEADER
@@ -44,7 +44,7 @@ class QueryWorker(Worker):
         self._answerer = Answerer(self.settings, self._memory, Archive(*self.installation), self._replayer, most)
         feed = Feed(self, self._memory, self._replayer)
         self._following = feed.following
-        self.spawn(self._follow(feed))
+        self.spawn(self.persist(feed.follow))
         await self._following.wait()
         self.spawn(self._every(_TENDING_SECONDS, lambda: self.call(self._memory.tend)))
         metrics.INDEX_BYTES.labels("query").set_function(lambda: self._memory.nbytes)
@@ -98,14 +98,6 @@ class QueryWorker(Worker):
             value = encode(ErrorReply(reply.query_id, reply.kind, failure))
         for topic, key in keys.items():
             outbox[publisher.place(topic, key.encode())].append((key.encode(), value, headers, None))
-
-    async def _follow(self, feed: Feed) -> NoReturn:
-        while True:
-            try:
-                await feed.follow()
-            except Unavailable as error:
-                log.warning("waiting: %s", error)
-                await asyncio.sleep(1)
 
     async def _every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> NoReturn:
         while True:

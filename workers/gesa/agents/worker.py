@@ -89,11 +89,15 @@ class Worker:
             async for trial in retrying:
                 with trial:
                     result = await attempt()
+            self.recovered(attempt)
         finally:
             self.health.outages.pop(attempt, None)
-        if trial.retry_state.attempt_number > 1:
-            log.info("going on")
         return result
+
+    def recovered(self, attempt: Callable[[], Awaitable[Any]]) -> None:
+        """Ends the outage that `persist` noted. An attempt that never returns calls it once it works again."""
+        if self.health.outages.pop(attempt, None):
+            log.info("going on")
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
         """Run it in the background. If it fails, the worker exits."""
