@@ -10,7 +10,7 @@ import asyncio
 import logging
 import tempfile
 from collections import deque
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 import faust
@@ -33,6 +33,7 @@ _FAUST_LOG = logging.getLogger("faust")  # else the subclasses here would report
 _FULL_RECORDS = 20_000
 _FULL_BYTES = 16_000_000
 _FETCH_WAIT_MS = 300  # a partition left out of a waiting fetch is stuck for this long
+_DAMAGED_SECONDS = 1
 
 
 class Fetch(NamedTuple):
@@ -217,10 +218,37 @@ class _App(faust.App):
     BootStrategy = _WithoutProducer
 
 
+def _confine_damage(inbox: Inbox) -> None:
+    """A batch that fails its checksum holds up its own partition, and nothing else.
+
+    aiokafka would raise, and drop the records that it had just taken from other partitions, having moved past them.
+    """
+    unpack = PartitionRecords._unpack_records
+
+    def up_to_the_damage(self: PartitionRecords) -> Iterator[Record]:
+        try:
+            yield from unpack(self)
+        except KafkaError as error:
+            state = inbox.assignment and inbox.assignment.state_value(self._tp)
+            if not state:  # another consumer's
+                raise
+            log.error(
+                "cannot read %s partition %d at offset %d, and will try again: %r",
+                *self._tp,
+                self.next_fetch_offset,
+                error,
+            )
+            state.pause()
+            asyncio.get_running_loop().call_later(_DAMAGED_SECONDS, state.resume)
+
+    PartitionRecords._unpack_records = up_to_the_damage
+
+
 def make_app(group: str, settings: Settings, inbox: Inbox) -> faust.App:
     """Call it on asyncio's own loop: on uvloop, a reset connection kills aiokafka's background tasks."""
     # Records stay as the parser made them. Copying each into a ConsumerRecord is a third of the cost of reading.
     PartitionRecords._consumer_record = lambda _self, _partition, record: record
+    _confine_damage(inbox)
     driver.credentials_to_aiokafka_auth = lambda credentials=None, ssl_context=None: security_options(settings)
     app = _App(
         group,
