@@ -5,7 +5,6 @@ import multiprocessing
 import random
 import re
 import time
-import urllib.request
 from collections import defaultdict
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -17,6 +16,7 @@ import psutil
 from benchmarks.harness import installation_on, print_table, progress
 from benchmarks.latency import Asker
 from benchmarks.workload import make_producer
+from tests.support.monitoring import scrape
 from tests.support.waiting import until
 
 _SCOPES = 10_000
@@ -40,7 +40,7 @@ def measure(stack, options):
         assert producer.flush(60) == 0
         installation.settle(600)
         worker, asker, sizes = installation.start("query"), Asker(installation), []
-        address = re.search(r"monitoring on (http://[\d.:]+)", worker.log_file.read_text())[1]
+        port = re.search(r"monitoring on http://[\d.]+:(\d+)", worker.log_file.read_text())[1]
 
         def ask(scopes):
             times = []
@@ -48,8 +48,8 @@ def measure(stack, options):
                 if number % 25 == 0:
                     asker.milliseconds(_query(_LARGE, dice))
                 times.append(asker.milliseconds(_query(scope, dice)))
-            page = urllib.request.urlopen(f"{address}/metrics").read().decode()
-            gauges = [float(re.search(rf"(?m)^{name}\S* (\S+)", page)[1]) for name in _GAUGES]
+            page = scrape(port)
+            gauges = [page[name, "query"] for name in _GAUGES]
             sizes.append([*gauges, psutil.Process(worker.process.pid).memory_info().rss])
             return times
 

@@ -7,6 +7,7 @@ import json
 import math
 import uuid
 from collections import Counter
+from contextlib import suppress
 
 from tests.faults.traffic import WATCHED_DOMAINS
 from tests.support.waiting import eventually
@@ -71,9 +72,16 @@ class Checker:
                 revision
             )
         halves = self._ledger.halves
-        self._compare(
-            "events", {(id, name, r) for name in halves for id in halves[name] for r in halves[name][id]}, stored
-        )
+        expected = {(id, name, r) for name in halves for id in halves[name] for r in halves[name][id]}
+        self._compare("events", expected, stored)
+        if lost := expected.difference(stored):
+            self._found["events lost before Kafka's log"] = len(lost.difference(self._logged()))
+
+    def _logged(self):
+        for name in self._ledger.halves:
+            for record in self._installation.records(name):
+                with suppress(ValueError, TypeError):  # rubbish
+                    yield record.key().decode(), name, json.loads(record.value())["revision"]
 
     def _check_episodes(self):
         stored = []

@@ -1,14 +1,15 @@
 """Each fault is a function of a scene, and returns at the moment when the fault ends."""
 
+import random
 import signal
 from functools import partial
 from pathlib import Path
 
 import psutil
-from confluent_kafka import KafkaException, TopicPartition
 from confluent_kafka.admin import NewPartitions
 
 from tests.faults.rigged_worker import STEPS
+from tests.support.damage import damaged
 from tests.support.waiting import until
 
 
@@ -29,7 +30,7 @@ def restart(server):
 
 def _fail(step, code, scene):
     victim = scene.joiners[0]
-    scene.rig(victim, step)
+    scene.installation.rig(victim, step)
     scene.expect_exit(victim, code)
     scene.start("join", wait=False)
 
@@ -47,7 +48,7 @@ def background_task_dies(scene):
 
 def faust_drops_deliveries(scene):
     for worker in [*scene.joiners, *scene.answerers]:
-        scene.rig(worker, "drop a delivery")
+        scene.installation.rig(worker, "drop a delivery")
 
 
 def query_worker_killed(scene):
@@ -64,7 +65,7 @@ def workers_join_and_leave(scene):
 def _freeze(scene):
     """In mid-batch, between deciding and writing, and until the others have taken its partitions."""
     victim = scene.joiners.pop(0)
-    scene.rig(victim, "freeze after lookup")
+    scene.installation.rig(victim, "freeze after lookup")
     until(lambda: psutil.Process(victim.process.pid).status() == psutil.STATUS_STOPPED)
     scene.catch_up()
     return victim
@@ -185,23 +186,27 @@ def workers_stop_and_start_while_kafka_is_down(scene):
         _kafka_back(scene)
 
 
-def set_offsets(scene, offset):
-    partitions = scene.installation.partitions("actions", "outcomes")
-    offsets = [TopicPartition(each.topic, each.partition, offset) for each in partitions]
-
-    def committed():
-        try:
-            return scene.join_group.commit(offsets=offsets, asynchronous=False)
-        except KafkaException:
-            return False
-
-    until(committed, what="the group to be empty")
+def record_damaged_on_disk(scene):
+    """The broker serves it as it is, in one fetch with the sound records of other partitions."""
+    installation, count = scene.installation, len(scene.joiners)
+    scene.terminate(*scene.joiners)
+    domain = f"damaged-{scene.traffic.sent}"
+    scene.traffic.send_episodes(domain, 40, random.Random(0))
+    with damaged(scene.stack.kafka, installation.topic("actions"), f'"{domain}-0"'):
+        installation.wait_for_log(scene.start("join"), "Invalid CRC", times=3)
+        ends = installation.ends("outcomes")
+        until(lambda: all(installation.committed()[each] >= end for each, end in ends.items()), what="the others")
+    for _ in range(count - 1):
+        scene.start("join", wait=False)
 
 
 def offsets_reset_to_zero(scene):
+    earlier = scene.violations()  # now, since reading everything again would mend what earlier faults lost
+    assert not earlier, earlier
+    scene.traffic.start()
     count = len(scene.joiners)
     scene.terminate(*scene.joiners)
-    set_offsets(scene, 0)
+    scene.installation.set_offsets(0)
     for _ in range(count):
         scene.start("join", wait=False)
 
@@ -246,5 +251,5 @@ GROUPS = {
     ),
     "redis": by_name(redis_down_and_back_with_old_data, redis_flushed, redis_full, redis_frozen),
     "kafka": by_name(kafka_killed, workers_stop_and_start_while_kafka_is_down),
-    "input": by_name(half_rubbish, transactions, offsets_reset_to_zero, partitions_added),
+    "input": by_name(half_rubbish, transactions, record_damaged_on_disk, offsets_reset_to_zero, partitions_added),
 }

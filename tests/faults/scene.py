@@ -3,7 +3,6 @@
 import time
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 
 from tests.faults.checker import Checker
 from tests.faults.proxy import ClickHouseProxy
@@ -30,9 +29,6 @@ class Scene:
         worker = self.installation.start(role, module="tests.faults.rigged_worker", env=env, wait=wait)
         (self.joiners if role == "join" else self.answerers).append(worker)
         return worker
-
-    def rig(self, worker, step):
-        Path(f"{worker.process.pid}.rig").write_text(step)
 
     def expect_exit(self, worker, code):
         until(lambda: not worker.running, what="the worker to end")

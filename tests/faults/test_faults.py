@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from tests.faults.faults import GROUPS, set_offsets
+from tests.faults.faults import GROUPS
 from tests.faults.scene import scene_on
 
 
@@ -21,15 +21,17 @@ def test_the_checker_notices_a_commit_before_the_write(stack, tmp_path):
     with scene_on(stack, tmp_path, seed=1, joiners=1) as scene:
         scene.catch_up()
         [worker] = scene.joiners
-        scene.rig(worker, "commit before writing")
+        scene.installation.rig(worker, "commit before writing")
         scene.expect_exit(worker, -signal.SIGKILL)
         scene.start("join")
-        assert {"events lost", "episodes lost", "episodes unpublished"} <= scene.violations().keys()
+        violations = scene.violations()
+        assert {"events lost", "episodes lost", "episodes unpublished"} <= violations.keys()
+        assert "events lost before Kafka's log" not in violations
 
 
 def test_a_log_that_is_shorter_than_the_commit_is_read_from_its_start(stack, tmp_path):
     """As after a broker was restored from a backup."""
     with scene_on(stack, tmp_path, seed=1, joiners=0) as scene:
-        set_offsets(scene, 1_000_000)
+        scene.installation.set_offsets(1_000_000)
         scene.start("join")
         assert scene.violations() == {}

@@ -36,7 +36,7 @@ class Traffic:
         self.most_events = 2_000_000
         self._installation = installation
         self._dice = random.Random(seed)
-        options = installation.kafka | {"enable.idempotence": True, "linger.ms": 20, "message.timeout.ms": 0}
+        options = installation.producing | {"linger.ms": 20, "message.timeout.ms": 0}
         self._producers = [Producer(options | {"compression.type": codec}) for codec in CODECS]
         self._later = []
         self._counts = Counter()
@@ -81,7 +81,7 @@ class Traffic:
 
     def transaction(self, *, commit):
         options = {"transactional.id": uuid.uuid4().hex}
-        producer = Producer(self._installation.kafka | options)
+        producer = Producer(self._installation.producing | options)
         producer.init_transactions(60)
         producer.begin_transaction()
         ids = [f"{options['transactional.id']}-{number}" for number in range(40)]
@@ -97,7 +97,7 @@ class Traffic:
 
     def send_episodes(self, domain, count, dice):
         """Plain ones, each on its own partition. Returns once they are acknowledged."""
-        producer = Producer(self._installation.kafka | {"enable.idempotence": True, "partitioner": "murmur2"})
+        producer = Producer(self._installation.producing | {"partitioner": "murmur2"})
         for id in (f"{domain}-{number}" for number in range(count)):
             for name, event in ("actions", _action(id, 1, domain, dice)), ("outcomes", _outcome(id, 1, dice)):
                 producer.produce(self._installation.topic(name), json.dumps(event), id)

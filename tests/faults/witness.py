@@ -20,7 +20,7 @@ class Witness:
     def __init__(self, installation):
         self.asked = 0
         self._installation = installation
-        self._producer = Producer(installation.kafka | {"enable.idempotence": True, "message.timeout.ms": 0})
+        self._producer = Producer(installation.producing | {"message.timeout.ms": 0})
         self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._keep_asking, daemon=True)
         self._expected = {}

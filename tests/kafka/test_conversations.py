@@ -37,7 +37,7 @@ def test_kill_9_in_mid_conversation_changes_nothing(installation, store, embedde
     for number, step in enumerate(STEPS):
         send(installation, events[30 * number : 30 * number + 30])
         worker = installation.start("conversations", module="tests.faults.rigged_worker", wait=False)
-        (tmp_path / f"{worker.process.pid}.rig").write_text(step)
+        installation.rig(worker, step)
         assert worker.process.wait(120) == -signal.SIGKILL
         installation.redis.flushall()
     assert not client.replay("The sink is blocked").replays

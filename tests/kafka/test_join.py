@@ -1,14 +1,15 @@
 import base64
 import json
 import os
-import urllib.request
 
 import pytest
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
 import gesa
 from gesa.local.servers import free_port
 from tests.support.commands import as_lines, run_gesa
 from tests.support.events import action, at, outcome
+from tests.support.monitoring import scrape
 from tests.support.waiting import until
 
 
@@ -39,9 +40,21 @@ def test_refused_events_land_on_rejects_and_their_neighbours_are_stored(installa
     assert {record.key() for record in installation.records("rejects")} == {b"key"}
     assert [episode.id for episode in client.export()] == ["a", "d"]
     assert client.status().rejects == 4
-    metrics = urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics").read().decode()
-    assert "gesa_empty_records_total 1.0" in metrics
-    assert "gesa_unknown_fields_total 1.0" in metrics
+    assert [scrape(port)[f"gesa_{name}_total",] for name in ("empty_records", "unknown_fields")] == [1, 1]
+
+
+def test_batches_larger_than_a_fetch_are_not_skipped(installation):
+    """aiokafka steps over a record if a broker sends only a part of its batch."""
+    raised = ConfigEntry("max.message.bytes", "2000000", incremental_operation=AlterConfigOpType.SET)
+    topic = ConfigResource("topic", installation.topic("actions"), incremental_configs=[raised])
+    installation.admin.incremental_alter_configs([topic])[topic].result()
+    until(lambda: installation.admin.describe_configs([topic])[topic].result()[raised.name].value == raised.value)
+    for partition in range(8):
+        large = as_lines(*(action(f"{partition}-{number}", sessionId="x" * 150_000) for number in range(10)))
+        installation.send("actions", large, partition=partition)
+    installation.start("join")
+    installation.settle()
+    assert installation.client().status().pending == 80
 
 
 def test_halves_join_from_any_partition_and_keep_their_record_time(installation):

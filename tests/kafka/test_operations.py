@@ -1,14 +1,9 @@
 import json
 import re
 import signal
-import urllib.error
-import urllib.request
-from contextlib import suppress
 
 import psutil
 import pytest
-from confluent_kafka import KafkaException, TopicPartition
-from prometheus_client.parser import text_string_to_metric_families
 
 import gesa
 from gesa.local.servers import free_port
@@ -16,38 +11,11 @@ from tests.faults.proxy import ClickHouseProxy
 from tests.support.commands import call_gesa
 from tests.support.erasure import SECRET, tables_that_hold, two_scopes
 from tests.support.events import action, exported, outcome
+from tests.support.monitoring import fetch, scrape
 from tests.support.turns import NO_MODEL
 from tests.support.waiting import until
 
 RIGGED = {"module": "tests.faults.rigged_worker"}
-
-
-def fetch(port, path):
-    try:
-        with urllib.request.urlopen(f"http://127.0.0.1:{port}{path}") as response:
-            return response.status, response.read().decode()
-    except urllib.error.HTTPError as error:
-        return error.code, error.read().decode()
-
-
-def scrape(port):
-    families = text_string_to_metric_families(fetch(port, "/metrics")[1])
-    return {(each.name, *each.labels.values()): each.value for family in families for each in family.samples}
-
-
-def rig(worker, step, installation):
-    (installation.folder / f"{worker.process.pid}.rig").write_text(step)
-
-
-def read_again(installation, role, *topics):
-    group = installation.consumer(f"{installation.prefix}.{role}")
-    offsets = [TopicPartition(each.topic, each.partition, 0) for each in installation.partitions(*topics)]
-
-    def committed():
-        with suppress(KafkaException):
-            return group.commit(offsets=offsets, asynchronous=False)
-
-    until(committed, what="the group to be empty")
 
 
 def test_an_erased_scope_leaves_both_tiers_and_the_workers_and_no_replay_brings_it_back(installation):
@@ -72,8 +40,8 @@ def test_an_erased_scope_leaves_both_tiers_and_the_workers_and_no_replay_brings_
     for worker in writers:
         worker.stop()
     published = installation.ends("episodes", "rejects")
-    read_again(installation, "join", "actions", "outcomes")
-    read_again(installation, "conversations", "turns")
+    installation.set_offsets(0)
+    installation.set_offsets(0, "conversations", ["turns"])
     for role in "join", "conversations":
         installation.start(role, wait=False)
     until(lambda: client.status().lag == 0)
@@ -92,7 +60,7 @@ def test_a_worker_that_slept_through_an_erasure_takes_its_write_back(installatio
     worker, client = installation.start("join", **RIGGED), installation.client()
     installation.send("actions", action("a", SECRET))
     installation.settle()
-    rig(worker, "freeze after lookup", installation)
+    installation.rig(worker, "freeze after lookup")
     client.record_outcome(outcome("a"))
     client.flush()
     until(lambda: psutil.Process(worker.process.pid).status() == psutil.STATUS_STOPPED)
@@ -157,7 +125,7 @@ def test_metrics_logs_and_readiness_tell_what_a_worker_is_doing(installation, st
     proxy.mode = "up"
     installation.settle()
     until(lambda: fetch(join, "/readyz")[0] == 200)
-    rig(worker, "hang", installation)
+    installation.rig(worker, "hang")
     installation.send("actions", action("c"))
     until(lambda: fetch(join, "/readyz")[1].startswith("stuck: input"))
     assert (fetch(join, "/readyz")[0], fetch(join, "/healthz")[0]) == (503, 200)

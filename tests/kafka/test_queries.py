@@ -1,8 +1,13 @@
+import signal
+
 import pytest
 
 import gesa
+from gesa.local.servers import free_port
 from tests.support.commands import as_lines, json_lines, run_gesa
+from tests.support.damage import damaged
 from tests.support.events import action, outcome, record
+from tests.support.monitoring import fetch
 from tests.support.waiting import until
 
 OPS = {"domain": "ops"}
@@ -59,6 +64,23 @@ def test_a_loaded_index_follows_the_join(installation):
     queries = [{"id": "same", "kind": "get", "episodeId": id} for id in ("a", "waiting", "none", "x" * 2_000_000)]
     replies = json_lines(run_gesa("ask", "-", stdin=as_lines(*queries), env=installation.env).stdout)
     assert [r.get("status") or r["error"]["code"] for r in replies] == ["complete", "pending", "unknown", "too_large"]
+
+
+def test_an_index_is_loaded_again_when_its_feed_cannot_be_read(installation, stack):
+    installation.start("join", wait=False)
+    port = free_port()
+    worker, client = installation.start("query", f"--metrics-port={port}"), installation.client()
+    assert not client.retrieve("ops").matches
+    worker.process.send_signal(signal.SIGSTOP)
+    for id in "ends-the-waiting-fetch", "spoilt":
+        record(client, id)
+        client.flush()
+        installation.settle()
+    with damaged(stack.kafka, installation.topic("episodes"), "spoilt"):
+        worker.process.send_signal(signal.SIGCONT)
+        installation.wait_for_log(worker, "Invalid CRC")
+        until(lambda: fetch(port, "/readyz")[0] == 200)
+        assert len(client.retrieve("ops").matches) == 2
 
 
 def test_asking_with_no_worker_says_so(installation):

@@ -37,12 +37,14 @@ class Installation:
         self.config.write_text(config)
         self.env = servers | {"GESA_PREFIX": self.prefix, "GESA_CONFIG": str(self.config)}
         self.kafka = {"bootstrap.servers": servers["GESA_KAFKA"], "log_level": 0, "reconnect.backoff.max.ms": 500}
+        # With more requests in flight, librdkafka can report a batch as delivered that a restarting broker refused.
+        self.producing = self.kafka | {"enable.idempotence": True, "max.in.flight": 1}
         self.workers = []
         self._clients = []
 
     def __enter__(self):
         set_up(load_settings(self.env), patience=90)
-        self.producer = Producer(self.kafka | {"enable.idempotence": True, "message.max.bytes": 2_000_000})
+        self.producer = Producer(self.producing | {"message.max.bytes": 2_000_000})
         self.admin = AdminClient(self.kafka)
         self.group = self.consumer(f"{self.prefix}.join")
         self.redis = redis.Redis.from_url(self.env["GESA_REDIS_URL"])
@@ -83,6 +85,10 @@ class Installation:
 
     def wait_for_log(self, worker, text, times=1):
         until(lambda: worker.log_file.read_text().count(text) >= times, what=f"{text!r} in {worker.log_file}")
+
+    def rig(self, worker, step):
+        """For a worker that was started as tests.faults.rigged_worker."""
+        Path(f"{worker.process.pid}.rig").write_text(step)
 
     def client(self):
         self._clients.append(gesa.connect(config=self.config, **self._connection()))
@@ -126,6 +132,12 @@ class Installation:
         consumer = self.group if group is None else group
         found = _once_kafka_answers(lambda: consumer.committed(self.partitions(*names), 10))
         return {(each.topic, each.partition): max(each.offset, 0) for each in found}
+
+    def set_offsets(self, offset, role="join", names=("actions", "outcomes")):
+        """Once the role's workers have left their group."""
+        group = self.consumer(f"{self.prefix}.{role}")
+        offsets = [TopicPartition(each.topic, each.partition, offset) for each in self.partitions(*names)]
+        _once_kafka_answers(lambda: group.commit(offsets=offsets, asynchronous=False))
 
     def settle(self, seconds=120):
         """Wait until the join has committed all its input."""
