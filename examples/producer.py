@@ -10,8 +10,12 @@ import uuid
 from confluent_kafka import Producer
 
 prefix = os.environ.get("GESA_PREFIX", "gesa")
-# Java's partitioner saves gesa a hop; any other works too.
-options = {"bootstrap.servers": os.environ["GESA_KAFKA"], "partitioner": "murmur2_random", "enable.idempotence": True}
+options = {
+    "bootstrap.servers": os.environ["GESA_KAFKA"],
+    "partitioner": "murmur2_random",  # Java's, which saves gesa a hop; any other works too
+    "enable.idempotence": True,
+    "max.in.flight": 1,  # with more, an event can be reported as delivered though a restarting broker refused it
+}
 producer = Producer(options)
 failures = []
 
