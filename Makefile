@@ -1,5 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# Without cached bytecode, each of the many processes that start would compile what it imports late.
+unexport PYTHONDONTWRITEBYTECODE
 # uv compiles no bytecode, and compiling every module takes five times as long as these.
 COMPILE_WHAT_IS_USED := import chdb, pandas, redis, rich.console, filelock, gesa.cli.main, gesa.demo.play, \
 	gesa.client.remote, gesa.agents.join, gesa.agents.query, gesa.agents.conversations, onnxruntime, \
@@ -10,8 +12,9 @@ COMPILE_WHAT_IS_USED := import chdb, pandas, redis, rich.console, filelock, gesa
 demo: install
 	@$(BIN)/gesa demo
 
+# OpenBLAS's threads spin for a while in every process that imports numpy.
 test: .venv/dev.installed
-	$(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .
@@ -58,5 +61,5 @@ $(BIN)/uv:
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/uv
 	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[local,embeddings,files,$*]' \
 		|| $(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,embeddings,files,$*]'
-	@PYTHONDONTWRITEBYTECODE= $(BIN)/python -c '$(COMPILE_WHAT_IS_USED)'
+	@$(BIN)/python -c '$(COMPILE_WHAT_IS_USED)'
 	@touch $@
