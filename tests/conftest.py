@@ -7,6 +7,7 @@ from gesa.errors import LocalStackError
 from gesa.local.stack import local_stack
 from gesa.services.embedder import Embedder
 from gesa.settings import Settings
+from tests.support.forked import Forked
 from tests.support.installation import Installation
 from tests.support.public_data import public_data
 
@@ -34,7 +35,7 @@ def stack(tmp_path_factory):
 def installation(stack, tmp_path):
     """Topics, tables and keys of its own on the shared servers."""
     servers = stack.env | ({"GESA_CLICKHOUSE_URL": SERVER_URL} if SERVER_URL else {})
-    with Installation(servers, tmp_path) as made:
+    with Installation(servers, tmp_path, launch=Forked) as made:
         yield made
     made.remove()
 

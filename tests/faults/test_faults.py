@@ -4,11 +4,12 @@ import pytest
 
 from tests.faults.faults import GROUPS
 from tests.faults.scene import scene_on
+from tests.support.forked import Forked
 
 
 @pytest.mark.parametrize("group", GROUPS)
 def test_nothing_is_lost(stack, tmp_path, group):
-    with scene_on(stack, tmp_path, seed=group) as scene:
+    with scene_on(stack, tmp_path, seed=group, launch=Forked) as scene:
         for name, fault in GROUPS[group].items():
             print(name)
             fault(scene)
@@ -18,7 +19,7 @@ def test_nothing_is_lost(stack, tmp_path, group):
 
 
 def test_the_checker_notices_a_commit_before_the_write(stack, tmp_path):
-    with scene_on(stack, tmp_path, seed=1, joiners=1) as scene:
+    with scene_on(stack, tmp_path, seed=1, joiners=1, launch=Forked) as scene:
         scene.catch_up()
         [worker] = scene.joiners
         scene.installation.rig(worker, "commit before writing")
@@ -31,7 +32,7 @@ def test_the_checker_notices_a_commit_before_the_write(stack, tmp_path):
 
 def test_a_log_that_is_shorter_than_the_commit_is_read_from_its_start(stack, tmp_path):
     """As after a broker was restored from a backup."""
-    with scene_on(stack, tmp_path, seed=1, joiners=0) as scene:
+    with scene_on(stack, tmp_path, seed=1, joiners=0, launch=Forked) as scene:
         scene.installation.set_offsets(1_000_000)
         scene.start("join")
         assert scene.violations() == {}

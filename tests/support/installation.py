@@ -30,7 +30,7 @@ def _once_kafka_answers(ask):
 
 
 class Installation:
-    def __init__(self, servers, folder, config="batch_interval = 0.1\nsession_timeout = 4\n"):
+    def __init__(self, servers, folder, config="batch_interval = 0.1\nsession_timeout = 4\n", launch=Child):
         self.prefix = "t" + uuid.uuid4().hex[:10]
         self.folder = folder
         self.config = folder / "installation.toml"
@@ -40,6 +40,7 @@ class Installation:
         # With more requests in flight, librdkafka can report a batch as delivered that a restarting broker refused.
         self.producing = self.kafka | {"enable.idempotence": True, "max.in.flight": 1}
         self.workers = []
+        self._launch = launch
         self._clients = []
 
     def __enter__(self):
@@ -77,7 +78,7 @@ class Installation:
         command = [sys.executable, "-m", module, "worker", role, *options]
         root = os.fspath(Path(__file__).parents[2])
         log = self.folder / f"{role}-{len(self.workers)}.log"
-        worker = Child(role, command, os.environ | self.env | {"PYTHONPATH": root} | (env or {}), log)
+        worker = self._launch(role, command, os.environ | self.env | {"PYTHONPATH": root} | (env or {}), log)
         self.workers.append(worker)
         if wait:
             self.wait_for_log(worker, "has partitions")
