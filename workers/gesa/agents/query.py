@@ -65,14 +65,15 @@ class QueryWorker(Worker):
             await self.publisher.publish(outbox)
 
     def _answer(self, records: Sequence[tuple[TopicPartition, Record]]) -> list[tuple[Record, Answered]]:
-        answers: list[tuple[Record, Answered]] = []
+        asking, queries = [], []
         for (topic, partition), record in records:
             if record.value is None:
                 metrics.EMPTY_RECORDS.inc()
                 continue
-            position = f"{topic}/{partition}/{record.offset}/{record.timestamp}"
-            answers += ((record, answered) for answered in self._answerer.answer_record(record.value, position))
-        return answers
+            asking.append(record)
+            queries.append((record.value, f"{topic}/{partition}/{record.offset}/{record.timestamp}"))
+        answers = self._answerer.answer_records(queries)
+        return [(record, answered) for record, some in zip(asking, answers, strict=True) for answered in some]
 
     async def _post(self, record: Record, answered: Answered, outbox: Outbox) -> None:
         publisher, names = self.publisher, self.publisher.names

@@ -5,6 +5,9 @@ import math
 import re
 import time
 import uuid
+from collections.abc import Sequence
+from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, cast
 
 from gesa import metrics
@@ -19,6 +22,7 @@ from gesa.model.queries import GetQuery, Query, RecommendQuery, ReplayQuery
 from gesa.model.replies import ErrorReply, Failure, ReplayReply, Reply, RetrieveReply
 from gesa.services.adviser import Adviser
 from gesa.services.archive import Archive
+from gesa.services.dossiers import Postponed
 from gesa.services.memory import Memory
 from gesa.services.replayer import Replayer
 from gesa.services.retriever import Retriever
@@ -52,10 +56,19 @@ class Answerer:
         self._max_reply_bytes = max_reply_bytes
 
     def answer_record(self, record: bytes, position: str) -> list[Answered]:
-        """A query without an id is named after the record's position, so that a redelivery is answered alike."""
-        queries = unwrap(record) or [record]
-        ids = (str(uuid.uuid5(uuid.NAMESPACE_URL, f"{position}/{item}")) for item in range(len(queries)))
-        return list(map(self.answer, queries, ids))
+        return self.answer_records([(record, position)])[0]
+
+    def answer_records(self, records: Sequence[tuple[bytes, str]]) -> list[list[Answered]]:
+        """A query without an id is named after its record's position, so that a redelivery is answered alike."""
+        jobs = [
+            [
+                partial(self.answer, query, str(uuid.uuid5(uuid.NAMESPACE_URL, f"{position}/{item}")))
+                for item, query in enumerate(unwrap(record) or [record])
+            ]
+            for record, position in records
+        ]
+        answers = iter(self._archive.dossiers.sharing_a_read([job for some in jobs for job in some]))
+        return [list(islice(answers, len(some))) for some in jobs]
 
     def answer(self, json: bytes, unnamed_id: str) -> Answered:
         limits, began = self._settings.limits, time.perf_counter()
@@ -72,7 +85,7 @@ class Answerer:
             reply = refuse_query(json, unnamed_id, refusal)
         except NoEmbeddingModel as error:
             reply = _error_reply(fields, unnamed_id, Failure("unavailable", str(error)))
-        except Unavailable:
+        except (Unavailable, Postponed):
             raise
         except Exception as error:
             log.exception("a query failed")

@@ -7,8 +7,7 @@ from typing import cast
 import msgspec
 
 from gesa import metrics
-from gesa.join.dossier import Dossier, collect, event_of, heading_of, join, version_of
-from gesa.join.ownership import slots
+from gesa.join.dossier import Dossier, event_of, heading_of, join, version_of
 from gesa.learn.lessons import Lesson
 from gesa.model.decode import EventKind
 from gesa.model.events import Episode, fold
@@ -17,7 +16,7 @@ from gesa.model.replies import GetReply, PastEvent, Tier
 from gesa.model.rows import Entry, read_episode
 from gesa.model.times import from_micros, to_micros
 from gesa.recall.search import Hit
-from gesa.stores.clickhouse import ResultTooLarge
+from gesa.services.dossiers import Dossiers
 from gesa.stores.cold import ColdStore, DomainCounts
 from gesa.stores.hot import HotStore
 
@@ -42,13 +41,13 @@ def read_status(cold: ColdStore, lag: int) -> Status:
 
 class Archive:
     def __init__(self, cold: ColdStore, hot: HotStore, modulus: int) -> None:
+        self.dossiers = Dossiers(cold, modulus)
         self._cold = cold
         self._hot = hot
-        self._modulus = modulus
 
     def get(self, query: GetQuery, query_id: str) -> GetReply:
         id = query.episode_id
-        dossier = self._dossiers([id]).get(id, Dossier())
+        dossier = self.dossiers.read([id])[id]
         action, outcome = dossier.action, dossier.outcome
         if action is None:
             return GetReply(query_id, "get", "unknown" if query.scope else dossier.status, "cold")
@@ -65,11 +64,11 @@ class Archive:
         """The episode of each hit; None for one that has since been erased."""
         bodies = self._hot.get([(hit.id, hit.version) for hit in hits])
         missing = [hit.id for hit, body in zip(hits, bodies, strict=True) if not body]
+        dossiers = self.dossiers.read(missing)
         metrics.EPISODE_READS.labels("hot").inc(len(hits) - len(missing))
         metrics.EPISODE_READS.labels("cold").inc(len(missing))
-        dossiers = self._dossiers(missing) if missing else {}
         return [
-            read_episode(body) if body else _revision(dossiers.get(hit.id, Dossier()), hit)
+            read_episode(body) if body else _revision(dossiers[hit.id], hit)
             for hit, body in zip(hits, bodies, strict=True)
         ]
 
@@ -82,20 +81,14 @@ class Archive:
                 for page in self._cold.entries(scope, domain, since, until):
                     yield from (each.body for each in page if each.id not in raced and _selects(selection, each))
         # Which of a raced pair stands is decided by `events` alone.
-        standing = [each.entry() for each in self._dossiers(sorted(raced)).values() if each.action]
+        standing = [each.entry() for each in self.dossiers.read(sorted(raced)).values() if each.action]
         for entry in sorted(standing, key=attrgetter("scope", "domain", "timestamp")):
             if _selects(selection, entry):
                 yield entry.body
 
     def scopes_of(self, ids: Sequence[str]) -> dict[str, str]:
         """Of those episodes that have an action."""
-        return {id: heading_of(each.action).scope for id, each in self._dossiers(ids).items() if each.action}
-
-    def _dossiers(self, ids: Sequence[str]) -> dict[str, Dossier]:
-        try:
-            return collect(self._cold.find(set(slots(ids, self._modulus))))
-        except ResultTooLarge:
-            return self._dossiers(ids[: len(ids) // 2]) | self._dossiers(ids[len(ids) // 2 :])
+        return {id: heading_of(each.action).scope for id, each in self.dossiers.read(ids).items() if each.action}
 
 
 def _selects(selection: Selection, entry: Entry) -> bool:

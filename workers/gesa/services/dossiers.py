@@ -1,0 +1,69 @@
+"""Reads the events of episodes from the cold tier, in one trip for all the queries that are waiting."""
+
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TypeVar
+
+from gesa.errors import GesaError, Unavailable
+from gesa.join.dossier import Dossier, collect
+from gesa.join.ownership import slots
+from gesa.stores.clickhouse import ResultTooLarge
+from gesa.stores.cold import ColdStore
+
+T = TypeVar("T")
+
+_MOST_IDS_SHARED = 2000
+_CPU_SECONDS_OF_A_TRIP = 0.02  # a job that has cost more is dearer to begin again than to let read
+
+
+class Postponed(Exception):
+    """Ends a job of `Dossiers.sharing_a_read`, which must let it through."""
+
+
+class Dossiers:
+    def __init__(self, cold: ColdStore, modulus: int) -> None:
+        self._cold = cold
+        self._modulus = modulus
+        self._shared: dict[str, Dossier] = {}
+        self._wanted: set[str] = set()
+        self._postpone_until = 0.0
+
+    def read(self, ids: Sequence[str]) -> dict[str, Dossier]:
+        """An id that has no events has an empty dossier."""
+        if all(id in self._shared for id in ids):
+            return {id: self._shared[id] for id in ids}
+        if time.thread_time() < self._postpone_until and len(self._wanted) + len(ids) <= _MOST_IDS_SHARED:
+            self._wanted.update(ids)
+            raise Postponed
+        try:
+            return self._find(ids)
+        except ResultTooLarge:
+            return self.read(ids[: len(ids) // 2]) | self.read(ids[len(ids) // 2 :])
+
+    def sharing_a_read(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
+        """Those that need to read are ended there, and begun again once all that they asked for has been read."""
+        results: dict[int, T] = {}
+        try:
+            for number, job in enumerate(jobs if len(jobs) > 1 else ()):
+                self._postpone_until = time.thread_time() + _CPU_SECONDS_OF_A_TRIP
+                with suppress(Postponed):
+                    results[number] = job()
+            self._postpone_until = 0.0
+            self._shared = self._find_wanted()
+            return [results[number] if number in results else job() for number, job in enumerate(jobs)]
+        finally:
+            # Nothing outlives the jobs, so a later revision or an erasure is never missed.
+            self._shared, self._wanted, self._postpone_until = {}, set(), 0.0
+
+    def _find_wanted(self) -> dict[str, Dossier]:
+        try:
+            return self._find(list(self._wanted)) if self._wanted else {}
+        except Unavailable:
+            raise
+        except GesaError:  # too large, or refused: each job reads for itself, and meets only its own error
+            return {}
+
+    def _find(self, ids: Sequence[str]) -> dict[str, Dossier]:
+        found = collect(self._cold.find(set(slots(ids, self._modulus))))
+        return {id: found[id] for id in ids}
