@@ -186,6 +186,20 @@ def workers_stop_and_start_while_kafka_is_down(scene):
         _kafka_back(scene)
 
 
+def kafka_killed_while_a_worker_starts(scene):
+    """The worker has reached Kafka once, and is held up by ClickHouse before it joins its group."""
+    scene.proxy.mode = "down"
+    newcomer = scene.start("join", wait=False)
+    scene.installation.wait_for_log(newcomer, "waiting: ClickHouse")
+    scene.stack.kafka.kill()
+    try:
+        scene.proxy.mode = "up"
+        scene.installation.wait_for_log(newcomer, "waiting: Kafka")
+        scene.terminate(scene.joiners[0])
+    finally:
+        _kafka_back(scene)
+
+
 def record_damaged_on_disk(scene):
     """The broker serves it as it is, in one fetch with the sound records of other partitions."""
     installation, count = scene.installation, len(scene.joiners)
@@ -250,6 +264,6 @@ GROUPS = {
         sigterm_while_clickhouse_hangs,
     ),
     "redis": by_name(redis_down_and_back_with_old_data, redis_flushed, redis_full, redis_frozen),
-    "kafka": by_name(kafka_killed, workers_stop_and_start_while_kafka_is_down),
+    "kafka": by_name(kafka_killed, workers_stop_and_start_while_kafka_is_down, kafka_killed_while_a_worker_starts),
     "input": by_name(half_rubbish, transactions, record_damaged_on_disk, offsets_reset_to_zero, partitions_added),
 }

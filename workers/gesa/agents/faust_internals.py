@@ -19,7 +19,7 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
-from aiokafka.errors import KafkaError
+from aiokafka.errors import KafkaConnectionError, KafkaError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 
@@ -104,6 +104,17 @@ class _Thread(driver.AIOKafkaConsumerThread):
     consumer: "_Consumer"
     _assignment: object = None
     _positions: dict[TopicPartition, int]
+
+    async def on_start(self) -> None:
+        """Faust would crash if Kafka were down at this moment."""
+        while True:
+            try:
+                await super().on_start()
+                return
+            except KafkaConnectionError as error:
+                log.warning("waiting: Kafka is not answering properly: %s", error)
+                await self._ensure_consumer().stop()
+                await asyncio.sleep(1)
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         client = self.consumer.inbox._client = super()._create_worker_consumer(transport)

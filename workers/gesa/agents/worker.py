@@ -123,7 +123,7 @@ class Worker:
         _exit(EXIT_CRASHED)
 
     async def _start(self) -> None:
-        await self.persist(self.publisher.start)  # Faust would exit if Kafka were down
+        await self.persist(self.publisher.start)
         self.installation = await self.persist(
             lambda: self.call(connect_installation, self.settings, self.publisher.input_partitions)
         )
