@@ -7,6 +7,7 @@ from gesa.errors import LocalStackError
 from gesa.local.stack import local_stack
 from gesa.services.embedder import Embedder
 from gesa.settings import Settings
+from tests.faults.proxy import ClickHouseProxy
 from tests.support.forked import Forked
 from tests.support.installation import Installation
 from tests.support.public_data import public_data
@@ -38,6 +39,13 @@ def installation(stack, tmp_path):
     with Installation(servers, tmp_path, launch=Forked) as made:
         yield made
     made.remove()
+
+
+@pytest.fixture
+def proxy(stack):
+    made = ClickHouseProxy(stack.clickhouse.port)
+    yield made
+    made.close()
 
 
 @pytest.fixture

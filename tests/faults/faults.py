@@ -208,8 +208,7 @@ def record_damaged_on_disk(scene):
     scene.traffic.send_episodes(domain, 40, random.Random(0))
     with damaged(scene.stack.kafka, installation.topic("actions"), f'"{domain}-0"'):
         installation.wait_for_log(scene.start("join"), "Invalid CRC", times=3)
-        ends = installation.ends("outcomes")
-        until(lambda: all(installation.committed()[each] >= end for each, end in ends.items()), what="the others")
+        scene.wait_until_read(scene.join_group, ["outcomes"])
     for _ in range(count - 1):
         scene.start("join", wait=False)
 

@@ -54,7 +54,7 @@ class Scene:
         began = time.monotonic()
         self.let_traffic_pass(0.2)
         for group, names in [(self.join_group, ("actions", "outcomes"))] * 2 + [(self.query_group, ("queries",))]:
-            self._wait_for(group, names)
+            self.wait_until_read(group, names)
         assert all(worker.running for worker in [*self.joiners, *self.answerers])
         return time.monotonic() - began
 
@@ -66,7 +66,7 @@ class Scene:
         self.installation.settle()
         return Checker(self.installation, self.traffic.ledger).violations()
 
-    def _wait_for(self, group, names):
+    def wait_until_read(self, group, names):
         ends = self.installation.ends(*names)
 
         def passed():

@@ -7,7 +7,6 @@ import pytest
 
 import gesa
 from gesa.local.servers import free_port
-from tests.faults.proxy import ClickHouseProxy
 from tests.support.commands import call_gesa
 from tests.support.erasure import SECRET, tables_that_hold, two_scopes
 from tests.support.events import action, exported, outcome
@@ -97,9 +96,9 @@ def test_a_restore_takes_the_workers_back_to_the_backup(installation, monkeypatc
     assert call_gesa("export")[0] == before
 
 
-def test_metrics_logs_and_readiness_tell_what_a_worker_is_doing(installation, stack):
+def test_metrics_logs_and_readiness_tell_what_a_worker_is_doing(installation, proxy):
     installation.configure("stall_timeout = 2\n")
-    proxy, join, query = ClickHouseProxy(stack.clickhouse.port), free_port(), free_port()
+    join, query = free_port(), free_port()
     installation.start("query", f"--metrics-port={query}", wait=False)
     worker = installation.start("join", f"--metrics-port={join}", env={"GESA_CLICKHOUSE_URL": proxy.address}, **RIGGED)
     installation.send("actions", action("a"), action("a"), action("pending"), b"rubbish")
@@ -132,7 +131,6 @@ def test_metrics_logs_and_readiness_tell_what_a_worker_is_doing(installation, st
     assert (scrape(join)["gesa_lag", "join"], scrape(join)["gesa_ready", "join"]) == (1, 0)
     logged = [json.loads(line) for line in worker.log_file.read_text().splitlines()]
     assert {(line["role"], line["level"]) for line in logged} == {("join", "info"), ("join", "warning")}
-    proxy.close()
 
 
 def test_each_query_worker_loads_only_the_domains_that_it_is_asked_about(installation):

@@ -10,7 +10,6 @@ from gesa.services.archive import Archive
 from gesa.services.installation import connect_installation
 from gesa.services.memory import Memory
 from gesa.settings import load_settings
-from tests.faults.proxy import ClickHouseProxy
 from tests.support.events import action, at, outcome
 
 EPISODES = 30
@@ -22,20 +21,13 @@ SEARCHES = [
 
 
 @pytest.fixture
-def proxy(stack):
-    made = ClickHouseProxy(stack.clickhouse.port)
-    yield made
-    made.close()
-
-
-@pytest.fixture
 def answerer(installation, proxy):
     """With no Redis, so that every body is a read."""
-    for number in range(EPISODES):
-        installation.send(
-            "actions",
-            action(str(number), sessionId="x" * 1000, outcome={"success": number % 3 > 0, "observedAt": at(1)}),
-        )
+    actions = [
+        action(str(number), sessionId="x" * 1000, outcome={"success": number % 3 > 0, "observedAt": at(1)})
+        for number in range(EPISODES)
+    ]
+    installation.send("actions", *actions)
     installation.start("join")
     installation.settle()
     env = installation.env | {"GESA_CLICKHOUSE_URL": proxy.address}
