@@ -43,9 +43,11 @@ class Dossiers:
 
     def sharing_a_read(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         """Those that need to read are ended there, and begun again once all that they asked for has been read."""
+        if len(jobs) == 1:
+            return [jobs[0]()]
         results: dict[int, T] = {}
         try:
-            for number, job in enumerate(jobs if len(jobs) > 1 else ()):
+            for number, job in enumerate(jobs):
                 self._postpone_until = time.thread_time() + _CPU_SECONDS_OF_A_TRIP
                 with suppress(Postponed):
                     results[number] = job()
