@@ -17,4 +17,4 @@ def test_the_deployment_and_the_manual_name_the_metrics_that_exist():
     families = [family for family in REGISTRY.collect() if family.name.startswith("gesa_")]
     series = {family.name + ending for family in families for ending in ENDINGS[family.type]}
     assert {"gesa_lag"} < named_in(*(path for path in (ROOT / "deploy").rglob("*") if path.is_file())) <= series
-    assert named_in(ROOT / "docs/operations.md") == {name for name in series if not name.endswith("_bucket")}
+    assert named_in(ROOT / "docs/monitoring.md") == {name for name in series if not name.endswith("_bucket")}

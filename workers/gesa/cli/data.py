@@ -1,6 +1,5 @@
 """Commands that put data in and take it out."""
 
-import sys
 from enum import StrEnum
 from typing import Annotated, cast
 
@@ -79,18 +78,3 @@ def _feature(pair: str) -> tuple[str, Feature]:
         return name, msgspec.json.decode(value, type=Feature)
     except ValueError:
         return name, value
-
-
-def status(
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON on a terminal too.")] = False, data: Data = None
-) -> None:
-    """Count the episodes, and the input that is not yet durable."""
-    with open_client(data) as client:
-        counts = client.status()
-    if as_json or not sys.stdout.isatty():
-        print_lines([encode(counts)])
-        return
-    for name in "complete", "pending", "orphans", "rejects", "lag":
-        print(f"{name:10}{getattr(counts, name):>12,}")
-    for domain, own in counts.domains.items():
-        print(f"{domain!r}: {own.complete:,} complete, {own.pending:,} pending")

@@ -14,6 +14,7 @@ from gesa.cli.common import Data, say
 from gesa.cli.evaluate import evaluate
 from gesa.cli.forget import forget
 from gesa.cli.importing import import_
+from gesa.cli.status import status
 from gesa.errors import GesaError
 from gesa.logs import log_for_people
 from gesa.processes import EXIT_NEEDS_MENDING
@@ -29,7 +30,7 @@ _COMMANDS: list[Callable[..., None]] = [
     data.recommend,
     exporting.export,
 ]
-_COMMANDS += [data.status, exporting.rejects, import_, evaluate, forget]
+_COMMANDS += [status, exporting.rejects, import_, evaluate, forget]
 _COMMANDS += [upkeep.migrate, upkeep.doctor, upkeep.backup, upkeep.restore]
 for command in _COMMANDS:
     app.command(command.__name__.rstrip("_"))(command)

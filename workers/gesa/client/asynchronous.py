@@ -16,7 +16,7 @@ from gesa.model.events import ActionEvent, Outcome, fold
 from gesa.model.queries import Query
 from gesa.model.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 from gesa.model.turns import Control, Turn
-from gesa.services.archive import Status
+from gesa.services.status import Status
 
 T = TypeVar("T")
 

@@ -36,11 +36,12 @@ from gesa.model.rejects import Reject
 from gesa.model.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 from gesa.model.rows import read_episode
 from gesa.model.turns import Control, LifecycleEvent, Turn
-from gesa.services.archive import Archive, Status
+from gesa.services.archive import Archive
 from gesa.services.eraser import Eraser, Extent
 from gesa.services.evaluator import evaluate
 from gesa.services.installation import Installation
 from gesa.services.overview import Overview
+from gesa.services.status import Status
 from gesa.settings import Settings
 from gesa.stores.backup import Offsets, check_restorable, load_backup, read_manifest, write_backup
 from gesa.stores.cold import ColdStore

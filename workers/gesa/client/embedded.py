@@ -17,13 +17,14 @@ from gesa.model.erasures import Erasure, Target
 from gesa.model.rejects import NO_PARTITION, Reject
 from gesa.model.replies import Reply
 from gesa.services.answerer import Answerer
-from gesa.services.archive import Archive, Status, read_status
+from gesa.services.archive import Archive
 from gesa.services.embedder import Embedder
 from gesa.services.eraser import Eraser
 from gesa.services.installation import Installation
 from gesa.services.joiner import Joined, Joiner
 from gesa.services.memory import Memory
 from gesa.services.replayer import Replayer
+from gesa.services.status import Status, read_status
 from gesa.services.stitcher import Stitched, Stitcher
 from gesa.services.sweeper import Sweeper
 from gesa.settings import Settings

@@ -30,9 +30,10 @@ from gesa.model.limits import check_size
 from gesa.model.rejects import NO_PARTITION, Origin, Reject
 from gesa.model.replies import Reply, read_reply
 from gesa.services.answerer import refuse_query
-from gesa.services.archive import Archive, Status, read_status
+from gesa.services.archive import Archive
 from gesa.services.eraser import OVERLAP_SECONDS, Eraser
 from gesa.services.installation import Installation, connect_cold_store, open_hot_store
+from gesa.services.status import Status, read_status
 from gesa.settings import Settings
 from gesa.stores.backup import Offsets
 from gesa.stores.cold import ColdStore

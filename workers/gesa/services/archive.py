@@ -4,8 +4,6 @@ from collections.abc import Iterator, Sequence
 from operator import attrgetter
 from typing import cast
 
-import msgspec
-
 from gesa import metrics
 from gesa.join.dossier import Dossier, event_of, heading_of, join, version_of
 from gesa.learn.lessons import Lesson
@@ -17,26 +15,10 @@ from gesa.model.rows import Entry, read_episode
 from gesa.model.times import from_micros, to_micros
 from gesa.recall.search import Hit
 from gesa.services.dossiers import Dossiers
-from gesa.stores.cold import ColdStore, DomainCounts
+from gesa.stores.cold import ColdStore
 from gesa.stores.hot import HotStore
 
 Cited = Hit | Lesson
-
-
-class Status(msgspec.Struct, frozen=True):
-    complete: int
-    pending: int
-    orphans: int
-    rejects: int
-    lag: int
-    domains: dict[str, DomainCounts]
-
-
-def read_status(cold: ColdStore, lag: int) -> Status:
-    domains = cold.count_episodes()
-    complete = sum(counts.complete for counts in domains.values())
-    pending = sum(counts.pending for counts in domains.values())
-    return Status(complete, pending, cold.count_orphans(), cold.count_rejects(), lag, domains)
 
 
 class Archive:

@@ -1,0 +1,24 @@
+"""`gesa status`."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gesa.cli.common import Data, open_client, print_lines
+from gesa.model.base import encode
+
+
+def status(
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON on a terminal too.")] = False, data: Data = None
+) -> None:
+    """Count the episodes, and the input that is not yet durable."""
+    with open_client(data) as client:
+        counts = client.status()
+    if as_json or not sys.stdout.isatty():
+        print_lines([encode(counts)])
+        return
+    for name in "complete", "pending", "orphans", "rejects", "lag":
+        print(f"{name:10}{getattr(counts, name):>12,}")
+    for domain, own in counts.domains.items():
+        print(f"{domain!r}: {own.complete:,} complete, {own.pending:,} pending")
