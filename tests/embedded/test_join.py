@@ -189,6 +189,6 @@ def test_large_bodies_are_read_in_pieces(open_store, monkeypatch):
         store.record_action(action(str(number), sessionId="x" * 100_000))
     store = open_store()
     outcomes = [LocalRecord(n, 0, json.dumps(outcome(str(n))).encode()) for n in range(30)]
-    assert store.record_json("outcome", outcomes) == []
+    assert store.record_json("outcome", outcomes).rejects == []
     store = open_store()
     assert len(exported(store)) == len(store.retrieve("ops", limit=100).matches) == 30

@@ -72,7 +72,7 @@ def test_a_worker_s_memory_answers_as_clickhouse_would_whoever_else_writes(insta
             owners ^= {dice.randrange(4)}
         elif step == 3:  # for a lone half, this leaves the number of rows as it was
             for id in fresh[2:5]:
-                Eraser(stores).forget(Target("episode", id, None), lambda: None, lambda scopes: None)
+                Eraser(stores).forget(Target("episode", (id,), None), lambda: None, lambda scopes: None)
     assert from_memory._value.get() > before
 
 

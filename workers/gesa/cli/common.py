@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import gesa
-from gesa.model.rejects import Reject
+from gesa.model.rejects import Receipt, Reject
 from gesa.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -49,12 +49,26 @@ def progress_bar() -> "Progress":
 
 
 class Tally:
-    """Lists what is refused."""
+    """Lists what is refused, and counts what is dropped."""
 
     def __init__(self, unit: str = "line") -> None:
         self.refused = 0
         self.kept = 0  # as rejects
+        self.erased = 0
         self._unit = unit
+
+    @property
+    def remarks(self) -> str:
+        dropped = f" Dropped, as their ids were erased: {self.erased:,}; use new ids." * bool(self.erased)
+        return dropped + f" Refused: {self.refused:,}." * bool(self.refused)
+
+    @property
+    def exit_code(self) -> int:
+        return int(bool(self.refused or self.erased))
+
+    def note(self, receipt: Receipt) -> None:
+        self.erased += len(receipt.erased)
+        self.count(receipt.rejects)
 
     def count(self, rejects: Iterable[Reject]) -> None:
         for reject in rejects:

@@ -32,11 +32,10 @@ def send(events: Events, file: File, data: Data = None) -> None:
         for batch in read_batches(file, 5000):
             now = times.now() // 1000
             records = [LocalRecord(number, now, line) for number, line in batch]
-            tally.count(client.record_json(cast(InputKind, events.removesuffix("s")), records))
+            tally.note(client.record_json(cast(InputKind, events.removesuffix("s")), records))
             lines += len(batch)
-    refused = tally.refused
-    say(f"Sent {lines:,} lines of {events}." + (f" Refused: {refused:,}; see `gesa rejects`." if refused else ""))
-    raise typer.Exit(int(bool(refused)))
+    say(f"Sent {lines:,} lines of {events}.{tally.remarks}" + " See `gesa rejects`." * bool(tally.refused))
+    raise typer.Exit(tally.exit_code)
 
 
 def ask(file: File, data: Data = None) -> None:

@@ -18,6 +18,7 @@ from gesa.model.base import encode
 from gesa.model.decode import InputKind
 from gesa.model.events import fold
 from gesa.model.queries import Selection
+from gesa.model.rejects import Receipt
 from gesa.model.times import parse_time, to_micros
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")]
@@ -101,7 +102,7 @@ def rejects(
             inputs = [Input(kind, reject.topic, reject.partition, records)]
             again = take_turns(inputs, limits)[1] if kind == "turn" else take_in(inputs, limits, 1).rejects
             still = [reject] if reject.reason == "conflict" else [each for _, each in again]
-            tally.count(still or client.record_json(kind, records))
+            tally.note(Receipt(still) if still else client.record_json(kind, records))
             sent += not still
     say(
         f"Sent again: {sent:,}."

@@ -106,12 +106,11 @@ def _deliver(kind: InputKind, events: Events, tally: Tally, data: Path | None, d
     else:
         with open_client(data) as client:
             for records in _batches(events, tally):
-                tally.count(client.record_json(kind, records))
+                tally.note(client.record_json(kind, records))
                 sent += len(records)
     things = "turns" if kind == "turn" else "episodes"
-    taken = f"{'Would import' if dry_run else 'Imported'} {sent - tally.kept:,} {things}."
-    say(taken + (f" Refused: {tally.refused:,}." if tally.refused else ""))
-    raise typer.Exit(int(bool(tally.refused)))
+    say(f"{'Would import' if dry_run else 'Imported'} {sent - tally.kept - tally.erased:,} {things}.{tally.remarks}")
+    raise typer.Exit(tally.exit_code)
 
 
 def _batches(events: Events, tally: Tally) -> Iterator[list[LocalRecord]]:

@@ -28,11 +28,11 @@ from gesa.join.intake import LocalRecord
 from gesa.model import forms, times
 from gesa.model.base import Message, freeze
 from gesa.model.decode import InputKind
-from gesa.model.erasures import Erasure, Target, target_of
+from gesa.model.erasures import Erasure, Names, Target, target_of
 from gesa.model.evaluations import Evaluation
 from gesa.model.events import ActionEvent, Episode, Outcome
 from gesa.model.queries import Query, Selection
-from gesa.model.rejects import Reject
+from gesa.model.rejects import Receipt, Reject
 from gesa.model.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 from gesa.model.rows import read_episode
 from gesa.model.turns import Control, LifecycleEvent, Turn
@@ -120,13 +120,13 @@ class Client(ABC):
     def forget(
         self,
         *,
-        episode: str | None = None,
-        conversation: str | None = None,
-        domain: str | None = None,
-        scope: str | None = None,
+        episode: Names = None,
+        conversation: Names = None,
+        domain: Names = None,
+        scope: Names = None,
         confirm: Callable[[Target, Extent], bool] | None = None,
     ) -> Erasure | None:
-        """Erase one thing for good; a scope alone is the whole scope. None if `confirm` says no."""
+        """Erase for good, given a name or a list of them; a scope alone is the whole scope. None if `confirm` says no."""
         target = target_of(episode, conversation, domain, scope)
         unread = self._await_workers()
         if confirm:
@@ -157,8 +157,8 @@ class Client(ABC):
         self.close()
 
     @abstractmethod
-    def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> list[Reject]:
-        """Record events that are JSON already, and return the rejects that can be told at once."""
+    def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> Receipt:
+        """Record events that are JSON already."""
 
     @abstractmethod
     def ask_json(self, queries: Sequence[bytes]) -> Iterator[Reply]:
@@ -176,10 +176,6 @@ class Client(ABC):
 
     def listen(self) -> None:  # noqa: B027 - an embedded store hears its own recommendations anyway
         """From now on, tell the listeners of every recommendation."""
-
-    def scopes_of(self, episode_ids: Sequence[str]) -> dict[str, str]:
-        """Of those episodes whose action is stored."""
-        return self._archive().scopes_of(episode_ids)
 
     def overview(self) -> Overview:
         return Overview(self._cold_store(), self.settings)
@@ -240,4 +236,4 @@ class Client(ABC):
 
     def _buffer(self, kind: InputKind, record: LocalRecord) -> list[Reject]:
         """Like `record_json`, but conflicts are found only later."""
-        return self.record_json(kind, [record])
+        return self.record_json(kind, [record]).rejects

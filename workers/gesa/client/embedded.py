@@ -14,7 +14,7 @@ from gesa.join.intake import Input, LocalRecord, take_in
 from gesa.model import times
 from gesa.model.decode import InputKind
 from gesa.model.erasures import Erasure, Target
-from gesa.model.rejects import NO_PARTITION, Reject
+from gesa.model.rejects import NO_PARTITION, Receipt, Reject
 from gesa.model.replies import Reply
 from gesa.services.answerer import Answerer
 from gesa.services.archive import Archive
@@ -67,7 +67,7 @@ class EmbeddedClient(Client):
             self._answerer = Answerer(settings, self._memory, self._episodes, self._replayer)
             self._resources = resources.pop_all()
 
-    def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> list[Reject]:
+    def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> Receipt:
         with self._lock:
             self._join_buffered()
             return self._join([self._input(kind, records)])
@@ -110,15 +110,19 @@ class EmbeddedClient(Client):
             self._join(self._buffered)
             self._buffered, self._buffered_bytes = [], 0
 
-    def _join(self, inputs: Sequence[Input]) -> list[Reject]:
+    def _join(self, inputs: Sequence[Input]) -> Receipt:
         if self._cold.full:
             self._cold.flush()
-        rejects = self._apply(self._joiner.process([source for source in inputs if source.kind != "turn"]))
-        return rejects + self._pass_on(self._stitcher.process([source for source in inputs if source.kind == "turn"]))
+        pieces = [
+            *self._apply(self._joiner.process([source for source in inputs if source.kind != "turn"])),
+            *self._pass_on(self._stitcher.process([source for source in inputs if source.kind == "turn"])),
+        ]
+        rejects = [reject for piece in pieces for _, reject in piece.rejects]
+        return Receipt(rejects, [origin.offset for piece in pieces for origin in piece.erased])
 
-    def _pass_on(self, pieces: Iterable[Stitched]) -> list[Reject]:
+    def _pass_on(self, pieces: Iterable[Stitched]) -> list[Joined | Stitched]:
         """Does what the topics do between the workers."""
-        rejects = []
+        done: list[Joined | Stitched] = []
         for stitched in pieces:
             halves: dict[InputKind, list[tuple[str, bytes]]] = {
                 "action": stitched.actions,
@@ -126,10 +130,10 @@ class EmbeddedClient(Client):
             }
             now = times.now() // 1000
             inputs = [self._input(kind, [LocalRecord(0, now, body) for _, body in own]) for kind, own in halves.items()]
-            rejects += [reject for _, reject in stitched.rejects] + self._apply(self._joiner.process(inputs))
+            done += stitched, *self._apply(self._joiner.process(inputs))
             self._cold.flush()
             self._replayer.remember(stitched.recollections)
-        return rejects
+        return done
 
     def _cold_store(self) -> BufferedStore:
         with self._lock:
@@ -169,13 +173,13 @@ class EmbeddedClient(Client):
         while self._sweeper.has_work(_ONLY_OWNER, horizon):
             self._apply(self._sweeper.sweep(_ONLY_OWNER, horizon))
 
-    def _apply(self, pieces: Iterable[Joined]) -> list[Reject]:
-        rejects = []
+    def _apply(self, pieces: Iterable[Joined]) -> list[Joined | Stitched]:
+        done: list[Joined | Stitched] = []
         for joined in pieces:
             self._memory.apply(joined.episodes + joined.notices)
             self._replayer.apply(joined.episodes)
-            rejects += [reject for _, reject in joined.rejects]
-        return rejects
+            done.append(joined)
+        return done
 
 
 def store_folder(settings: Settings) -> Path:

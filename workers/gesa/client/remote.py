@@ -27,7 +27,7 @@ from gesa.model.decode import InputKind
 from gesa.model.erasures import Erasure, Target
 from gesa.model.events import fold
 from gesa.model.limits import check_size
-from gesa.model.rejects import NO_PARTITION, Origin, Reject
+from gesa.model.rejects import NO_PARTITION, Origin, Receipt, Reject
 from gesa.model.replies import Reply, read_reply
 from gesa.services.answerer import refuse_query
 from gesa.services.archive import Archive
@@ -76,7 +76,7 @@ class KafkaClient(Client):
             self._release()
             raise
 
-    def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> list[Reject]:
+    def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> Receipt:
         self._check_open()
         if self._waiting_bytes > _MOST_WAITING_BYTES:
             self.flush()
@@ -92,7 +92,7 @@ class KafkaClient(Client):
         with self._lock:
             self._waiting += outgoing
             self._waiting_bytes += sum(len(record[1]) for _, _, record in outgoing)
-        return [reject for _, reject in rejects]
+        return Receipt([reject for _, reject in rejects])
 
     def ask_json(self, queries: Sequence[bytes]) -> Iterator[Reply]:
         self._check_open()

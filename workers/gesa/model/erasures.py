@@ -1,6 +1,7 @@
 """What is to be forgotten, and the record that it was."""
 
 import hashlib
+from collections.abc import Iterable
 from typing import Literal
 
 import msgspec
@@ -10,24 +11,32 @@ from gesa.model.base import Message
 from gesa.model.events import Time, fold
 
 ErasureKind = Literal["episode", "conversation", "domain", "scope"]
+Names = str | Iterable[str] | None
+
+_NAMES_SHOWN = 5
 
 
 class Target(msgspec.Struct, frozen=True):
     kind: ErasureKind
-    name: str
-    scope: str | None  # None only for an episode, whose id is unique across scopes
+    names: tuple[str, ...]
+    scope: str | None  # None for whole scopes, and for episodes in whichever one scope has them
+
+    @property
+    def name(self) -> str:
+        return "\n".join(self.names)
 
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(self.name.encode()).hexdigest()
 
     def __str__(self) -> str:
-        within = f" of scope {self.scope!r}" if self.scope and self.kind != "scope" else ""
-        return f"{self.kind} {self.name!r}{within}"
+        shown, more = ", ".join(map(repr, self.names[:_NAMES_SHOWN])), len(self.names) - _NAMES_SHOWN
+        within = f" of scope {self.scope!r}" if self.scope else ""
+        return f"{self.kind}{'s' * (len(self.names) > 1)} {shown}{f' and {more:,} more' * (more > 0)}{within}"
 
 
 class Erasure(Message, frozen=True):
-    """How much was erased, and when. `subject` is the SHA-256 of the id or name."""
+    """How much was erased, and when. `subject` is the SHA-256 of the id or name, or of several, sorted, one a line."""
 
     id: str
     kind: ErasureKind
@@ -39,13 +48,22 @@ class Erasure(Message, frozen=True):
     finished: bool
 
 
-def target_of(episode: str | None, conversation: str | None, domain: str | None, scope: str | None) -> Target:
-    names: dict[ErasureKind, str | None] = {"episode": episode, "conversation": conversation}
-    names["domain"] = domain and fold(domain)
-    given = [(kind, name) for kind, name in names.items() if name is not None]
+def target_of(episode: Names, conversation: Names, domain: Names, scope: Names) -> Target:
+    asked: dict[ErasureKind, Names] = {"episode": episode, "conversation": conversation, "domain": domain}
+    given = [(kind, names) for kind, names in asked.items() if names is not None]
     if len(given) > 1 or (not given and scope is None):
-        raise Refused("invalid", "name one episode, conversation or domain, or only a scope")
-    kind, name = given[0] if given else ("scope", scope or "")
-    if not name:  # as from a script's unset variable
+        raise Refused("invalid", "name episodes, conversations or domains, or only scopes")
+    kind, names = given[0] if given else ("scope", scope)
+    named = sorted({fold(name) if kind == "domain" else name for name in _listed(names)})
+    if not named or not named[0]:  # as from a script's unset variable
         raise Refused("invalid", f"the {kind} to forget is empty; expected its name")
-    return Target(kind, name, scope if kind == "episode" else scope or "")
+    if kind == "scope" or (kind == "episode" and scope is None):
+        return Target(kind, tuple(named), None)
+    scopes = {""} if scope is None else set(_listed(scope))
+    if len(scopes) != 1:
+        raise Refused("invalid", f"{len(scopes)} scopes are given for the {kind}s; expected one")
+    return Target(kind, tuple(named), scopes.pop())
+
+
+def _listed(names: Names) -> list[str]:
+    return [str(name) for name in ([names] if isinstance(names, str | int) else names or ())]

@@ -46,3 +46,10 @@ class Reject(Message, frozen=True):
         except UnicodeDecodeError:
             text = None
         return msgspec.structs.replace(self, original_base64=kept, truncated=truncated, original=text)
+
+
+class Receipt(msgspec.Struct):
+    """What can be told at once of the events that were recorded. Over Kafka, that is only which are unreadable."""
+
+    rejects: list[Reject] = []
+    erased: list[int] = []  # the offsets of those that were dropped, as their ids were erased

@@ -29,6 +29,7 @@ class Joined(msgspec.Struct):
     notices: list[Entry] = []  # pending and void rows, for the query workers
     rejects: list[tuple[Origin, Reject]] = []
     stray: list[Arrival] = []
+    erased: list[Origin] = []  # dropped, as their ids were erased
 
 
 class Joiner:
@@ -101,13 +102,13 @@ class Joiner:
     def _join(self, arrivals: list[Arrival], dossiers: defaultdict[str, Dossier]) -> Joined:
         new: list[Half] = []
         touched: dict[str, Dossier] = {}
-        rejects = []
+        rejects, erased = [], []
         duplicates = 0
         for arrival in arrivals:
             id = arrival.half.id
             dossier = dossiers[id]
             if dossier.erased:
-                metrics.EVENTS.labels("erased").inc()
+                erased.append(arrival.origin)
                 continue
             clash = None
             for half in (arrival.half, arrival.carried) if arrival.carried else (arrival.half,):
@@ -125,7 +126,8 @@ class Joiner:
                 rejects.append((arrival.origin, _conflict_reject(clash, arrival, dossier)))
 
         joined = self.store(new, list(touched.values()))
-        joined.rejects = self._keep(rejects)
+        joined.rejects, joined.erased = self._keep(rejects), erased
+        metrics.EVENTS.labels("erased").inc(len(erased))
         metrics.OUTCOME_DELAY.observe([entry.observed - entry.timestamp for entry in joined.episodes], SECOND)
         metrics.EVENTS.labels("stored").inc(len(new))
         metrics.EVENTS.labels("duplicate").inc(duplicates)

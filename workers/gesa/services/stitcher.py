@@ -39,6 +39,7 @@ class Stitched(msgspec.Struct):
     outcomes: list[tuple[str, bytes]] = []
     recollections: list[Recollection] = []
     rejects: list[tuple[Origin, Reject]] = []
+    erased: list[Origin] = []  # dropped, as their conversations were erased
 
 
 class Stitcher:

@@ -12,11 +12,12 @@ from gesa.files import sync, write_atomically
 from gesa.model import times
 from gesa.model.events import Time
 from gesa.stores.cold import ColdStore
-from gesa.stores.migrate import check_format, scripts
+from gesa.stores.migrate import check_format, definitions, scripts
 
 # What says "this is done" is copied before what was done, so that a copy made under load never claims too much.
 TABLES = ["deadlines", "conversations", "events", "traces", "episodes", "conversation_episodes", "rejects"]
 TABLES += ["tombstones", "erasures", "meta"]
+TABLES += [name for name, sql in definitions().items() if name not in TABLES and "CREATE TABLE" in sql]
 
 _MANIFEST = "manifest.json"
 _RESTORING = "restoring"

@@ -180,5 +180,8 @@ class ErasureStore:
 
     def _find(self, sql: str, target: Target) -> list[tuple[Any, ...]]:
         names = {"name": target.name, "quoted": encode(target.name).decode()}
-        within = {"scope": target.scope or "", "anywhere": target.scope is None}
+        within = {
+            "scope": target.name if target.kind == "scope" else target.scope or "",
+            "anywhere": target.scope is None,
+        }
         return self._clickhouse.rows(sql, names | within, patient=True)

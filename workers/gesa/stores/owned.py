@@ -47,12 +47,11 @@ class OwnedStore(ColdStore):
         self._filter_bytes = max_bytes / 2
         self._waiting = WaitingHalves(max_bytes / 2)
         self._known: dict[int, _Known] = {}
-        self._absent: set[int] = set()  # at the last lookup
+        self._absent: set[int] = set()  # at the lookups since the last write
         self._erasures = 0
         self._spent_loading = self._rests_until = 0.0
 
     def find(self, slots: Collection[int], *, bodies: bool = True) -> list[Half]:
-        self._absent = set()
         self._verify()
         wanted = np.fromiter(slots, np.uint64, len(slots))
         owner_of, maybe = wanted >> np.uint64(OWNER_SHIFT), np.ones(len(wanted), np.bool_)
@@ -63,7 +62,7 @@ class OwnedStore(ColdStore):
         metrics.LOOKUPS.labels("memory").inc(len(wanted) - len(unknown))
         metrics.LOOKUPS.labels("clickhouse").inc(len(unknown))
         found += super().find(unknown)
-        self._absent = set(wanted[~maybe].tolist())
+        self._absent.update(wanted[~maybe].tolist())
         return found
 
     def add_halves(self, halves: Sequence[Half]) -> None:
@@ -100,6 +99,7 @@ class OwnedStore(ColdStore):
 
     def _forget(self, owners: Collection[int]) -> None:
         self._known = {owner: known for owner, known in self._known.items() if owner not in owners}
+        self._absent.clear()
         self._waiting.clear()
 
     def _load(self, owner: int, most_bytes: int) -> None:
@@ -117,6 +117,7 @@ class OwnedStore(ColdStore):
                 known.slots.add(page)
                 known.rows += len(page)
         if owner in self._known and self._known[owner].rows != known.rows:
+            self._absent.clear()
             self._waiting.clear()
         self._known[owner] = known
 

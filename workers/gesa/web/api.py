@@ -14,9 +14,9 @@ from gesa.model import times
 from gesa.model.base import encode
 from gesa.model.decode import InputKind
 from gesa.model.envelopes import parse, unwrap
-from gesa.model.rejects import Reject
+from gesa.model.rejects import Receipt
 from gesa.web.access import Denied
-from gesa.web.scoping import check_ownership, confine
+from gesa.web.scoping import confine
 
 CLIENT = web.AppKey("client", AsyncClient)
 STREAMS = web.AppKey("streams", set[Subscription])
@@ -47,27 +47,26 @@ async def send(request: web.Request) -> web.Response:
     kind, scope = cast(InputKind, request.match_info["kind"].removesuffix("s")), request[BOUND_SCOPE]
     body = await _body(request)
 
-    def store(client: Client) -> tuple[int, list[Reject]]:
+    def store(client: Client) -> tuple[int, Receipt]:
         events = unwrap(body)
         if len(events) > _MOST_EVENTS:
             raise Refused("too_large", f"the body has {len(events):,} events; expected at most {_MOST_EVENTS:,}")
         if scope is not None:
-            events = [confine(event, scope, client.settings.limits, has_scope=kind != "outcome") for event in events]
+            events = [confine(event, scope, client.settings.limits) for event in events]
         records = [LocalRecord(number, times.now() // 1000, event) for number, event in enumerate(events)]
-        if scope is not None:
-            check_ownership(client, kind, records, scope)
-        rejects = client.record_json(kind, records)
+        receipt = client.record_json(kind, records)
         client.flush()
-        return len(records), rejects
+        return len(records), receipt
 
-    count, rejects = await request.app[CLIENT].run(store)
-    refused = [{"index": each.offset, "code": each.reason, "message": each.message} for each in rejects]
-    if not rejects:
-        return json_response({"accepted": count, "refused": refused})
-    error = {"code": rejects[0].reason, "message": rejects[0].message}
-    return json_response(
-        {"accepted": count - len(rejects), "refused": refused, "error": error}, STATUS_OF[error["code"]]
-    )
+    count, receipt = await request.app[CLIENT].run(store)
+    refused = [{"index": each.offset, "code": each.reason, "message": each.message} for each in receipt.rejects]
+    reply: dict[str, Any] = {"accepted": count - len(refused) - len(receipt.erased), "refused": refused}
+    if receipt.erased:
+        reply["erased"] = receipt.erased
+    if not refused:
+        return json_response(reply)
+    first = receipt.rejects[0]
+    return json_response(reply | {"error": {"code": first.reason, "message": first.message}}, STATUS_OF[first.reason])
 
 
 @routes.post("/v1/queries")
