@@ -126,7 +126,7 @@ class Client(ABC):
         scope: Names = None,
         confirm: Callable[[Target, Extent], bool] | None = None,
     ) -> Erasure | None:
-        """Erase for good, given a name or a list of them; a scope alone is the whole scope. None if `confirm` says no."""
+        """Erase for good, by a name or a list of them; a scope alone is all of it. None if `confirm` says no."""
         target = target_of(episode, conversation, domain, scope)
         unread = self._await_workers()
         if confirm:

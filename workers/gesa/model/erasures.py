@@ -53,7 +53,8 @@ def target_of(episode: Names, conversation: Names, domain: Names, scope: Names) 
     given = [(kind, names) for kind, names in asked.items() if names is not None]
     if len(given) > 1 or (not given and scope is None):
         raise Refused("invalid", "name episodes, conversations or domains, or only scopes")
-    kind, names = given[0] if given else ("scope", scope)
+    kind: ErasureKind = given[0][0] if given else "scope"
+    names = given[0][1] if given else scope
     named = sorted({fold(name) if kind == "domain" else name for name in _listed(names)})
     if not named or not named[0]:  # as from a script's unset variable
         raise Refused("invalid", f"the {kind} to forget is empty; expected its name")
