@@ -59,14 +59,18 @@ def test_a_token_can_be_bound_to_a_scope(tmp_path):
         assert blue("/v1/queries", {"kind": "get", "episodeId": "theirs"})["status"] == "unknown"
         assert [each["domain"] for each in blue("/dashboard/domains")] == ["ops"]
         assert not blue("/dashboard/rejects")["latest"]
+        blue("/v1/outcomes", outcome("theirs"))
+        blue("/v1/actions", action("theirs", revision=2))
+        assert blue("/v1/queries", {"kind": "get", "episodeId": "theirs"})["status"] == "complete"
+        theirs = admin("/v1/queries", {"kind": "get", "episodeId": "theirs", "scope": "red"})
+        assert (theirs["status"], theirs["episode"]["actionRevision"]) == ("pending", 1)
         wrapped = action("x", scope="red")
         for _ in range(5):
             wrapped = {"specversion": "1.0", "data": wrapped}
         for path, body in [
             ("/v1/actions", action("x", scope="red")),
             ("/v1/actions", wrapped),
-            ("/v1/actions", action("theirs", revision=2)),
-            ("/v1/outcomes", outcome("theirs")),
+            ("/v1/outcomes", outcome("theirs", scope="red")),
             ("/v1/queries", RECOMMEND | {"scope": "red"}),
             ("/v1/queries", RECOMMEND | {"replyTo": "gesa.answers.x"}),
             ("/v1/recommendations?scope=red", None),

@@ -15,17 +15,19 @@ if TYPE_CHECKING:
 
 
 def forget(
-    episode: Annotated[str | None, typer.Option(metavar="ID")] = None,
-    conversation: Annotated[str | None, typer.Option(metavar="ID")] = None,
-    domain: Annotated[str | None, typer.Option(metavar="NAME")] = None,
+    episode: Annotated[list[str] | None, typer.Option(metavar="ID")] = None,
+    conversation: Annotated[list[str] | None, typer.Option(metavar="ID")] = None,
+    domain: Annotated[list[str] | None, typer.Option(metavar="NAME")] = None,
     scope: Annotated[
-        str | None, typer.Option(metavar="NAME", help="Of the conversation or domain. Alone, the whole scope.")
+        list[str] | None, typer.Option(metavar="NAME", help="Of what is named. Alone, the whole scope.")
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask.")] = False,
     history: Annotated[bool, typer.Option("--list", help="Print the record of past erasures instead.")] = False,
     data: Data = None,
 ) -> None:
-    """Erase an episode, a conversation, a domain or a scope, for good."""
+    """Erase episodes, conversations, domains or scopes, for good. Repeat a flag to name several."""
+    if history and any(each is not None for each in (episode, conversation, domain, scope)):
+        raise GesaError("--list prints the whole record, and erases nothing; give it alone")
     target = None if history else target_of(episode, conversation, domain, scope)
     with open_client(data) as client:
         if target is None:
@@ -44,8 +46,8 @@ def forget(
 
 def _ask(target: Target, extent: "Extent") -> bool:
     say(
-        f"The {target} has {len(extent.episodes):,} episodes and {len(extent.rejects):,} rejects. "
-        f"All turns of {len(extent.conversations):,} conversations go with it.\n"
+        f"Found for the {target}: {len(extent.episodes):,} episodes and {len(extent.rejects):,} rejects. "
+        f"All turns of {len(extent.conversations):,} conversations go with them.\n"
         "This cannot be undone, and their ids cannot be used again. Erase them? [y/N]"
     )
     return sys.stdin.readline().strip().lower() in ("y", "yes")

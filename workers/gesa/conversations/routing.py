@@ -12,7 +12,7 @@ from gesa.conversations.sealing import recollect, seal
 from gesa.conversations.state import LATE_TURN, Conversation, Thread
 from gesa.model.base import encode
 from gesa.model.conversation_rows import Decision, Payload, Trace
-from gesa.model.decode import read_feedback
+from gesa.model.decode import read_feedback, with_scope_as_extra
 from gesa.model.times import LATEST, SECOND, from_micros, to_micros
 from gesa.model.turns import Close, Control, LifecycleEvent, LifecycleType, Turn
 from gesa.settings import Settings
@@ -100,7 +100,11 @@ class Move:
         if control.outcome is not None:
             outcome = read_feedback(control.outcome, target.id)
             observed = outcome.observed_at or from_micros(decision.time)
-            outcome = msgspec.structs.replace(outcome, revision=target.feedback + 1, observed_at=observed)
+            if outcome.scope not in (None, conversation.scope):
+                outcome = with_scope_as_extra(outcome, control.outcome)
+            outcome = msgspec.structs.replace(
+                outcome, revision=target.feedback + 1, observed_at=observed, scope=conversation.scope
+            )
             self._payload.outcomes.append((target.id, encode(outcome)))
             decision.feedback = True
         return self._finish("control", control.id, digest_of(control), target.id)

@@ -31,7 +31,9 @@ def _leaves(info: inspect.Type, path: tuple[str, ...] = ()) -> list[Field]:
     return [Field(path, kinds.get(type(info), "text"))]
 
 
-FIELDS = [field for field in _leaves(inspect.type_info(ActionEvent)) if field.name != "outcome.episodeId"]
+_OF_THE_ACTION = ("outcome.episodeId", "outcome.scope")
+
+FIELDS = [field for field in _leaves(inspect.type_info(ActionEvent)) if field.name not in _OF_THE_ACTION]
 ASSUMED = Field(("outcome", "assumed"), "truth")  # in an export; such an outcome is not imported
 
 _BY_NAME = {plain(field.name): field for field in (*FIELDS, ASSUMED)}

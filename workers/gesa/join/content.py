@@ -21,6 +21,8 @@ def _comparable(event: Event) -> Any:
             context, domain=fold(context.domain), dimension=context.dimension and fold(context.dimension)
         )
         event = msgspec.structs.replace(event, context=context, outcome=None)
+    else:
+        event = msgspec.structs.replace(event, scope=None)  # it says where the outcome goes, and is no content
     return _plain(event)
 
 

@@ -3,6 +3,7 @@
 from xxhash import xxh3_64_intdigest
 
 from gesa.join.dossier import heading_of
+from gesa.join.ownership import scope_key
 from gesa.model.base import encode
 from gesa.model.events import ASSUMED_REVISION, Outcome
 from gesa.model.rows import Half
@@ -25,4 +26,5 @@ def assumed_outcome(action: Half, deadline: int, settings: Settings) -> Half:
     reward = settings.domain(heading_of(action).domain).default_reward
     outcome = Outcome(action.id, False, reward, observed_at=from_micros(deadline), revision=ASSUMED_REVISION)
     body = encode(outcome)
-    return Half(action.slot, action.id, "outcome", ASSUMED_REVISION, xxh3_64_intdigest(body), deadline, 0, body)
+    digest, key = xxh3_64_intdigest(body), scope_key(heading_of(action).scope)
+    return Half(action.slot, action.id, "outcome", ASSUMED_REVISION, digest, deadline, 0, body, None, key)

@@ -1,31 +1,31 @@
-"""All that is known of one episode id, and what follows from it."""
+"""All that is known of one episode, and what follows from it."""
 
-from collections import defaultdict
-from collections.abc import Iterable
 from operator import attrgetter
 
 import msgspec
 
 from gesa.join.content import first_difference
 from gesa.join.episodes import make_episode, make_heading, reward_of
+from gesa.join.ownership import scope_key
 from gesa.model.base import encode
-from gesa.model.decode import Event, EventKind, read_action, read_outcome
-from gesa.model.events import Episode
+from gesa.model.decode import Event, EventKind, read_action, read_outcome, with_scope_as_extra
+from gesa.model.events import Episode, Outcome
 from gesa.model.replies import EpisodeStatus
-from gesa.model.rows import Entry, Half, Heading
+from gesa.model.rows import NO_SCOPE, Entry, Half, Heading
 from gesa.model.times import to_micros
 
 _SEQUENCE = attrgetter("sequence")
 
 
 class Dossier(msgspec.Struct, gc=False):
-    """The halves of one id. The first one added for a revision stands."""
+    """The halves of one id in one scope. The first one added for a revision stands."""
 
     action: Half | None = None  # these two are the highest revisions
     outcome: Half | None = None
     earlier: dict[tuple[str, int], Half] | None = None  # by kind and revision; few episodes have any
     outrun: tuple[Half, ...] = ()  # actions that two overlapping workers both stored, and that came second
     erased: bool = False
+    scope_key: int = NO_SCOPE
 
     def add(self, half: Half) -> Half:
         """Returns the half that stands for this identity: the one given, if it is new."""
@@ -43,6 +43,26 @@ class Dossier(msgspec.Struct, gc=False):
         else:
             self.outcome = half
         return half
+
+    def restore(self, half: Half) -> None:
+        """Adds a stored half. Of two outcomes that both waited for the action, the one that named its scope stands."""
+        standing = self.add(half)
+        if standing is half:
+            return
+        if half.kind == "action":
+            self.outrun += (half,)
+        elif standing.scope_key == NO_SCOPE != half.scope_key:
+            if standing is self.outcome:
+                self.outcome = half
+            elif self.earlier:
+                self.earlier[half.kind, half.revision] = half
+
+    def standing(self, half: Half) -> Half | None:
+        """The half that has this one's kind and revision."""
+        highest = self.action if half.kind == "action" else self.outcome
+        if highest is None or highest.revision == half.revision:
+            return highest
+        return self.earlier.get((half.kind, half.revision)) if self.earlier else None
 
     @property
     def status(self) -> EpisodeStatus:
@@ -75,21 +95,9 @@ class Dossier(msgspec.Struct, gc=False):
         return [Entry(*place, other.id, other.revision, "void") for place, other in others if place != here]
 
 
-def collect(stored: Iterable[Half]) -> defaultdict[str, Dossier]:
-    """Dossiers by id, from halves in the order in which they were stored."""
-    dossiers = defaultdict[str, Dossier](Dossier)
-    for half in stored:
-        dossier = dossiers[half.id]
-        if half.kind == "erased":
-            dossiers[half.id] = Dossier(erased=True)
-        elif not dossier.erased and dossier.add(half) is not half and half.kind == "action":
-            dossier.outrun += (half,)
-    return dossiers
-
-
 def conflict(standing: Half, new: Half) -> str | None:
     """Why the new half is no duplicate of the standing one, or None if it is."""
-    if standing.body == new.body or not (difference := first_difference(event_of(standing), event_of(new))):
+    if standing.body == new.body or not (difference := first_difference(_as_given(standing), _as_given(new))):
         return None
     return (
         f"{difference}, as stored for revision {new.revision} of {new.kind} {new.id}. "
@@ -98,7 +106,19 @@ def conflict(standing: Half, new: Half) -> str | None:
 
 
 def event_of(half: Half) -> Event:
+    return read_action(half.body) if half.kind == "action" else _outcome_of(half)
+
+
+def _as_given(half: Half) -> Event:
     return read_action(half.body) if half.kind == "action" else read_outcome(half.body)
+
+
+def _outcome_of(half: Half) -> Outcome:
+    """A scope that did not decide where it went, as under format 3 or inside an action, is the sender's own field."""
+    outcome = read_outcome(half.body)
+    if outcome.scope is None or scope_key(outcome.scope) == half.scope_key:
+        return outcome
+    return with_scope_as_extra(outcome, msgspec.json.decode(half.body))
 
 
 def heading_of(action: Half) -> Heading:
@@ -110,7 +130,7 @@ def heading_of(action: Half) -> Heading:
 def join(action: Half, outcome: Half | None) -> Episode:
     if outcome is None:
         return make_episode(read_action(action.body), action.record_time, None, 0)
-    return make_episode(read_action(action.body), action.record_time, read_outcome(outcome.body), outcome.record_time)
+    return make_episode(read_action(action.body), action.record_time, _outcome_of(outcome), outcome.record_time)
 
 
 def version_of(action: Half, outcome: Half) -> int:

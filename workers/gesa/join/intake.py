@@ -8,12 +8,12 @@ from xxhash import xxh3_64_intdigest
 
 from gesa.errors import Refused
 from gesa.join.episodes import make_heading
-from gesa.join.ownership import OWNER_SHIFT, slots
+from gesa.join.ownership import OWNER_SHIFT, scope_key, slots
 from gesa.model.decode import EventDecoder, EventKind, InputKind, carried_outcome
 from gesa.model.events import Outcome, fold
 from gesa.model.limits import Limits, check_nesting
 from gesa.model.rejects import NO_PARTITION, Origin, Reject
-from gesa.model.rows import Half
+from gesa.model.rows import NO_SCOPE, Half
 from gesa.model.times import LATEST, from_micros, now
 
 ORIGIN_HEADER = "gesa-origin"
@@ -126,15 +126,17 @@ def _decode(source: Input, limits: Limits, arrivals: list[Arrival], intake: Inta
             if event.extra and not first_seen:
                 intake.unknown_fields += len(event.extra)
             if isinstance(event, Outcome):
-                id = event.episode_id
+                id, key = event.episode_id, NO_SCOPE if event.scope is None else scope_key(event.scope)
             else:
-                id, heading = event.id, make_heading(event, time)
+                id, key, heading = event.id, scope_key(event.scope), make_heading(event, time)
                 if (event.context.extra or event.action.extra) and not first_seen:
                     intake.unknown_fields += len(event.context.extra or ()) + len(event.action.extra or ())
                 if outcome := event.outcome:
                     json = carried_outcome(body, id)
-                    carried = Half(0, id, "outcome", outcome.revision, xxh3_64_intdigest(json), time, 0, json)
-            half = Half(0, id, kind, event.revision, xxh3_64_intdigest(body), time, 0, body, heading)
+                    carried = Half(
+                        0, id, "outcome", outcome.revision, xxh3_64_intdigest(json), time, 0, json, None, key
+                    )
+            half = Half(0, id, kind, event.revision, xxh3_64_intdigest(body), time, 0, body, heading, key)
             arrivals.append(
                 Arrival(half, carried, source.partition, topic, partition, offset, item, record.key, original)
             )

@@ -8,12 +8,23 @@ from xxhash import xxh3_64_intdigest
 
 OWNER_SHIFT = 48
 
+_HASH_BITS = (1 << OWNER_SHIFT) - 1
 _SEED = 0x9747B28C
 _MIX = np.uint32(0x5BD1E995)
 
 
+def scope_key(scope: str) -> int:
+    """A hash, so that a tombstone does not keep the name."""
+    return xxh3_64_intdigest(scope.encode())
+
+
+def overflow_slot(home: int, scope_key: int) -> int:
+    """Where a scope's events go when another scope has the id's own slot. The owner is the same."""
+    return home ^ (scope_key & _HASH_BITS)
+
+
 def slots(ids: Sequence[str], modulus: int) -> list[int]:
-    """The sort key of `events`: the owner in the top 16 bits, then 48 bits of the id's hash."""
+    """The ids' home slots in the sort key of `events`: the owner in the top 16 bits, then 48 bits of the id's hash."""
     keys = [id.encode() for id in ids]
     hashes = np.fromiter(map(xxh3_64_intdigest, keys), np.uint64, len(keys)) >> np.uint64(64 - OWNER_SHIFT)
     if modulus > 1:

@@ -6,10 +6,9 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import cast
 
 import msgspec
-from xxhash import xxh3_64_intdigest
 
 from gesa.join.intake import Headers
-from gesa.join.ownership import OWNER_SHIFT
+from gesa.join.ownership import OWNER_SHIFT, scope_key
 from gesa.kafka.publisher import Outbox, Outgoing, Publisher
 from gesa.model.base import encode
 from gesa.model.conversation_rows import Recollection
@@ -102,17 +101,17 @@ def pack_rejects(rejects: Sequence[tuple[Origin, Reject]], publisher: Publisher,
         outbox[topic, partition].append((key, encode(reject.readable(most)), [], None))
 
 
-def pack_erasure(scopes: Collection[str], publisher: Publisher) -> Outbox:
+def pack_erasure(scope_keys: Collection[int], publisher: Publisher) -> Outbox:
     """The scopes go as hashes, since the topic keeps them. None at all stands for every scope."""
-    outbox, digests = Outbox(), [xxh3_64_intdigest(scope.encode()) for scope in scopes]
-    outbox[publisher.names.index, 0].append((ERASURE_KEY, msgspec.msgpack.encode(digests), [], None))
+    outbox = Outbox()
+    outbox[publisher.names.index, 0].append((ERASURE_KEY, msgspec.msgpack.encode(list(scope_keys)), [], None))
     return outbox
 
 
 def read_erasure(value: bytes) -> Callable[[str], bool]:
     """Tells whether a scope was touched."""
     digests = msgspec.msgpack.decode(value, type=set[int])
-    return lambda scope: not digests or xxh3_64_intdigest(scope.encode()) in digests
+    return lambda scope: not digests or scope_key(scope) in digests
 
 
 def read_episode_record(body: bytes, headers: Headers) -> Entry:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, TypeVar, cast
+from typing import Any, ClassVar, TypeVar, cast
 
 import msgspec
 
@@ -25,6 +25,9 @@ encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
 
 
 class Message(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    # Names that senders may have used for fields of their own. In another shape, they are still unknown fields.
+    added_later: ClassVar[frozenset[str]] = frozenset()
+
     def to_dict(self) -> dict[str, Any]:
         """A copy in wire form."""
         return cast(dict[str, Any], msgspec.json.decode(encode(self)))

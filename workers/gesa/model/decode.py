@@ -66,6 +66,7 @@ class EventDecoder:
         plain = (
             len(event.episode_id.encode()) <= limits.id_bytes
             and not event.episode_id.isspace()
+            and (event.scope is None or len(event.scope) * _MOST_BYTES_A_CHARACTER <= limits.name_bytes)
             and (event.success is not None or event.reward is not None)
             and (event.observed_at is None or event.observed_at.year in _YEARS_THAT_CONVERT_TO_UTC)
         )
@@ -79,6 +80,7 @@ class EventDecoder:
             event = _read_action(fields) if kind == "action" else _read_outcome(fields)
             if isinstance(event, Outcome):
                 check_size("episodeId", len(event.episode_id.encode()), limits.id_bytes, "bytes")
+                check_size("scope", len((event.scope or "").encode()), limits.name_bytes, "bytes")
             else:
                 check_size("id", len(event.id.encode()), limits.id_bytes, "bytes")
                 check_size("tags", len(event.tags), limits.tags, "tags")
@@ -188,3 +190,8 @@ def _read_outcome(fields: dict[str, Any], path: str = "", *, stored: bool = Fals
         prefix = f"{path}." if path else ""
         raise Refused("invalid", f"{prefix}success and {prefix}reward are both missing; one is required")
     return outcome
+
+
+def with_scope_as_extra(outcome: Outcome, given: JsonObject) -> Outcome:
+    """For one whose `scope` does not say where it belongs, but is a field of the sender's own."""
+    return msgspec.structs.replace(outcome, scope=None, extra={**(outcome.extra or {}), "scope": given["scope"]})

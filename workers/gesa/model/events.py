@@ -5,7 +5,7 @@ In an event, None means "not given": defaults are applied only when the halves a
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Meta
 
@@ -54,7 +54,7 @@ class Action(Message, frozen=True):
 
 
 class Outcome(Message, frozen=True):
-    """What came of an action. It needs success or reward."""
+    """What came of an action. It needs success or reward, and its scope if several scopes have the id."""
 
     episode_id: Name
     success: bool | None = None
@@ -67,6 +67,9 @@ class Outcome(Message, frozen=True):
     metrics: Mapping[str, float] | None = None
     revision: Revision = 1
     extra: JsonObject | None = None
+    scope: str | None = None
+
+    added_later: ClassVar = frozenset({"scope"})
 
 
 class ActionEvent(Message, frozen=True):

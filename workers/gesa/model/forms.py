@@ -67,6 +67,7 @@ def _struct_reader(info: inspect.StructType) -> Reader:
     fields = [(field.name, field.encode_name, _reader(field.type)) for field in info.fields]
     known = {spelling: field for field in fields for spelling in field[:2]}
     required = [field for field in info.fields if field.required]
+    added_later = cast(type[Message], info.cls).added_later
 
     def read_struct(value: Any, path: str) -> Any:
         if not isinstance(value, dict):
@@ -81,7 +82,13 @@ def _struct_reader(info: inspect.StructType) -> Reader:
                 unknown[key] = item
                 continue
             name, wire_name, read_field = known[key]
-            item = read_field(item, prefix + wire_name)
+            try:
+                item = read_field(item, prefix + wire_name)
+            except Refused:
+                if name not in added_later:
+                    raise
+                unknown[key] = item
+                continue
             if given.setdefault(name, item) != item:
                 refuse(prefix + key, item, f"one value for {name} and {wire_name}")
         for field in required:

@@ -1,4 +1,4 @@
-"""The rows of the stored format. Their fields are the tables' columns, in order; times are in microseconds."""
+"""The rows of the stored format. Their fields are the tables' columns; times are in microseconds."""
 
 from typing import Literal
 
@@ -8,6 +8,8 @@ from gesa.model.decode import EventKind
 from gesa.model.events import Episode
 
 State = Literal["pending", "complete", "void"]
+
+NO_SCOPE = 0  # the scope key of an outcome that names none, and of every row of format 3
 
 read_episode = msgspec.json.Decoder(Episode).decode
 
@@ -23,17 +25,18 @@ class Heading(msgspec.Struct, gc=False, array_like=True):
 
 
 class Half(msgspec.Struct, gc=False, array_like=True):
-    """A row of `events`: one action or outcome as it was given, or the tombstone of an erased episode."""
+    """A row of `events`: one action or outcome as it was given, or a mark that `join/namesakes.py` explains."""
 
     slot: int
     id: str
-    kind: EventKind | Literal["erased"]
+    kind: EventKind | Literal["erased", "shared"]
     revision: int
     digest: int
     record_time: int
     sequence: int
     body: bytes
     heading: Heading | None = None  # not a column
+    scope_key: int = NO_SCOPE
 
 
 class Entry(msgspec.Struct, gc=False, array_like=True):
@@ -70,6 +73,7 @@ class Due(msgspec.Struct, gc=False):
     due: int
     id: str
     settled: bool = False
+    scope_key: int = NO_SCOPE
 
 
 STATE_ORDER: dict[State, int] = {"pending": 0, "complete": 1, "void": 2}

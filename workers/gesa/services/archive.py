@@ -5,12 +5,13 @@ from operator import attrgetter
 from typing import cast
 
 from gesa import metrics
-from gesa.join.dossier import Dossier, event_of, heading_of, join, version_of
+from gesa.join.dossier import Dossier, event_of, heading_of, join
+from gesa.join.ownership import scope_key
 from gesa.learn.lessons import Lesson
 from gesa.model.decode import EventKind
 from gesa.model.events import Episode, fold
 from gesa.model.queries import GetQuery, Selection
-from gesa.model.replies import GetReply, PastEvent, Tier
+from gesa.model.replies import GetReply, PastEvent
 from gesa.model.rows import Entry, read_episode
 from gesa.model.times import from_micros, to_micros
 from gesa.recall.search import Hit
@@ -28,49 +29,44 @@ class Archive:
         self._hot = hot
 
     def get(self, query: GetQuery, query_id: str) -> GetReply:
-        id = query.episode_id
-        dossier = self.dossiers.read([id])[id]
-        action, outcome = dossier.action, dossier.outcome
-        if action is None:
-            return GetReply(query_id, "get", "unknown" if query.scope else dossier.status, "cold")
-        if heading_of(action).scope != query.scope:
-            return GetReply(query_id, "get", "unknown", "cold")
-        cached = self._hot.get([(id, version_of(action, outcome))])[0] if outcome else None
-        tier: Tier = "hot" if cached else "cold"
-        metrics.EPISODE_READS.labels(tier).inc()
-        episode = read_episode(cached) if cached else join(action, outcome)
+        """From ClickHouse, since the hot tier cannot tell whether what it has is the latest revision."""
+        key = scope_key(query.scope), query.episode_id
+        namesakes = self.dossiers.namesakes([key])[key]
+        dossier = namesakes.of(key[0])
+        if dossier.action is None:
+            waits = dossier.outcome or (not query.scope and namesakes.first.status == "orphan")
+            return GetReply(query_id, "get", "orphan" if waits else "unknown", "cold")
+        metrics.EPISODE_READS.labels("cold").inc()
         history = _history(dossier, query.scope) if query.history else None
-        return GetReply(query_id, "get", dossier.status, tier, episode, history)
+        return GetReply(query_id, "get", dossier.status, "cold", join(dossier.action, dossier.outcome), history)
 
     def episodes(self, hits: Sequence[Cited]) -> list[Episode | None]:
         """The episode of each hit; None for one that has since been erased."""
         bodies = self._hot.get([(hit.id, hit.version) for hit in hits])
-        missing = [hit.id for hit, body in zip(hits, bodies, strict=True) if not body]
+        missing = [(scope_key(hit.scope), hit.id) for hit, body in zip(hits, bodies, strict=True) if not body]
         dossiers = self.dossiers.read(missing)
         metrics.EPISODE_READS.labels("hot").inc(len(hits) - len(missing))
         metrics.EPISODE_READS.labels("cold").inc(len(missing))
         return [
-            read_episode(body) if body else _revision(dossiers[hit.id], hit)
+            read_episode(body) if body else _revision(dossiers[scope_key(hit.scope), hit.id], hit)
             for hit, body in zip(hits, bodies, strict=True)
         ]
 
     def export(self, selection: Selection) -> Iterator[bytes]:
         """The current complete episodes, by scope, domain, timestamp and id."""
-        raced = self._cold.raced_ids()
+        # Which of a raced pair stands is decided by `events` alone.
+        dossiers = self.dossiers.read(self._cold.raced_episodes()).values()
+        raced = {(entry.scope, entry.id): entry for entry in (each.entry() for each in dossiers if each.action)}
         since, until = ((to_micros(moment), "") if moment else None for moment in (selection.since, selection.until))
         for scope, domain in self._cold.domains(selection.scope):
             if fold(selection.domain or domain) == domain:
                 for page in self._cold.entries(scope, domain, since, until):
-                    yield from (each.body for each in page if each.id not in raced and _selects(selection, each))
-        # Which of a raced pair stands is decided by `events` alone.
-        standing = [each.entry() for each in self.dossiers.read(sorted(raced)).values() if each.action]
-        for entry in sorted(standing, key=attrgetter("scope", "domain", "timestamp")):
+                    yield from (
+                        each.body for each in page if (scope, each.id) not in raced and _selects(selection, each)
+                    )
+        for entry in sorted(raced.values(), key=attrgetter("scope", "domain", "timestamp", "id")):
             if _selects(selection, entry):
                 yield entry.body
-
-    def scopes_of(self, ids: Sequence[str]) -> dict[str, str]:
-        """Of those episodes that have an action."""
-        return {id: heading_of(each.action).scope for id, each in self.dossiers.read(ids).items() if each.action}
 
 
 def _selects(selection: Selection, entry: Entry) -> bool:

@@ -2,23 +2,26 @@
 
 import logging
 import uuid
-from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from itertools import product
-from operator import or_
+from collections import Counter, defaultdict
+from collections.abc import Callable, Collection, Iterable, Sequence
+from operator import or_, sub
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gesa.join.dossier import collect, version_of
-from gesa.join.ownership import slots
+from gesa.errors import Refused
+from gesa.join.dossier import version_of
+from gesa.join.namesakes import Address
+from gesa.join.ownership import scope_key, slots
 from gesa.model import times
 from gesa.model.conversation_rows import ConversationKey
 from gesa.model.erasures import Erasure, Target
-from gesa.model.rows import Half
+from gesa.model.rows import NO_SCOPE, Half
+from gesa.services.dossiers import Dossiers, EpisodeKey
 from gesa.services.installation import Installation
 from gesa.stores.conversations import trace_key
 from gesa.stores.erasure import ErasureStore, conversation_digest
+from gesa.stores.erasure_survey import ErasureSurvey, RejectRow
 from gesa.stores.hot import Key
 
 log = logging.getLogger(__name__)
@@ -26,19 +29,23 @@ log = logging.getLogger(__name__)
 # A worker whose lookup and write are further apart than this checks whether an erasure came between.
 OVERLAP_SECONDS = 2
 _CLOCK_SKEW = 60 * times.SECOND
+_MARKED_AT_ONCE = 20_000
 
 
 class Extent(NamedTuple):
     """What an erasure would remove."""
 
-    episodes: set[str]
+    episodes: set[EpisodeKey]
     conversations: set[ConversationKey]
     rejects: set[int]
-    scopes: set[str]
 
     @property
     def is_empty(self) -> bool:
-        return not (self.episodes or self.conversations or self.rejects)
+        return not any(self)
+
+    @property
+    def scope_keys(self) -> set[int]:
+        return {key for key, _ in self.episodes} | {scope_key(scope) for scope, _ in self.conversations}
 
     def union(self, other: "Extent") -> "Extent":
         return Extent._make(map(or_, self, other))
@@ -50,40 +57,45 @@ class Eraser:
     def __init__(self, installation: Installation) -> None:
         self._cold, self._hot, self._modulus = installation
         self._store = ErasureStore(self._cold.clickhouse)
+        self._dossiers = Dossiers(self._cold, self._modulus)
 
     def history(self) -> list[Erasure]:
         return self._store.history()
 
     def survey(self, target: Target) -> Extent:
-        store = self._store
-        placed, stitched = store.episodes(target), store.stitched(target)
-        episodes = {id for *_, id in (*placed, *stitched)}
-        if target.kind == "episode" and not target.scope:
-            dossier = collect(self._cold.find(slots([target.name], self._modulus), bodies=False))[target.name]
-            episodes |= {target.name} if dossier.status == "orphan" else set()
+        """Raises Refused if it is not clear which scope's episode is meant."""
+        survey = ErasureSurvey(self._cold.clickhouse, target)
+        stitched, rejects = survey.stitched(), set(survey.rejects())
+        episodes = survey.episodes() | {(scope_key(scope), id) for scope, _, id in stitched}
         # An episode's turns are links in its conversation's chain, and other links repeat them.
-        conversations = {(scope, id) for scope, id, _ in stitched} | set(store.conversations(target))
-        rejects = store.rejects(target, episodes, {id for _, id in conversations})
-        return Extent(episodes, conversations, rejects, {scope for scope, *_ in (*placed, *conversations)})
+        conversations = {(scope, id) for scope, id, _ in stitched} | set(survey.conversations())
+        if target.kind == "episode" and target.scope is None:
+            _check_one_scope_each(target, episodes, rejects)
+        if target.kind == "episode" and not target.scope:
+            key, found = NO_SCOPE if target.scope is None else scope_key(""), {id for _, id in episodes}
+            waiting = self._dossiers.read([(NO_SCOPE, id) for id in target.names if id not in found])
+            episodes |= {(key, id) for (_, id), dossier in waiting.items() if dossier.status == "orphan"}
+        return Extent(episodes, conversations, _covered(rejects, target, episodes, conversations))
 
     def forget(
-        self, target: Target, let_writes_end: Callable[[], None], tell_readers: Callable[[Collection[str]], None]
+        self, target: Target, let_writes_end: Callable[[], None], tell_readers: Callable[[Collection[int]], None]
     ) -> Erasure:
-        """`tell_readers` is given the scopes whose indexes and models must go; none means all."""
+        """`tell_readers` is given the keys of the scopes whose indexes and models must go; none means all."""
         unfinished = [each for each in self.history() if not each.finished]
         extent, began = self.survey(target), times.from_micros(times.now())
         erasure = _counted(Erasure(uuid.uuid4().hex, target.kind, target.fingerprint, 0, 0, 0, began, False), extent)
         if not extent.is_empty:
             self._store.note(erasure, "marked")
-            self._mark(extent)
+            self._mark(extent, target)
             let_writes_end()
             if (later := extent.union(self.survey(target))) != extent:
-                self._mark(extent := later)
+                self._mark(Extent._make(map(sub, later, extent)), target)
+                extent = later
                 let_writes_end()
             erasure = _counted(erasure, extent)
         records = unfinished + ([] if extent.is_empty else [erasure])
         if records:
-            self._delete(records, lambda: tell_readers(() if unfinished else extent.scopes))
+            self._delete(records, lambda: tell_readers(() if unfinished else extent.scope_keys))
             if not self._store.await_cleanup():
                 log.warning("ClickHouse still holds the replaced files, and will remove them by itself")
         return replace(erasure, finished=True)
@@ -96,20 +108,28 @@ class Eraser:
         self._delete(self.history()[-1:], lambda: None)
         return True
 
-    def _mark(self, extent: Extent) -> None:
-        ids, now = sorted(extent.episodes), times.now()
-        placed = zip(slots(ids, self._modulus), ids, strict=True)
+    def _mark(self, extent: Extent, target: Target) -> None:
         self._store.mark("reject", extent.rejects)
         digests = (conversation_digest(each, id) for scope, id in extent.conversations for each in (scope, None))
         self._store.mark("conversation", digests)
-        self._cold.add_halves([Half(slot, id, "erased", 0, 0, now, now, b"") for slot, id in placed])
-        self._cold.flush()
+        # Sent again without its scope, one of these could go to another scope's conversation of that id.
+        self._store.mark("conversation", self._store.doomed_controls() if extent.conversations else ())
+        keys, orphans_too = sorted(extent.episodes), target.kind == "episode" and not target.scope
+        for start in range(0, len(keys), _MARKED_AT_ONCE):
+            found, now = self._dossiers.namesakes(keys[start : start + _MARKED_AT_ONCE]), times.now()
+            homes = zip(slots([id for _, id in found], self._modulus), found.items(), strict=True)
+            self._cold.add_halves(
+                [
+                    namesakes.tombstone(Address(home, id, key), now, with_unscoped_orphans=orphans_too)
+                    for home, ((key, id), namesakes) in homes
+                ]
+            )
+            self._cold.flush()
 
     def _delete(self, records: Sequence[Erasure], deleted: Callable[[], None]) -> None:
         for erasure in records:
             self._store.note(erasure, "deleting")
-        for some in self._store.doomed_slots():
-            self._hot.delete(_cached_under(self._cold.find(some, bodies=False)))
+        self._hot.delete(_cached_under(self._store.doomed_halves()))
         self._hot.delete([*self._store.doomed_versions(), *map(trace_key, self._store.doomed_links())])
         self._store.delete(self._store.doomed_tables())
         deleted()
@@ -122,13 +142,52 @@ def _counted(erasure: Erasure, extent: Extent) -> Erasure:
     return replace(erasure, **counts)
 
 
+def _check_one_scope_each(target: Target, episodes: set[EpisodeKey], rejects: Iterable[RejectRow]) -> None:
+    """An id that no episode has may still be that of rejects."""
+    unstored = set(target.names) - {id for _, id in episodes}
+    refused = {(each.scope, each.episode_id) for each in rejects if each.episode_id in unstored}
+    ids = Counter([id for _, id in episodes] + [id for scope, id in refused if scope is not None])
+    for id, scopes in ids.items():
+        if scopes > 1:
+            raise Refused("invalid", f"several scopes have an episode {id!r}; expected the scope too")
+
+
+def _covered(
+    rejects: Iterable[RejectRow], target: Target, episodes: set[EpisodeKey], conversations: set[ConversationKey]
+) -> set[int]:
+    """Their digests. One whose scope cannot be told goes with any episode or conversation that it may be of."""
+    names, ids, chats = set(target.names), {id for _, id in episodes}, {id for _, id in conversations}
+
+    def is_covered(reject: RejectRow) -> bool:
+        scope, id = reject.scope, reject.episode_id or reject.key
+        if reject.is_turn and not reject.episode_id:
+            belongs = id in chats if scope is None else (scope, id) in conversations
+        else:
+            belongs = id in ids if scope is None else (scope_key(scope), id) in episodes
+        unread = not (reject.episode_id or reject.domain) and reject.mentions_a_name
+        if belongs or target.kind == "scope":
+            return belongs or scope in names or (scope is None and unread)
+        if target.kind == "domain":
+            return scope == target.scope and reject.domain in names
+        if target.kind == "conversation":
+            return scope in (None, target.scope) and reject.is_turn and reject.mentions_a_name
+        if reject.episode_id:
+            is_in_scope = scope in (None, target.scope) or (target.scope is None and id not in ids)
+            return id in names and is_in_scope
+        return unread and (scope in (None, target.scope) or (target.scope is None and scope_key(scope or "") in keys))
+
+    keys = {key for key, _ in episodes}
+    return {reject.digest for reject in rejects if is_covered(reject)}
+
+
 def _cached_under(halves: Sequence[Half]) -> list[Key]:
-    """Any revision of an action may have been joined with any of its outcome."""
-    by_kind = defaultdict(list)
+    """Any revision of an action may have been joined with any of its outcome, which may have named no scope."""
+    by_id = defaultdict[tuple[str, str], defaultdict[int, list[Half]]](lambda: defaultdict(list))
     for half in halves:
-        by_kind[half.id, half.kind].append(half)
-    return [
-        (id, version_of(*pair))
-        for id in {half.id for half in halves if half.kind == "erased"}
-        for pair in product(by_kind[id, "action"], by_kind[id, "outcome"])
-    ]
+        by_id[half.id, half.kind][half.scope_key].append(half)
+    keys = []
+    for action in (half for half in halves if half.kind == "action"):
+        outcomes = by_id[action.id, "outcome"]
+        scopes = list(outcomes) if action.scope_key == NO_SCOPE else [action.scope_key, NO_SCOPE]
+        keys += [(action.id, version_of(action, outcome)) for scope in scopes for outcome in outcomes[scope]]
+    return keys

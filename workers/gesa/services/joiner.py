@@ -9,11 +9,13 @@ import msgspec
 from gesa import metrics
 from gesa.errors import Refused
 from gesa.join.deadlines import deadline_of
-from gesa.join.dossier import Dossier, collect, conflict, heading_of
+from gesa.join.dossier import Dossier, heading_of
 from gesa.join.intake import Arrival, Input, make_reject, take_in
+from gesa.join.namesakes import Namesakes, look_up
 from gesa.join.ownership import OWNER_SHIFT
+from gesa.model.decode import read_outcome
 from gesa.model.rejects import Origin, Reject
-from gesa.model.rows import Due, Entry, Half
+from gesa.model.rows import NO_SCOPE, Due, Entry, Half
 from gesa.model.times import SECOND, now
 from gesa.settings import Settings
 from gesa.stores.clickhouse import ResultTooLarge
@@ -55,15 +57,12 @@ class Joiner:
         pieces = [intake.owned] if intake.owned else []
         while pieces:
             arrivals = pieces.pop()
-            slots = {arrival.half.slot for arrival in arrivals}
             try:
-                dossiers = collect(self.cold.find(slots))
+                found = look_up(self.cold.find, [arrival.half for arrival in arrivals])
             except ResultTooLarge:
-                middle = sorted(slots)[len(slots) // 2]
-                pieces.append([arrival for arrival in arrivals if arrival.half.slot >= middle])
-                pieces.append([arrival for arrival in arrivals if arrival.half.slot < middle])
+                pieces += arrivals[len(arrivals) // 2 :], arrivals[: len(arrivals) // 2]
             else:
-                yield self._join(arrivals, dossiers)
+                yield self._join(arrivals, found)
 
     def store(self, new: list[Half], touched: Sequence[Dossier]) -> Joined:
         """Write the new halves, then all that follows from the dossiers. `events` comes first: the rest derives."""
@@ -84,7 +83,7 @@ class Joiner:
                 continue
             joined.notices.append(dossier.entry())
             if (due := deadline_of(action, self.settings)) is not None:
-                dues.append(Due(action.slot >> OWNER_SHIFT, due, action.id))
+                dues.append(Due(action.slot >> OWNER_SHIFT, due, action.id, False, dossier.scope_key))
 
         self.cold.add_halves(new)
         self.cold.add_entries(joined.episodes + joined.notices)
@@ -99,38 +98,31 @@ class Joiner:
             if self.earliest_new_deadline is None or earliest < self.earliest_new_deadline:
                 self.earliest_new_deadline = earliest
 
-    def _join(self, arrivals: list[Arrival], dossiers: defaultdict[str, Dossier]) -> Joined:
+    def _join(self, arrivals: list[Arrival], found: defaultdict[str, Namesakes]) -> Joined:
         new: list[Half] = []
-        touched: dict[str, Dossier] = {}
+        touched: dict[int, Dossier] = {}
         rejects, erased = [], []
-        duplicates = 0
+        admitted = 0
         for arrival in arrivals:
-            id = arrival.half.id
-            dossier = dossiers[id]
+            namesakes = found[arrival.half.id]
+            try:
+                dossier = namesakes.admit(arrival.half, arrival.carried, new)
+            except Refused as refusal:
+                rejects.append((arrival.origin, _conflict_reject(refusal, arrival, namesakes)))
+                continue
             if dossier.erased:
                 erased.append(arrival.origin)
-                continue
-            clash = None
-            for half in (arrival.half, arrival.carried) if arrival.carried else (arrival.half,):
-                standing = dossier.add(half)
-                if standing is half:
-                    new.append(half)
-                elif reason := conflict(standing, half):
-                    clash = clash or reason
-                    continue
-                else:
-                    duplicates += 1
-                # A duplicate too: its first delivery may have been cut short after any step.
-                touched[id] = dossier
-            if clash:
-                rejects.append((arrival.origin, _conflict_reject(clash, arrival, dossier)))
+            else:
+                touched[id(dossier)] = dossier  # a duplicate too: its first delivery may have been cut short
+                admitted += 2 if arrival.carried else 1
 
         joined = self.store(new, list(touched.values()))
         joined.rejects, joined.erased = self._keep(rejects), erased
         metrics.EVENTS.labels("erased").inc(len(erased))
         metrics.OUTCOME_DELAY.observe([entry.observed - entry.timestamp for entry in joined.episodes], SECOND)
-        metrics.EVENTS.labels("stored").inc(len(new))
-        metrics.EVENTS.labels("duplicate").inc(duplicates)
+        stored = len([half for half in new if half.kind != "shared"])
+        metrics.EVENTS.labels("stored").inc(stored)
+        metrics.EVENTS.labels("duplicate").inc(admitted - stored)
         return joined
 
     def _keep(self, rejects: Sequence[tuple[Origin, Reject]]) -> list[tuple[Origin, Reject]]:
@@ -141,9 +133,14 @@ class Joiner:
         return kept
 
 
-def _conflict_reject(message: str, arrival: Arrival, dossier: Dossier) -> Reject:
+def _conflict_reject(refusal: Refused, arrival: Arrival, namesakes: Namesakes) -> Reject:
     half = arrival.half
-    action = half if half.kind == "action" else dossier.action
-    scope, domain = (heading_of(action).scope or None, heading_of(action).domain) if action else (None, None)
-    refusal = Refused("conflict", message)
+    if half.kind == "action":
+        action: Half | None = half
+    else:
+        action = None if half.scope_key == NO_SCOPE and namesakes.shared else namesakes.of(half.scope_key).action
+    if action:
+        scope, domain = heading_of(action).scope or None, heading_of(action).domain
+    else:
+        scope, domain = read_outcome(half.body).scope or None, None
     return make_reject(refusal, arrival.origin, half.record_time, (half.id, scope, domain))

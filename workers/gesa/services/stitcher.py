@@ -63,7 +63,9 @@ class Stitcher:
         if rejects:
             yield self._keep(Stitched(rejects=rejects))
         for start in range(0, len(utterances), _AT_ONCE):
-            some = self._by_conversation(utterances[start : start + _AT_ONCE])
+            some, unplaced = self._by_conversation(utterances[start : start + _AT_ONCE])
+            if unplaced.rejects or unplaced.erased:
+                yield self._keep(unplaced)
             while not (decided := self._decide(some)):
                 pass
             owners = {key: max(own[-1].origin.partition, 0) for key, own in some.items()}
@@ -91,30 +93,37 @@ class Stitcher:
         if self._store.add_traces(timers):
             yield from self._announce(conversations, [], [], {key: head.owner for key, head in due.items()})
 
-    def _by_conversation(self, utterances: Sequence[Utterance]) -> dict[ConversationKey, list[Utterance]]:
-        """A control event without a scope goes to the one scope that has its conversation, if only one does."""
-        unscoped = {each.event.conversation_id for each in utterances if each.event.scope is None}
-        known = self._store.scopes(unscoped)
+    def _by_conversation(
+        self, utterances: Sequence[Utterance]
+    ) -> tuple[dict[ConversationKey, list[Utterance]], Stitched]:
+        """And those that go to none. A control event without a scope goes to the one scope that has its conversation."""
+        unscoped = [each.event for each in utterances if each.event.scope is None]
+        known = self._store.scopes({event.conversation_id for event in unscoped})
         names = {(each.event.scope, each.event.conversation_id) for each in utterances}
         names |= {(scope, id) for id, scopes in known.items() for scope in scopes}
-        erased = ErasureStore(self._cold.clickhouse).marked("conversation", set(starmap(conversation_digest, names)))
+        digests = {*starmap(conversation_digest, names), *map(digest_of, unscoped)}
+        erased = ErasureStore(self._cold.clickhouse).marked("conversation", digests)
         grouped: dict[ConversationKey, list[Utterance]] = defaultdict(list)
+        unplaced = Stitched()
         for utterance in utterances:
-            event = utterance.event
-            scope, scopes = event.scope, known[event.conversation_id]
+            event, id = utterance.event, utterance.event.conversation_id
+            scope, scopes, is_erased = event.scope, known[id], False
             if scope is None:
-                sent_before = [name for name in ("", *scopes) if event.id in scopes.get(name, (False, ()))[1]]
-                with_turns = [name for name, (has_turns, _) in scopes.items() if has_turns]
-                scope = with_turns[0] if len(with_turns) == 1 else ""
-                scope = scope if scope in sent_before or not sent_before else sent_before[0]
-            named = event.scope if event.scope is not None or scope not in scopes else scope
-            if conversation_digest(named, event.conversation_id) in erased:
-                metrics.TURNS.labels("erased").inc()
-                continue
-            if isinstance(event, Turn):
-                scopes[scope] = True, scopes.get(scope, (True, []))[1]
-            grouped[scope, event.conversation_id].append(utterance)
-        return grouped
+                live = {name: held for name, held in scopes.items() if conversation_digest(name, id) not in erased}
+                was_erased = conversation_digest(None, id) in erased
+                is_erased = digest_of(event) in erased or (was_erased and not live)
+                scope = _scope_meant(event.id, live, shared_with_an_erased=was_erased)
+            if is_erased or (scope is not None and conversation_digest(scope, id) in erased):
+                unplaced.erased.append(utterance.origin)
+            elif scope is None:
+                message = f"scope is missing; expected it, as several scopes have used the conversation id {id}"
+                unplaced.rejects.append(utterance.reject(Refused("conflict", message), "", ""))
+            else:
+                if isinstance(event, Turn):
+                    scopes[scope] = True, scopes.get(scope, (True, []))[1]
+                grouped[scope, id].append(utterance)
+        metrics.TURNS.labels("erased").inc(len(unplaced.erased))
+        return grouped, unplaced
 
     def _load(self, keys: Collection[ConversationKey]) -> Conversations:
         """With the content of the turns that sealing and classifying may need."""
@@ -223,3 +232,16 @@ class Stitcher:
         for _, reject in stitched.rejects:
             metrics.REJECTS.labels(reject.reason).inc()
         return stitched
+
+
+def _scope_meant(
+    control_id: str, scopes: dict[str, tuple[bool, list[str]]], *, shared_with_an_erased: bool
+) -> str | None:
+    """Where it was sent before, else the one scope that has turns, else the empty one. None if that is not clear."""
+    sent_before = sorted(name for name, (_, controls) in scopes.items() if control_id in controls)
+    with_turns = [name for name, (has_turns, _) in scopes.items() if has_turns]
+    if len(with_turns) == 1 and (with_turns[0] in sent_before or not (sent_before or shared_with_an_erased)):
+        return with_turns[0]
+    if sent_before:
+        return sent_before[0]
+    return "" if "" in with_turns or not with_turns else None

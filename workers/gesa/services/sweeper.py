@@ -3,9 +3,11 @@
 import json
 from collections.abc import Collection, Iterator
 
+from msgspec.structs import replace
+
 from gesa.join.deadlines import assumed_outcome, deadline_of, domain_deadline
-from gesa.join.dossier import collect
-from gesa.join.ownership import OWNER_SHIFT, slots
+from gesa.join.namesakes import Address, look_up
+from gesa.join.ownership import OWNER_SHIFT, scope_key, slots
 from gesa.model.events import ASSUMED_REVISION
 from gesa.model.rows import Due
 from gesa.model.times import SECOND, now
@@ -33,11 +35,11 @@ class Sweeper:
         before = json.loads(self._cold.recall("deadlines") or '{"waits": {}, "at": 0}')
         if waits:
             pending = self._cold.pending_since(before["at"] - _CLOCK_SKEW if before["waits"] == waits else 0)
-            places = zip(pending, slots([id for _, _, id in pending], self._joiner.modulus), strict=True)
+            places = zip(pending, slots([id for *_, id in pending], self._joiner.modulus), strict=True)
             self._joiner.schedule(
                 [
-                    Due(slot >> OWNER_SHIFT, due, id)
-                    for (domain, timestamp, id), slot in places
+                    Due(slot >> OWNER_SHIFT, due, id, False, scope_key(scope))
+                    for (scope, domain, timestamp, id), slot in places
                     if (due := domain_deadline(domain, timestamp, settings)) is not None
                 ]
             )
@@ -60,16 +62,17 @@ class Sweeper:
         """Act on some of the deadlines up to the horizon, by which all input must have been joined."""
         dues = [due for due in self._cold.next_dues(owners, _PER_SWEEP) if due.due <= horizon]
         while True:
+            homes = zip(slots([due.id for due in dues], self._joiner.modulus), dues, strict=True)
             try:
-                dossiers = collect(self._cold.find(set(slots([due.id for due in dues], self._joiner.modulus))))
+                found = look_up(self._cold.find, [Address(home, due.id, due.scope_key) for home, due in homes])
                 break
             except ResultTooLarge:
                 dues = dues[: len(dues) // 2]
 
         settings = self._joiner.settings
         new, overdue, postponed = [], [], []
-        for id, owner in {due.id: due.owner for due in dues}.items():
-            dossier = dossiers[id]
+        for due in {(due.id, found[due.id].of(due.scope_key).scope_key): due for due in dues}.values():
+            dossier = found[due.id].of(due.scope_key)
             action, outcome = dossier.action, dossier.outcome
             if action is None or (outcome and outcome.revision != ASSUMED_REVISION):
                 continue
@@ -78,10 +81,10 @@ class Sweeper:
                 if deadline is None:
                     continue
                 if deadline > horizon:
-                    postponed.append(Due(owner, deadline, id))
+                    postponed.append(replace(due, due=deadline))
                     continue
                 new.append(dossier.add(assumed_outcome(action, deadline, settings)))
             overdue.append(dossier)
         yield self._joiner.store(new, overdue)
         # Only once published: until a reminder is settled, a crash makes the next sweep finish its episode.
-        self._cold.add_dues(postponed + [Due(due.owner, due.due, due.id, settled=True) for due in dues])
+        self._cold.add_dues(postponed + [replace(due, settled=True) for due in dues])

@@ -1,6 +1,7 @@
 """The cold tier, and the record: every event, episode, deadline and reject, in ClickHouse."""
 
 from collections.abc import Collection, Iterator, Sequence
+from itertools import repeat
 from operator import itemgetter
 
 import msgspec
@@ -18,12 +19,13 @@ Position = tuple[int, str]  # timestamp and id: the order within a domain
 _EVENTS = {
     "slot": "UInt64",
     "id": "String",
-    "kind": "Enum8('action' = 0, 'outcome' = 1, 'erased' = 2)",
+    "kind": "Enum8('action' = 0, 'outcome' = 1, 'erased' = 2, 'shared' = 3)",
     "revision": "UInt64",
     "digest": "UInt64",
     "record_time": "Int64",
     "sequence": "Int64",
     "body": "String",
+    "scope_key": "UInt64",
 }
 _EPISODES = {
     "scope": "String",
@@ -43,7 +45,7 @@ _EPISODES = {
     "success": "Bool",
     "source": "String",
 }
-_DEADLINES = {"owner": "UInt16", "due": "Int64", "id": "String", "settled": "Bool"}
+_DEADLINES = {"owner": "UInt16", "due": "Int64", "id": "String", "settled": "Bool", "scope_key": "UInt64"}
 _REJECTS = {"topic": "String", "partition": "Int32", "offset": "Int64", "item": "UInt32", "digest": "UInt64"}
 _REJECTS |= {"record_time": "Int64"}
 _REJECTS |= dict.fromkeys(["reason", "message", "episode_id", "scope", "domain", "key", "original"], "String")
@@ -79,7 +81,7 @@ class ColdStore:
                 {"slots": ",".join(map(str, ordered[start : start + _SLOTS_PER_QUERY]))},
             )
             if result:
-                found += zip(result[0], result[7], map(Half, *result[1:]), strict=True)
+                found += zip(result[0], result[7], map(Half, *result[1:-1], repeat(None), result[-1]), strict=True)
         found.sort(key=itemgetter(0, 1))
         return [half for _, _, half in found]
 
@@ -181,31 +183,31 @@ class ColdStore:
         sql = f"SELECT DISTINCT scope, domain FROM $db.episodes {where} ORDER BY scope, domain"
         return self.clickhouse.rows(sql, None if scope is None else {"scope": scope}, patient=True)
 
-    def pending_since(self, sequence: int) -> list[tuple[str, int, str]]:
-        """Domain, timestamp and id of the pending episodes whose action arrived after that time."""
+    def pending_since(self, sequence: int) -> list[tuple[str, str, int, str]]:
+        """Scope, domain, timestamp and id of the pending episodes whose action arrived after that time."""
         return self.clickhouse.rows(
-            "SELECT domain, timestamp, id FROM $db.episodes FINAL WHERE state = 'pending' AND sequence > {after:Int64}",
+            """SELECT scope, domain, timestamp, id FROM $db.episodes FINAL
+            WHERE state = 'pending' AND sequence > {after:Int64}""",
             {"after": sequence},
             patient=True,
         )
 
     def next_dues(self, owners: Collection[int], limit: int) -> list[Due]:
         rows = self.clickhouse.rows(
-            """SELECT owner, due, id FROM $db.deadlines FINAL
+            """SELECT owner, due, id, settled, scope_key FROM $db.deadlines FINAL
             WHERE owner IN {owners:Array(UInt16)} AND NOT settled ORDER BY due LIMIT {limit:UInt32}""",
             {"owners": sorted(owners), "limit": limit},
         )
         return [Due(*row) for row in rows]
 
-    def raced_ids(self) -> set[str]:
-        """Ids of which overlapping workers stored one revision in two forms."""
-        rows = self.clickhouse.rows(
-            """SELECT id FROM $db.events GROUP BY slot, id, kind, revision
-            HAVING min(digest) != max(digest) OR min(record_time) != max(record_time)
+    def raced_episodes(self) -> list[tuple[int, str]]:
+        """Scope key and id of those of which overlapping workers stored one revision in two forms."""
+        return self.clickhouse.rows(
+            """SELECT DISTINCT scope_key, id FROM $db.events GROUP BY slot, id, kind, revision, scope_key
+            HAVING kind < 'erased' AND (min(digest) != max(digest) OR min(record_time) != max(record_time))
             SETTINGS optimize_aggregation_in_order = 1""",
             patient=True,
         )
-        return {id for (id,) in rows}
 
     def count_episodes(self) -> dict[str, DomainCounts]:
         rows = self.clickhouse.rows(
@@ -216,8 +218,15 @@ class ColdStore:
         return {domain: DomainCounts(complete, pending) for domain, complete, pending in rows}
 
     def count_orphans(self) -> int:
+        """Those whose slot has no action for them, less the few whose action is in the id's other slot."""
         return self._count(
-            """SELECT count() FROM (SELECT 1 FROM $db.events GROUP BY slot, id HAVING countIf(kind != 'outcome') = 0)
+            """SELECT count() FROM (SELECT 1 FROM $db.events WHERE (id, scope_key) IN (
+                SELECT id, arrayJoin(arrayFilter(key -> NOT (hasAny(taken, [key, 0]) OR key = 0 AND claimed), waiting))
+                FROM (SELECT id, groupArrayIf(scope_key, kind = 'outcome') AS waiting,
+                        groupArrayIf(scope_key, kind IN ('action', 'erased')) AS taken,
+                        countIf(kind IN ('action', 'erased') AND revision > 0) > 0 AS claimed
+                    FROM $db.events GROUP BY slot, id))
+            GROUP BY id, scope_key HAVING countIf(kind != 'outcome') = 0)
             SETTINGS optimize_aggregation_in_order = 1"""
         )
 

@@ -1,17 +1,16 @@
-"""Finding, marking and deleting what is erased. Deletions name no user's text, as ClickHouse keeps their SQL."""
+"""Marking and deleting what is erased. Deletions name no user's text, as ClickHouse keeps their SQL."""
 
 import time
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Literal
 
 from xxhash import xxh3_64_intdigest
 
 from gesa.errors import StoreError
 from gesa.model import times
-from gesa.model.base import encode
-from gesa.model.conversation_rows import ConversationKey
-from gesa.model.erasures import Erasure, Target
+from gesa.model.erasures import Erasure
+from gesa.model.rows import Half
 from gesa.stores.clickhouse import ClickHouse
 
 Kind = Literal["conversation", "reject"]
@@ -29,24 +28,25 @@ _ERASURES |= {
     "time": "Int64",
 }
 
-_EPISODE_IDS = "(SELECT id FROM $db.events WHERE kind = 'erased')"
+_TOMBSTONES = "FROM $db.events WHERE kind = 'erased'"
+_ERASED = f"(SELECT scope_key, id {_TOMBSTONES})"
+_ERASED_EVERYWHERE = f"(SELECT id {_TOMBSTONES} AND scope_key = 0)"
+_ERASED_IN_THE_FIRST_SCOPE = f"(SELECT id {_TOMBSTONES} AND (revision = 1 OR scope_key = 0))"
+_ROW = f"((scope_key, id) IN {_ERASED} OR id IN {_ERASED_EVERYWHERE} OR scope_key = 0 AND id IN {_ERASED_IN_THE_FIRST_SCOPE})"
+# Under format 3 a correction could move an episode, and leave rows behind in a scope that has no action of that id.
+_LEFT_BEHIND = f"""id IN {_ERASED_IN_THE_FIRST_SCOPE} AND (xxh3(scope), id) NOT IN
+    (SELECT scope_key, id FROM $db.events WHERE kind = 'action' AND id IN {_ERASED_IN_THE_FIRST_SCOPE})"""
 _CONVERSATION = """xxh3(concat(toString(length(scope)), ':', scope, conversation_id))
     IN (SELECT digest FROM $db.tombstones WHERE kind = 'conversation')"""
 # `events` and `traces` come last: the hot tier's keys are found from them, also when an erasure is taken up again.
 _DOOMED = {
-    "episodes": f"id IN {_EPISODE_IDS}",
-    "deadlines": f"id IN {_EPISODE_IDS}",
+    "episodes": f"(xxh3(scope), id) IN {_ERASED} OR {_LEFT_BEHIND}",
+    "deadlines": _ROW,
     "rejects": "digest IN (SELECT digest FROM $db.tombstones WHERE kind = 'reject')",
-    "conversation_episodes": f"episode_id IN {_EPISODE_IDS}",
+    "conversation_episodes": f"(xxh3(scope), episode_id) IN {_ERASED} OR episode_id IN {_ERASED_EVERYWHERE}",
     "conversations": _CONVERSATION,
     "traces": _CONVERSATION,
-    "events": f"kind != 'erased' AND id IN {_EPISODE_IDS}",
-}
-_WITHIN = {
-    "episode": "({anywhere:Bool} OR scope = {scope:String}) AND $id = {name:String}",
-    "domain": "scope = {scope:String} AND domain = {name:String}",
-    "scope": "scope = {scope:String}",
-    "conversation": "scope = {scope:String} AND conversation_id = {name:String}",
+    "events": f"kind < 'erased' AND {_ROW}",
 }
 
 
@@ -73,49 +73,16 @@ class ErasureStore:
         types = {"kind": "Enum8('conversation' = 0, 'reject' = 1)", "digest": "UInt64"}
         self._clickhouse.insert("tombstones", types, [(kind, digest) for digest in digests])
 
-    def episodes(self, target: Target) -> list[tuple[str, str]]:
-        """Scope and id of those whose action is stored."""
-        if target.kind == "conversation":
-            return []
-        where = _WITHIN[target.kind].replace("$id", "id")
-        return self._find(f"SELECT scope, id FROM $db.episodes FINAL WHERE {where} AND state != 'void'", target)
+    def doomed_halves(self) -> list[Half]:
+        """Of the erased episodes whose events are still stored, without their bodies."""
+        columns = "slot, id, kind, revision, digest, record_time, sequence, '' AS body, NULL, scope_key"
+        sql = f"SELECT {columns} FROM $db.events WHERE {_DOOMED['events']}"
+        return [Half(*row) for row in self._clickhouse.rows(sql, patient=True)]
 
-    def stitched(self, target: Target) -> list[tuple[str, str, str]]:
-        """Scope, conversation and id of the episodes of conversations, open ones too."""
-        where = _WITHIN[target.kind].replace("$id", "episode_id")
-        sql = f"SELECT scope, conversation_id, episode_id FROM $db.conversation_episodes FINAL WHERE {where}"
-        return self._find(sql, target)
-
-    def conversations(self, target: Target) -> list[ConversationKey]:
-        if target.kind not in ("conversation", "scope"):
-            return []
-        return self._find(
-            f"SELECT DISTINCT scope, conversation_id FROM $db.traces WHERE {_WITHIN[target.kind]}", target
-        )
-
-    def rejects(self, target: Target, episode_ids: Collection[str], conversation_ids: Collection[str]) -> set[int]:
-        """Their digests. One whose subject could not be read counts if it has the name as its key or in quotes."""
-        mentions = "position(original, {quoted:String}) > 0"
-        unread = "episode_id = '' AND scope = '' AND domain = ''"
-        own = {
-            "episode": f"{_WITHIN['episode'].replace('$id', 'episode_id')} OR {unread} AND {mentions}",
-            "conversation": f"endsWith(topic, '.turns') AND scope IN ('', {{scope:String}}) AND {mentions}",
-            "domain": _WITHIN["domain"],
-            "scope": f"{_WITHIN['scope']} OR {unread} AND {mentions}",
-        }[target.kind]
-        sql = f"SELECT digest, {own}, episode_id, key, endsWith(topic, '.turns'), scope FROM $db.rejects"
-        digests = set()
-        for digest, named, id, key, is_turn, scope in self._find(sql, target):
-            keyed = not id and key.decode(errors="replace") in (conversation_ids if is_turn else episode_ids)
-            if named or ((id in episode_ids or keyed) and (not scope or target.scope in (None, scope))):
-                digests.add(digest)
-        return digests
-
-    def doomed_slots(self) -> Iterator[Sequence[int]]:
-        """Of the erased episodes whose events are still stored."""
-        found = self._clickhouse.select(f"SELECT DISTINCT slot FROM $db.events WHERE {_DOOMED['events']}", patient=True)
-        slots = found[0] if found else ()
-        return (slots[start : start + _AT_ONCE] for start in range(0, len(slots), _AT_ONCE))
+    def doomed_controls(self) -> list[int]:
+        """The digests of the control events in erased conversations."""
+        sql = f"SELECT digest FROM $db.traces WHERE kind = 'control' AND {_DOOMED['traces']}"
+        return [digest for (digest,) in self._clickhouse.rows(sql, patient=True)]
 
     def doomed_versions(self) -> list[tuple[str, int]]:
         """Id and version of the erased episodes that are still stored, maybe without their events."""
@@ -177,11 +144,3 @@ class ErasureStore:
             Erasure(id, kind, subject, episodes, conversations, rejects, times.from_micros(began), bool(finished))
             for id, kind, subject, episodes, conversations, rejects, began, finished in rows
         ]
-
-    def _find(self, sql: str, target: Target) -> list[tuple[Any, ...]]:
-        names = {"name": target.name, "quoted": encode(target.name).decode()}
-        within = {
-            "scope": target.name if target.kind == "scope" else target.scope or "",
-            "anywhere": target.scope is None,
-        }
-        return self._clickhouse.rows(sql, names | within, patient=True)

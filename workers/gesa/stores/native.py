@@ -30,12 +30,16 @@ _VARINTS.update((number, _VARINTS[number]) for number in range(4096))
 
 
 def native_block(types: Mapping[str, str], rows: Sequence[Row]) -> list[bytes]:
-    """In pieces. A row's values beyond the named columns are left out."""
+    """In pieces. Of a struct, the fields that the columns name are taken."""
     columns: list[list[Any]] = [[] for _ in types]
     writers = list(map(_writer, types.values()))
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         some: Any = rows[start : start + _ROWS_AT_ONCE]
-        by_column = zip(*(map(astuple, some) if isinstance(some[0], msgspec.Struct) else some), strict=True)
+        if isinstance(some[0], msgspec.Struct):
+            by_name = dict(zip(some[0].__struct_fields__, zip(*map(astuple, some), strict=True), strict=True))
+            by_column = [by_name[name] for name in types]
+        else:
+            by_column = list(zip(*some, strict=True))
         for pieces, write, values in zip(columns, writers, by_column, strict=False):
             pieces.append(write(values))
     block = [_VARINTS[len(types)] + _VARINTS[len(rows)]]

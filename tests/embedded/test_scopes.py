@@ -1,0 +1,190 @@
+"""An episode is its scope and its id together."""
+
+import contextlib
+import io
+import random
+from pathlib import Path
+
+import pytest
+
+import gesa
+from tests.support.commands import call_gesa, json_lines
+from tests.support.erasure import SECRET, tables_that_hold
+from tests.support.events import action, at, exported, outcome, record
+from tests.support.tenants import random_steps, take_step, view_of
+from tests.support.turns import NO_MODEL, control, say, turn
+
+
+def counts(store):
+    status = store.status()
+    return status.complete, status.pending, status.orphans, status.rejects
+
+
+def import_tickets(scope, *flags, code=0):
+    Path("tickets.csv").write_text("id,team,solved\n" + "".join(f"{number},a,yes\n" for number in range(1, 101)))
+    flags = "--scope", scope, "--domain", "support", "--map", "action.type=team", *flags
+    return call_gesa("import", "tickets.csv", *flags, code=code)[1]
+
+
+def test_two_tenants_number_their_tickets_from_one():
+    import_tickets("acme")
+    assert "Imported 100 episodes" in import_tickets("globex", "--map", "outcome.success=solved")
+    assert [len(json_lines(call_gesa("export", "--scope", scope)[0])) for scope in ("acme", "globex")] == [0, 100]
+
+    call_gesa("forget", "--scope", "acme", "--yes")
+    assert "Imported 100 episodes" in import_tickets("initech", "--map", "outcome.success=solved")
+    said = import_tickets("acme", code=1)
+    assert "Imported 0 episodes" in said and "erased: 100" in said
+    with gesa.open() as store:
+        assert counts(store) == (200, 0, 0, 0)
+
+
+def test_an_outcome_that_names_its_scope_joins_only_there(store):
+    store.record_action(action("1", scope="acme"))
+    store.record_outcome(outcome("1", scope="globex", notes="globex's"))
+    assert [store.get("1", scope=scope).status for scope in ("acme", "globex", "")] == ["pending", "orphan", "unknown"]
+    assert counts(store) == (0, 1, 1, 0)
+    store.record_action(action("1", scope="globex"))
+    [episode] = exported(store)
+    assert (episode["scope"], episode["outcome"]) == ("globex", outcome("1", reward=1, revision=1, notes="globex's"))
+    assert counts(store) == (1, 1, 0, 0)
+
+
+def test_a_correction_never_changes_the_scope(store):
+    record(store, "1", scope="acme")
+    store.record_action(action("1", scope="globex", revision=2))
+    assert [store.get("1", scope=scope).status for scope in ("acme", "globex")] == ["complete", "pending"]
+
+
+@pytest.mark.parametrize("flush", [False, True])
+def test_an_outcome_without_a_scope_joins_the_only_episode_or_the_first(open_store, flush):
+    store = open_store()
+    store.record_outcome(outcome("1"))
+    for scope in "acme", "globex":
+        store.record_action(action("1", type=SECRET, scope=scope))
+        store = open_store() if flush else store
+    store.record_outcome(outcome("1"))
+    store.record_outcome(outcome("1", False, revision=2))
+    assert [(each["scope"], each["outcomeRevision"]) for each in exported(store)] == [("acme", 1)]
+    [reject] = store.rejects()
+    assert reject.message.startswith("scope is missing")
+    assert (reject.scope, reject.domain) == (None, None)
+    assert not any(word in str(reject) for word in ("acme", "globex", SECRET))
+
+
+def test_a_scope_of_another_shape_stays_under_extra(store):
+    store.record_action(action("1", scope="7"))
+    store.record_outcome(outcome("1", scope={"of": "work"}))
+    store.record_action(action("2", scope="7", outcome={"success": True, "scope": "partial"}))
+    store.record_action(action("3", scope=7))
+    store.record_outcome(outcome("3", scope=7))
+    extras = [episode["outcome"].get("extra") for episode in exported(store)]
+    assert extras == [{"scope": {"of": "work"}}, {"scope": "partial"}, None]
+
+
+def test_a_refused_event_changes_nothing(store):
+    store.record_action(action("1"))
+    store.record_action(action("1", "other", outcome={"success": True}))
+    store.record_outcome(outcome("2"))
+    store.record_action(action("2", outcome={"success": False}))
+    record(store, "3")
+    store.record_action(action("3", "other", revision=2, outcome={"success": False}))
+    assert counts(store) == (1, 1, 1, 3)
+    assert store.get("3").episode.action.type == "restart"
+
+
+def test_each_scope_s_deadline_fires(store):
+    for scope in "acme", "globex", "initech":
+        store.record_action(action("1", scope=scope, deadline=at(1)))
+    store.forget(scope="initech")
+    assert [(each["scope"], each["outcome"]["assumed"]) for each in exported(store)] == [
+        ("acme", True),
+        ("globex", True),
+    ]
+
+
+def test_what_an_erased_scope_sent_without_naming_itself_reaches_no_other(open_store):
+    store = open_store(embedding_model=NO_MODEL)
+    late, feedback = outcome("1", notes=SECRET), control("3", close="finalize", outcome={"reward": 1, "notes": SECRET})
+    store.record_action(action("1", scope="acme"))
+    store.record_outcome(late)
+    say(store, turn("1", scope="acme"), turn("2", "assistant", scope="acme"), feedback)
+    store.forget(scope="acme")
+    store.record_action(action("1", scope="globex"))
+    say(store, turn("1", scope="globex"), turn("2", "assistant", scope="globex"))
+
+    store.record_outcome(late)
+    store.record_outcome(outcome("1", revision=2))
+    say(store, feedback, control("4", outcome={"success": False}))
+    assert exported(store) == []
+    assert [reject.message.partition(";")[0] for reject in store.rejects()] == ["scope is missing"] * 2
+    assert tables_that_hold(SECRET, store._cold_store().clickhouse) == set()
+
+
+def test_no_scope_can_take_a_conversation_s_feedback(open_store):
+    store = open_store(embedding_model=NO_MODEL)
+    say(store, turn("1", scope="acme", minute=None), turn("2", "assistant", scope="acme", minute=None))
+    store.record_action(action(next(store.lifecycle()).episode_id, scope="globex"))
+    say(store, control("3", close="finalize", outcome={"success": True}))
+    assert [episode["scope"] for episode in exported(store)] == ["acme"]
+
+
+def test_forget_asks_which_scope_s_episode_is_meant(store):
+    for scope in "", "acme":
+        store.record_action(action("1", scope=scope, outcome={"success": True}))
+        with pytest.raises(gesa.Refused):
+            store.record_action(action("1", scope=scope, baseWeight=9))
+    with pytest.raises(gesa.Refused, match="several scopes"):
+        store.forget(episode="1")
+    assert store.forget(episode="1", scope="acme").rejects == 1
+    assert counts(store) == (1, 0, 0, 1)
+    assert store.forget(episode="1").episodes == 1
+
+
+def test_forget_takes_several_names_in_one_pass(monkeypatch):
+    with gesa.open() as store:
+        for id, scope in zip("abcdef", ["", "", "", "x", "y", "z"], strict=True):
+            record(store, id, scope=scope)
+    monkeypatch.setattr("sys.stdin", io.StringIO("yes\n"))
+    out, said = call_gesa("forget", "--episode", "a", "--episode", "b")
+    assert "'a', 'b'" in said and json_lines(out)[0]["episodes"] == 2
+    call_gesa("forget", "--scope", "x", "--scope", "y", "--yes")
+    assert "expected one" in call_gesa("forget", "--domain", "ops", "--scope", "y", "--scope", "z", "-y", code=2)[1]
+    with gesa.open() as store:
+        assert ([each["id"] for each in exported(store)], len(store.erasures())) == (["c", "f"], 2)
+        assert store.forget(episode=[*(f"{number:0200}" for number in range(1000)), "c"]).episodes == 1
+
+
+def test_a_lookup_reads_no_more_as_more_scopes_share_the_id(open_store, monkeypatch):
+    store = open_store()
+    for number in range(200):
+        store.record_outcome(outcome("1", scope=str(number)))
+    for number in reversed(range(200)):
+        store.record_action(action("1", scope=str(number)))
+    store, read = open_store(), []
+    find = store._cold.find
+    monkeypatch.setattr(store._cold, "find", lambda slots: read.extend(found := find(slots)) or found)
+    assert [store.get("1", scope=scope).status for scope in ("0", "100", "199")] == ["complete"] * 3
+    assert len(read) <= 3 * 5
+    assert counts(store) == (200, 0, 0, 0)
+
+
+@pytest.mark.parametrize(("seed", "ours"), [(0, "acme"), (1, "acme"), (2, "")])
+def test_whatever_other_scopes_send_or_erase_a_scope_sees_the_same(open_store, seed, ours):
+    dice = random.Random(seed)
+    own, others = random_steps(dice, ours, 70, erasures=1), {"", "acme", "globex"} - {ours}
+    tenants = [own, *(random_steps(dice, scope, 50, erasures=2) for scope in sorted(others))]
+    turns = [iterator for steps in tenants for iterator in [iter(steps)] * len(steps)]
+    dice.shuffle(turns)
+
+    views = []
+    for prefix, steps in ("alone", own), ("together", map(next, turns)):
+        store = open_store(prefix=prefix, embedding_model=NO_MODEL)
+        for step in steps:
+            with contextlib.suppress(gesa.Refused):
+                take_step(store, step)
+            if dice.random() < 0.05:
+                store.retrieve("ops", scope=ours)
+        views.append(view_of(store, ours))
+    assert views[0] == views[1]
+    assert views[0]["export"] and views[0]["rejects"]

@@ -1,0 +1,70 @@
+"""Every released format must open, whole, in every later release. Never change or remove a fixture."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+import gesa
+from tests.formats.story import EVENTS, SETTINGS, action, contents, outcome, send
+from tests.support.commands import call_gesa
+from tests.support.erasure import tables_that_hold
+
+FIXTURES = sorted(path.parent for path in Path(__file__).parent.glob("*/contents.json"))
+
+
+def unpack(fixture, name):
+    with tarfile.open(fixture / f"{name}.tar.xz") as archive:
+        archive.extractall(filter="tar")
+    if name == "backup":
+        call_gesa("restore", "backup", "--data", "data")
+    return gesa.open("data", **SETTINGS)
+
+
+@pytest.mark.parametrize("name", ["data", "backup"])
+@pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
+def test_it_opens_whole_and_sending_it_all_again_changes_nothing(fixture, name):
+    stored = json.loads((fixture / "contents.json").read_text())
+    with unpack(fixture, name) as store:
+        assert contents(store) == stored
+        send(store, EVENTS)
+        assert contents(store) == stored
+    assert b"FAIL" not in call_gesa("doctor", "--data", "data")[0]
+
+
+@pytest.mark.parametrize("name", ["data", "backup"])
+def test_the_ids_of_format_3_come_to_belong_to_their_scopes(name):
+    with unpack(Path(__file__).parent / "3", name) as store:
+
+        def states(id):
+            return [store.get(id, scope=scope).status for scope in ("acme", "globex")]
+
+        before = list(store.export(scope="acme"))
+        send(store, [("action", action(id, "globex")) for id in ("1", "25", "crossed")])
+        send(store, [("outcome", outcome(id, scope="globex")) for id in ("25", "crossed")])
+        assert list(store.export(scope="acme")) == before
+        assert [states(id) for id in ("1", "25", "crossed")] == [
+            ["complete", "pending"],
+            ["pending", "complete"],
+            ["complete", "complete"],
+        ]
+
+        send(store, [("outcome", outcome("26")), ("outcome", outcome("27", scope="acme"))])
+        send(store, [("action", action("orphan", "acme"))])
+        assert [states(id)[0] for id in ("26", "27", "orphan")] == ["complete"] * 3
+        assert store.status().orphans == 0
+
+        store.record_action(action("moved", "acme", tags=["other"]))
+        assert states("moved") == ["unknown", "complete"]
+        store.record_action(action("moved", "acme", revision=3))
+        assert states("moved") == ["pending", "complete"]
+
+        store.forget(scope="globex")
+        send(store, EVENTS)
+        assert [states(id) for id in ("1", "moved")] == [["complete", "unknown"], ["pending", "unknown"]]
+        assert tables_that_hold("went along", store._cold_store().clickhouse) == set()
+        store.forget(scope="acme")
+        send(store, EVENTS)
+        assert [episode.id for episode in store.export()] == ["inline"]
+        assert tables_that_hold("acme", store._cold_store().clickhouse) == set()
