@@ -186,5 +186,6 @@ def test_whatever_other_scopes_send_or_erase_a_scope_sees_the_same(open_store, s
             if dice.random() < 0.05:
                 store.retrieve("ops", scope=ours)
         views.append(view_of(store, ours))
-    assert views[0] == views[1]
+    for part, alone in views[0].items():
+        assert views[1][part] == alone, part
     assert views[0]["export"] and views[0]["rejects"]

@@ -96,7 +96,7 @@ class Stitcher:
     def _by_conversation(
         self, utterances: Sequence[Utterance]
     ) -> tuple[dict[ConversationKey, list[Utterance]], Stitched]:
-        """And those that go to none. A control event without a scope goes to the one scope that has its conversation."""
+        """And those that go to none. A control event without a scope goes to the one that has its conversation."""
         unscoped = [each.event for each in utterances if each.event.scope is None]
         known = self._store.scopes({event.conversation_id for event in unscoped})
         names = {(each.event.scope, each.event.conversation_id) for each in utterances}

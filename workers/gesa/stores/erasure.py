@@ -32,7 +32,8 @@ _TOMBSTONES = "FROM $db.events WHERE kind = 'erased'"
 _ERASED = f"(SELECT scope_key, id {_TOMBSTONES})"
 _ERASED_EVERYWHERE = f"(SELECT id {_TOMBSTONES} AND scope_key = 0)"
 _ERASED_IN_THE_FIRST_SCOPE = f"(SELECT id {_TOMBSTONES} AND (revision = 1 OR scope_key = 0))"
-_ROW = f"((scope_key, id) IN {_ERASED} OR id IN {_ERASED_EVERYWHERE} OR scope_key = 0 AND id IN {_ERASED_IN_THE_FIRST_SCOPE})"
+_ROW = f"""((scope_key, id) IN {_ERASED} OR id IN {_ERASED_EVERYWHERE}
+    OR scope_key = 0 AND id IN {_ERASED_IN_THE_FIRST_SCOPE})"""
 # Under format 3 a correction could move an episode, and leave rows behind in a scope that has no action of that id.
 _LEFT_BEHIND = f"""id IN {_ERASED_IN_THE_FIRST_SCOPE} AND (xxh3(scope), id) NOT IN
     (SELECT scope_key, id FROM $db.events WHERE kind = 'action' AND id IN {_ERASED_IN_THE_FIRST_SCOPE})"""
