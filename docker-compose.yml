@@ -78,7 +78,9 @@ services:
     image: clickhouse/clickhouse-server:26.11
     restart: unless-stopped
     ports: ["127.0.0.1:8123:8123"]
-    volumes: [clickhouse:/var/lib/clickhouse]
+    volumes:
+      - clickhouse:/var/lib/clickhouse
+      - ./deploy/clickhouse/gesa.xml:/etc/clickhouse-server/config.d/gesa.xml:ro
     ulimits: { nofile: 262144 }
     environment:
       CLICKHOUSE_USER: gesa

@@ -64,7 +64,8 @@ def store_history(installation, episodes):
         return
     installation.clickhouse.command("CREATE TABLE earlier AS events")
     installation.clickhouse.command("EXCHANGE TABLES earlier AND events")
-    columns, inserts = "slot, id, kind, revision, digest, record_time, sequence, body", -(-episodes // _ROWS_AT_ONCE)
+    columns = "slot, id, kind, revision, digest, record_time, sequence, body, scope_key"
+    inserts = -(-episodes // _ROWS_AT_ONCE)
     action = _template(_action("@id", random.Random(0)), "@id")
     outcome = _template(_outcome("@id", random.Random(0)), "@id")
     for start in range(0, episodes, _ROWS_AT_ONCE):
@@ -75,7 +76,8 @@ def store_history(installation, episodes):
             f"""INSERT INTO events ({columns}) SELECT * FROM (
             SELECT {columns} FROM earlier WHERE slot % {inserts} = {start // _ROWS_AT_ONCE} UNION ALL
             SELECT bitShiftLeft(toUInt64(kafkaMurmurHash(id) % 8), 48) + bitShiftRight(xxh3(id), 16), id, kind, 1,
-                xxh3(if(kind = 'action', action, outcome) AS body), toInt64(number), toInt64(number), body
+                xxh3(if(kind = 'action', action, outcome) AS body), toInt64(number), toInt64(number), body,
+                if(kind = 'action', xxh3(''), 0)
             FROM {source} ARRAY JOIN ['action', 'outcome'] AS kind) {whole}"""
         )
         installation.clickhouse.command(

@@ -67,3 +67,14 @@ tests:
           - exp_labels: { kind: get, severity: warning }
             exp_annotations:
               summary: Over 1% of get queries take more than a second. Check index_memory_mb and Redis.
+  - interval: 1m
+    input_series:
+      - { series: 'gesa_input_losses_total{topic="gesa.actions", cause="retention"}', values: 1x90 }
+    alert_rule_test:
+      - alertname: GesaInputLost
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { topic: gesa.actions, severity: critical }
+            exp_annotations:
+              summary: Records left gesa.actions unread. gesa_lost_records_total and `gesa status` say how many.
+      - { alertname: GesaInputLost, eval_time: 80m, exp_alerts: [] }

@@ -22,6 +22,17 @@ groups:
         annotations:
           summary: The {{ $labels.role }} workers are falling behind. Add some.
 
+      # A worker counts a loss as it starts, before the first scrape, so a new series is an increase too.
+      - alert: GesaInputLost
+        expr: >-
+          sum by (topic) (
+            increase(gesa_input_losses_total[1h]) > 0
+            or (gesa_input_losses_total unless gesa_input_losses_total offset 1h)
+          )
+        labels: { severity: critical }
+        annotations:
+          summary: Records left {{ $labels.topic }} unread. gesa_lost_records_total and `gesa status` say how many.
+
       - alert: GesaRejects
         expr: sum by (reason) (increase(gesa_rejects_total[15m])) > 10
         for: 5m

@@ -1,13 +1,20 @@
 import json
 import math
+from contextlib import suppress
 
 import numpy as np
 import pytest
 
+import gesa
 from gesa.conversations.goals import GoalIndex
 from gesa.model.conversation_rows import Recollection
+from gesa.model.erasures import Target
 from gesa.model.queries import ReplayQuery
+from gesa.services.embedder import Embedder
+from gesa.services.eraser import Eraser
+from gesa.stores.conversations import ConversationStore
 from tests.support.commands import as_lines, json_lines, run_gesa
+from tests.support.erasure import SECRET, tables_that_hold
 from tests.support.turns import NO_MODEL, control, say, turn
 
 GOAL, PARAPHRASE = "Fix the 502 error on my nginx server", "nginx keeps returning 502 bad gateway"
@@ -156,3 +163,41 @@ def test_chat_logs_are_imported_once_with_their_tool_calls(open_store, tmp_path)
     store = open_store()
     steps = [[step["text"] for step in store.get(e["episodeId"]).episode.action.parameters["steps"]] for e in closed]
     assert steps == [["Weather in Oslo?", 'sky({"city":"Oslo"}) -> rain', "It rains."]] * 4
+
+
+@pytest.mark.parametrize("stored_with_tags", [True, False])
+def test_replay_goes_by_tags(open_store, embedder, stored_with_tags):
+    store = open_store()
+    for name, tags in {"both": ["web", "prod"], "one": ["web"], "none": []}.items():
+        solved(store, name, tags=tags)
+    if not stored_with_tags:  # as under format 3
+        sql = "ALTER TABLE $db.conversation_episodes UPDATE tags = '' WHERE 1 SETTINGS mutations_sync = 1"
+        store._cold_store().clickhouse.command(sql)
+    assert [sorted(found(store, tags=tags)) for tags in (["web"], ["prod", "web"], ["x"])] == [
+        ["both", "one"],
+        ["both"],
+        [],
+    ]
+    solved(store, "later", tags=["x"])
+    assert found(store, tags=["x"]) == ["later"]
+
+
+@pytest.mark.parametrize("erased_during", ["embed", "add_recollections"])
+def test_embedding_goals_again_brings_no_erased_one_back(open_store, embedder, monkeypatch, erased_during):
+    store = open_store(embedding_model=NO_MODEL)
+    solved(store, "gone", f"{GOAL} {SECRET}")
+    solved(store, "kept")
+    store = open_store()
+    owner = Embedder if erased_during == "embed" else ConversationStore
+    original = getattr(owner, erased_during)
+
+    def overtaken(self, things):
+        if SECRET in str(things):
+            Eraser(store._stores).forget(Target("conversation", ("gone",), ""), lambda: None, lambda scopes: None)
+        return original(self, things)
+
+    monkeypatch.setattr(owner, erased_during, overtaken)
+    with suppress(gesa.Unavailable):
+        found(store)
+    assert found(store) == ["kept"]
+    assert tables_that_hold(SECRET, store._cold_store().clickhouse) == set()

@@ -179,7 +179,7 @@ def test_whatever_other_scopes_send_or_erase_a_scope_sees_the_same(open_store, s
 
     views = []
     for prefix, steps in ("alone", own), ("together", map(next, turns)):
-        store = open_store(prefix=prefix, embedding_model=NO_MODEL)
+        store = open_store(prefix=prefix, embedding_model=NO_MODEL, idle_timeout=1e9)
         for step in steps:
             with contextlib.suppress(gesa.Refused):
                 take_step(store, step)

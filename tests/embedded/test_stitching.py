@@ -87,7 +87,7 @@ def test_scopes_keep_conversations_apart_and_a_control_event_finds_its_only_one(
     say(store, control("end", close="abandon", reason="left"), control("which", close="finalize"))
     [x], [y] = sealed(store, "x"), sealed(store, "y")
     assert x.id != y.id and [each.action.parameters["closeReason"] for each in (x, y)] == ["left", "no_reply"]
-    assert [reject.reason for reject in store.rejects()] == ["invalid"]
+    assert [reject.message.partition(";")[0] for reject in store.rejects()] == ["scope is missing"]
 
 
 def test_bad_turns_are_kept_as_rejects_and_harm_no_others(store):

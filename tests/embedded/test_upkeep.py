@@ -1,3 +1,5 @@
+import gzip
+import hashlib
 import json
 import re
 
@@ -64,4 +66,40 @@ def test_the_engine_parses_the_replicated_definitions(store):
     for name, definition in migrate.definitions().items():
         [(parsed,)] = engine.rows("SELECT formatQuerySingleLine({sql:String})", {"sql": cluster.expand(definition)})
         assert f"gesa.{name} ON CLUSTER `main-1`" in parsed
-        assert name == "sessions" or re.search(r"ENGINE = Replicated(Replacing)?MergeTree", parsed)
+        path = re.escape("('/clickhouse/tables/{shard}/{database}/{table}', '{replica}'")
+        assert name == "sessions" or re.search(
+            rf"ENGINE = Replicated(Replacing)?MergeTree{path}.*after_fetch = 1", parsed
+        )
+    for statement in migrate.statements(migrate.scripts()[5]):
+        [(parsed,)] = engine.rows("SELECT formatQuerySingleLine({sql:String})", {"sql": cluster.expand(statement)})
+        assert ("ON CLUSTER" in parsed) == ("ADD COLUMN" not in parsed)  # which replicas pass on by themselves
+
+
+def cut_short(monkeypatch, method, keep):
+    """As a server does that fails in mid-stream and still reports success."""
+    dump, load = ClickHouse.dump, ClickHouse.load
+    if method == "dump":
+        monkeypatch.setattr(
+            ClickHouse, method, lambda self, table: [b"".join(dump(self, table))[: keep if table == "events" else None]]
+        )
+    else:
+        monkeypatch.setattr(ClickHouse, method, lambda self, table, rows: table == "events" or load(self, table, rows))
+
+
+@pytest.mark.parametrize("keep", [0, -30])
+def test_a_backup_that_is_cut_short_is_neither_made_nor_restored(tmp_path, monkeypatch, keep):
+    with gesa.open() as store:
+        record(store, "a")
+        store.backup("copy")
+    with monkeypatch.context() as patch:
+        cut_short(patch, "dump", keep)
+        assert "events" in call_gesa("backup", "short", code=2)[1]
+        assert not (tmp_path / "short/manifest.json").exists()
+        cut_short(patch, "load", keep)
+        assert "took 0 of 2 rows of events" in call_gesa("restore", "copy", "--data", "half", code=2)[1]
+
+    file, manifest = tmp_path / "copy/events.native.gz", json.loads((tmp_path / "copy/manifest.json").read_text())
+    file.write_bytes(gzip.compress(gzip.decompress(file.read_bytes())[:keep]))
+    manifest["sha256"]["events"] = hashlib.sha256(file.read_bytes()).hexdigest()
+    (tmp_path / "copy/manifest.json").write_text(json.dumps(manifest))
+    assert "events.native.gz is damaged" in call_gesa("restore", "copy", "--data", "new", code=2)[1]

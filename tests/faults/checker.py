@@ -9,7 +9,7 @@ import uuid
 from collections import Counter
 from contextlib import suppress
 
-from tests.faults.traffic import WATCHED_DOMAINS
+from tests.faults.traffic import WATCHED_DOMAINS, key_of
 from tests.support.waiting import eventually
 
 
@@ -23,8 +23,11 @@ def expected_episode(action, outcome):
         "baseWeight": 1,
         "actionRevision": action["revision"],
         "outcomeRevision": outcome["revision"],
-        "outcome": outcome | {"success": outcome["reward"] > 0},
-    } | ({"revision": action["revision"]} if action["revision"] > 1 else {})
+        "outcome": {name: value for name, value in outcome.items() if name != "scope"}
+        | {"success": outcome["reward"] > 0},
+    } | {
+        name: action[name] for name, default in (("revision", 1), ("scope", "")) if action.get(name, default) != default
+    }
 
 
 class Checker:
@@ -42,6 +45,7 @@ class Checker:
         self._check_episodes()
         self._check_published()
         self._check_rejects()
+        self._check_losses()
         eventually(lambda: not self._unanswered(self._ledger.queries))
         self._found["queries unanswered"] = len(self._unanswered(self._ledger.queries))
         eventually(lambda: not self._wrong_answers(), 10)  # the query worker follows the join by a moment
@@ -66,7 +70,8 @@ class Checker:
 
     def _check_events(self):
         stored = []
-        for id, kind, revision, body in self._rows("SELECT id, kind, revision, body FROM events WHERE 1", "id"):
+        for kind, revision, body in self._rows("SELECT kind, revision, body FROM events WHERE kind != 'shared'", "id"):
+            id = key_of(json.loads(body))
             stored.append((id, kind + "s", revision))
             self._found["events altered"] += json.loads(body) != self._ledger.halves[kind + "s"].get(id, {}).get(
                 revision
@@ -80,12 +85,12 @@ class Checker:
     def _logged(self):
         for name in self._ledger.halves:
             for record in self._installation.records(name):
-                with suppress(ValueError, TypeError):  # rubbish
-                    yield record.key().decode(), name, json.loads(record.value())["revision"]
+                with suppress(ValueError, TypeError, AttributeError):  # rubbish
+                    yield key_of(json.loads(record.value())), name, json.loads(record.value())["revision"]
 
     def _check_episodes(self):
         stored = []
-        sql = "SELECT id, action_revision, outcome_revision, body FROM episodes FINAL WHERE state != 'void'"
+        sql = "SELECT (scope, id), action_revision, outcome_revision, body FROM episodes FINAL WHERE state != 'void'"
         for *key, body in self._rows(sql, "id"):
             stored.append(tuple(key))
             self._found["episodes altered"] += (json.loads(body) if body else None) != self._episode(*key)
@@ -96,7 +101,11 @@ class Checker:
         unpublished = {(id, *revisions) for id, revisions in self._current.items() if revisions[1]}
         for record in self._installation.records("episodes"):
             episode = json.loads(record.value())
-            key = record.key().decode(), episode["actionRevision"], episode["outcomeRevision"]
+            key = (
+                (episode.get("scope", ""), record.key().decode()),
+                episode["actionRevision"],
+                episode["outcomeRevision"],
+            )
             unpublished.discard(key)
             self._found["published episodes altered"] += episode != self._episode(*key)
         self._found["episodes unpublished"] = len(unpublished)
@@ -108,6 +117,12 @@ class Checker:
         published = [(r["topic"], r["partition"], r["offset"], r["reason"]) for r in self._installation.read("rejects")]
         self._compare("published rejects", expected, published)
 
+    def _check_losses(self):
+        sql = "SELECT topic, sum(records) FROM losses FINAL WHERE cause = 'retention' AND offset > 0 GROUP BY topic"
+        self._found["losses misreported"] = (
+            dict(self._installation.clickhouse.query(sql).result_rows) != self._ledger.deleted
+        )
+
     def _replies(self):
         replies = self._installation.read("answers") + self._installation.read("recommendations")
         return {reply["queryId"]: reply for reply in replies if "error" not in reply}
@@ -116,8 +131,8 @@ class Checker:
         return set(ids) - self._replies().keys()
 
     def _wrong_answers(self):
-        sample = sorted(self._current)[:20]
-        queries = [{"kind": "get", "episodeId": id} for id in sample]
+        sample = sorted(self._current)[:20] + sorted(self._current)[-10:]
+        queries = [{"kind": "get", "scope": scope, "episodeId": id} for scope, id in sample]
         for domain in WATCHED_DOMAINS:
             queries.append({"kind": "retrieve", "context": {"domain": domain}, "limit": 1000})
             queries.append({"kind": "recommend", "context": {"domain": domain}, "candidates": list("abc")})
@@ -135,7 +150,7 @@ class Checker:
             here = [
                 (id, a, o)
                 for id, (a, o) in self._current.items()
-                if self._actions[id][a]["context"]["domain"] == domain
+                if self._actions[id][a]["context"]["domain"] == domain and not id[0]
             ]
             complete = sorted(
                 (self._episode(*key) for key in sorted(here) if key[2]), key=lambda e: e["timestamp"], reverse=True

@@ -224,6 +224,27 @@ def offsets_reset_to_zero(scene):
         scene.start("join", wait=False)
 
 
+def retention_deletes_unread_input(scene):
+    installation, traffic, count = scene.installation, scene.traffic, len(scene.joiners)
+    traffic.stop()
+    installation.settle()
+    scene.terminate(*scene.joiners)
+    (topic, partition), end = max(installation.ends("outcomes").items(), key=lambda each: each[1])
+    installation.send("outcomes", *[{"episodeId": "never read", "success": True}] * 25, partition=partition)
+    installation.delete_records("outcomes", partition, end + 25)
+    traffic.ledger.deleted[topic] += 25
+    traffic.start()
+    for _ in range(count):
+        scene.start("join", wait=False)
+
+
+def ids_collide(scene):
+    usual, scene.traffic.collisions = scene.traffic.collisions, 1
+    scene.let_traffic_pass()
+    KILLS["kill -9 after: events"](scene)
+    scene.traffic.collisions = usual
+
+
 def partitions_added(scene):
     """To one topic first, so that for a while the two differ."""
     for name, count in scene.traffic.partitions.items():
@@ -265,4 +286,5 @@ GROUPS = {
     "redis": by_name(redis_down_and_back_with_old_data, redis_flushed, redis_full, redis_frozen),
     "kafka": by_name(kafka_killed, workers_stop_and_start_while_kafka_is_down, kafka_killed_while_a_worker_starts),
     "input": by_name(half_rubbish, transactions, record_damaged_on_disk, offsets_reset_to_zero, partitions_added),
+    "tenants and retention": by_name(ids_collide, retention_deletes_unread_input),
 }

@@ -14,6 +14,7 @@ class ClickHouseProxy:
 
     def __init__(self, port, tls=None, authorization=None):
         self.mode = "up"
+        self.rewrite = lambda path, body: (path, body)
         self.requests = Counter()  # by the mode that they met
         proxy = self
 
@@ -31,7 +32,9 @@ class ClickHouseProxy:
                 if mode == "down":
                     raise ConnectionError
                 upstream = http.client.HTTPConnection("127.0.0.1", port, timeout=120)
-                upstream.request("POST", self.path, body, {"Content-Type": self.headers.get("Content-Type", "")})
+                upstream.request(
+                    "POST", *proxy.rewrite(self.path, body), {"Content-Type": self.headers.get("Content-Type", "")}
+                )
                 answer = upstream.getresponse()
                 if mode == "amnesic" and (body.startswith(b"INSERT") or "query=INSERT" in self.path):
                     proxy.requests["lied to"] += 1

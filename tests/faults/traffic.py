@@ -14,15 +14,17 @@ from tests.support.waiting import until
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
 WATCHED_DOMAINS = ["watched-0", "watched-1"]  # small enough for one retrieval to return them whole
+SCOPES = ["", "acme", "globex", "initech"]
 _WATCHED_EPISODES = 800
 _QUERIES_PER_SECOND = 5
 
 
 class Ledger:
     def __init__(self):
-        self.halves = {"actions": defaultdict(dict), "outcomes": defaultdict(dict)}  # by id, then revision
+        self.halves = {"actions": defaultdict(dict), "outcomes": defaultdict(dict)}  # by scope and id, then revision
         self.rejects = {}  # reason by topic, partition and offset
         self.queries = set()
+        self.deleted = Counter()  # by topic: records that were deleted before they could be read
         self.events = 0
         self.failures = []
 
@@ -32,6 +34,7 @@ class Traffic:
         self.ledger = Ledger()
         self.rate = 200  # events a second
         self.rubbish = 0.01
+        self.collisions = 0.05  # the share of ids that several scopes use
         self.partitions = {"actions": 8, "outcomes": 8}
         self.most_events = 2_000_000
         self._installation = installation
@@ -93,7 +96,7 @@ class Traffic:
         assert producer.flush(60) == 0
         (producer.commit_transaction if commit else producer.abort_transaction)(60)
         for name, event in halves if commit else ():
-            self.ledger.halves[name][_id_of(event)][1] = event
+            self.ledger.halves[name][key_of(event)][1] = event
 
     def send_episodes(self, domain, count, dice):
         """Plain ones, each on its own partition. Returns once they are acknowledged."""
@@ -101,7 +104,7 @@ class Traffic:
         for id in (f"{domain}-{number}" for number in range(count)):
             for name, event in ("actions", _action(id, 1, domain, dice)), ("outcomes", _outcome(id, 1, dice)):
                 producer.produce(self._installation.topic(name), json.dumps(event), id)
-                self.ledger.halves[name][id][1] = event
+                self.ledger.halves[name]["", id][1] = event
         assert producer.flush(60) == 0
 
     def ask(self):
@@ -136,9 +139,13 @@ class Traffic:
         watched = self._counts["watched"] < _WATCHED_EPISODES and dice.random() < 60 / max(self.rate, 200)
         self._counts["watched"] += watched
         domains = WATCHED_DOMAINS if watched else ["bulk", "other"]
-        actions, outcomes = dice.choices([0, 1, 2], [2, 90, 8])[0], dice.choices([0, 1, 2], [5, 85, 10])[0]
-        events = [("actions", _action(id, revision + 1, dice.choice(domains), dice)) for revision in range(actions)]
-        events += [("outcomes", _outcome(id, revision + 1, dice)) for revision in range(outcomes)]
+        events = []
+        for scope in [{"scope": name} for name in dice.sample(SCOPES, 3)] if dice.random() < self.collisions else [{}]:
+            actions, outcomes = dice.choices([0, 1, 2], [2, 90, 8])[0], dice.choices([0, 1, 2], [5, 85, 10])[0]
+            events += [
+                ("actions", _action(id, number + 1, dice.choice(domains), dice) | scope) for number in range(actions)
+            ]
+            events += [("outcomes", _outcome(id, number + 1, dice) | scope) for number in range(outcomes)]
         for event in events + [event for event in events if dice.random() < 0.05]:
             self._counts["planned"] += 1
             delay = dice.choice([0, 0, dice.randrange(50), dice.randrange(20 * self.rate)])
@@ -158,7 +165,7 @@ class Traffic:
                 elif reason:
                     ledger.rejects[record.topic(), record.partition(), record.offset()] = reason
                 else:
-                    ledger.halves[name][_id_of(event)][event["revision"]] = event
+                    ledger.halves[name][key_of(event)][event["revision"]] = event
 
             self._counts["sent"] += 1
             producer.produce(self._installation.topic(name), value, _id_of(event), on_delivery=acknowledged, **where)
@@ -169,6 +176,10 @@ class Traffic:
             # A conflict follows its twin on one partition, so that it is known which of them is first.
             spoilt = {"invalid": {"revision": "first"}, "conflict": {"unlike": "the first"}}.get(reason)
             produce(json.dumps(event | spoilt) if spoilt else b"\xff" + dice.randbytes(20).replace(b"\n", b""), reason)
+
+
+def key_of(event):
+    return event.get("scope", ""), _id_of(event)
 
 
 def _id_of(event):

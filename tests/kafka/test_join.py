@@ -1,6 +1,9 @@
 import base64
 import json
 import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
@@ -83,15 +86,15 @@ def test_the_hot_tier_expires_and_only_slows_answers_when_gone(installation):
     [key] = installation.redis.keys(f"{installation.prefix}:*")
     assert 7 * 86_400 - 300 < installation.redis.ttl(key) <= 7 * 86_400
 
+    assert client.get("a").tier == "cold"  # only ClickHouse knows which revision is the latest
     installation.redis.expire(key, 500)
-    hot = client.get("a")
+    hot = client.retrieve("ops").matches[0].episode
     client.record_outcome(outcome("a"))
     client.flush()
     installation.settle()
     assert installation.redis.ttl(key) <= 500
     installation.redis.delete(key)
-    cold = client.get("a")
-    assert (hot.tier, cold.tier, cold.episode) == ("hot", "cold", hot.episode)
+    assert client.retrieve("ops").matches[0].episode == hot
 
 
 def test_send_keeps_what_it_refuses_even_if_kafka_would_not_carry_it(installation):
@@ -111,3 +114,44 @@ def test_an_address_where_nothing_listens_is_named():
     address = f"127.0.0.1:{free_port()}"
     with pytest.raises(gesa.Unavailable, match=address):
         gesa.connect(address)
+
+
+def test_tenants_with_one_id_are_joined_apart(installation):
+    installation.start("join")
+    installation.send("actions", action("1", scope="acme"))
+    installation.send("outcomes", outcome("1", scope="globex", notes="globex's"))
+    installation.settle()
+    assert installation.read("episodes") == []
+    installation.send("actions", action("1", scope="globex"))
+    installation.settle()
+    installation.send("outcomes", outcome("1"), outcome("1", False, scope="acme"))
+    installation.settle()
+    joined = {each["scope"]: each["outcome"].get("notes") for each in installation.read("episodes", 2)}
+    assert joined == {"acme": None, "globex": "globex's"}
+    assert [each["message"].partition(";")[0] for each in installation.read("rejects", 1)] == ["scope is missing"]
+
+
+def test_a_script_that_never_flushes_loses_nothing(installation):
+    script = f"import gesa; gesa.connect().record_action({action('a')})"
+    env = (
+        os.environ | installation.env | {"GESA_KAFKA": installation.env["GESA_KAFKA"].replace("127.0.0.1", "localhost")}
+    )
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)
+    assert installation.read("actions") == [action("a")]
+
+
+def test_an_event_that_races_the_close_is_sent_or_refused(installation):
+    client, taken = installation.client(), []
+
+    def keep_going(name):
+        with pytest.raises(gesa.GesaError, match="closed"):
+            for number in range(10**6):
+                client.get("nobody answers") if name == "a" else client.record_action(action(f"{name}{number}"))
+                taken.append(f"{name}{number}")
+
+    with ThreadPoolExecutor(3) as pool:
+        running = pool.map(keep_going, "abc")
+        until(lambda: len(taken) > 200)
+        client.close()
+        list(running)
+    assert {each["id"] for each in installation.read("actions")} == set(taken)

@@ -52,7 +52,7 @@ def test_up_keeps_its_data_and_leaves_nothing_running():
 
 def test_the_demo_learns_on_kafka():
     told = run_gesa("demo").stdout.decode()
-    for words in "Kafka is at", "simulated", "Cold start", "hot tier":
+    for words in "Kafka is at", "simulated", "Cold start", "The episodes behind it":
         assert words in told
     first, last = map(int, re.search(r"from (\d+)% in the first round to (\d+)%", told).groups())
     assert last > first + 30

@@ -106,6 +106,7 @@ def test_metrics_logs_and_readiness_tell_what_a_worker_is_doing(installation, pr
     installation.settle()
     client = installation.client()
     client.get("a")
+    client.retrieve("ops")
     client.recommend("ops", ["restart"])
 
     seen = scrape(join) | scrape(query)
@@ -114,7 +115,8 @@ def test_metrics_logs_and_readiness_tell_what_a_worker_is_doing(installation, pr
     assert scrape(join)["gesa_rejects_total", "malformed"] == 1
     assert scrape(join)["gesa_outcome_delay_seconds_bucket", "21600.0"] == 0
     assert scrape(join)["gesa_outcome_delay_seconds_bucket", "86400.0"] >= 1
-    assert seen["gesa_episode_reads_total", "hot"] == seen["gesa_query_seconds_count", "get"] == 1
+    assert [seen["gesa_episode_reads_total", tier] for tier in ("hot", "cold")] == [1, 1]
+    assert seen["gesa_query_seconds_count", "get"] == 1
     assert seen["gesa_temperature", "ops"] == 100
 
     until(lambda: fetch(join, "/readyz")[0] == 200)

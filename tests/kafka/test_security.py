@@ -43,7 +43,7 @@ def test_every_connection_takes_tls_and_a_password_and_shows_neither(stack, tmp_
                 monkeypatch.setenv(name, value)
             with gesa.connect(timeout=90) as client:
                 record(client, "a")
-                until(lambda: client.get("a").tier == "hot")
+                until(lambda: client.retrieve("ops").matches)
         finally:
             for worker in workers:
                 worker.kill()

@@ -10,7 +10,7 @@ from pathlib import Path
 import clickhouse_connect
 import redis
 from confluent_kafka import Consumer, KafkaException, Producer, TopicPartition
-from confluent_kafka.admin import AdminClient, OffsetSpec
+from confluent_kafka.admin import AdminClient, AlterConfigOpType, ConfigEntry, ConfigResource, OffsetSpec
 
 import gesa
 from gesa.agents.launch import set_up
@@ -139,6 +139,16 @@ class Installation:
         group = self.consumer(f"{self.prefix}.{role}")
         offsets = [TopicPartition(each.topic, each.partition, offset) for each in self.partitions(*names)]
         _once_kafka_answers(lambda: group.commit(offsets=offsets, asynchronous=False))
+
+    def delete_records(self, name, partition, before):
+        """As retention does."""
+        for deleted in self.admin.delete_records([TopicPartition(self.topic(name), partition, before)]).values():
+            deleted.result()
+
+    def set_retention(self, name, seconds):
+        entry = ConfigEntry("retention.ms", str(seconds * 1000), incremental_operation=AlterConfigOpType.SET)
+        wanted = ConfigResource("topic", self.topic(name), incremental_configs=[entry])
+        self.admin.incremental_alter_configs([wanted])[wanted].result()
 
     def settle(self, seconds=120):
         """Wait until the join has committed all its input."""

@@ -58,6 +58,8 @@ class DomainGauge(Collector):
 READY = Gauge("gesa_ready", "1 while /readyz answers 200", ["role"])
 LAG = Gauge("gesa_lag", "Records in this worker's partitions that are not yet committed", ["role"])
 EVENTS = Counter("gesa_events", "Events read, by what became of them", ["result"])
+LOSSES = Counter("gesa_input_losses", "Times that input left Kafka before it was read", ["topic", "cause"])
+LOST_RECORDS = Counter("gesa_lost_records", "Records that Kafka deleted before they were read", ["topic"])
 LOOKUPS = Counter("gesa_lookups", "Ids that the join looked up, by what answered", ["source"])
 TURNS = Counter("gesa_turns", "Turns and control events read, by what became of them", ["result"])
 REJECTS = Counter("gesa_rejects", "Events refused", ["reason"])

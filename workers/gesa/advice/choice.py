@@ -42,11 +42,7 @@ def as_action(candidate: str | Action) -> Action:
 
 
 def candidates_of(query: RecommendQuery) -> dict[str, Action]:
-    """The caller's candidates by type; of two with one type, the first."""
-    found: dict[str, Action] = {}
-    for action in map(as_action, query.candidates):
-        found.setdefault(action.type, action)
-    return found
+    return {action.type: action for action in map(as_action, query.candidates)}
 
 
 def share_out(options: Sequence[Option], weights: Sequence[float], max_exploration: float | None) -> None:
@@ -59,6 +55,8 @@ def share_out(options: Sequence[Option], weights: Sequence[float], max_explorati
 
 
 def cold_start(query: RecommendQuery) -> Choice:
+    if query.excludes_everything:
+        return Choice([], remark="No action is eligible: candidates is empty. Leave it out to choose among those seen.")
     candidates = candidates_of(query)
     actions, weights = list(candidates.values()), [1.0] * len(candidates)
     if query.default is not None:

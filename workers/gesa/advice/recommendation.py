@@ -102,6 +102,8 @@ def _defer(query: RecommendQuery, choice: Choice) -> tuple[Choice, Option | None
 
 def _reasoning(thought: Deliberation, drawn: Option | None, fetch: Fetch) -> str:
     choice = thought.choice
+    if drawn is None and choice.remark:
+        return choice.remark
     if thought.episodes < COLD_START_EPISODES or drawn is None:
         if drawn is None:
             how = "no candidates or default were given"

@@ -1,5 +1,6 @@
 """The conversation agent."""
 
+import logging
 from collections.abc import Sequence
 
 from gesa.agents.faust_internals import Fetch
@@ -10,6 +11,8 @@ from gesa.kafka.wire import pack_stitched
 from gesa.model.times import SECOND
 from gesa.services.embedder import Embedder
 from gesa.services.stitcher import Stitched, Stitcher
+
+log = logging.getLogger(__name__)
 
 _BACKLOG_GRACE = 10 * SECOND
 
@@ -31,4 +34,6 @@ class ConversationWorker(TimedWorker[Stitched]):
         await self.store_and_publish(self._stitcher.process(inputs))
 
     def pack(self, piece: Stitched) -> Outbox:
+        if piece.erased:
+            log.warning("turns dropped, as their conversations were erased: %d", len(piece.erased))
         return pack_stitched(piece, self.publisher)

@@ -52,6 +52,7 @@ class Inbox:
         self.fetches: deque[Fetch] = deque()
         self.attended = False
         self.durable: dict[TopicPartition, tuple[int, object]] = {}
+        self.rewinds: set[TopicPartition] = set()  # to be read from their start
         self._client: AIOKafkaConsumer | None = None
 
     @property
@@ -127,6 +128,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
         self, consumer: AIOKafkaConsumer, active_partitions: Any, timeout: Any = None, max_records: Any = None
     ) -> Any:
         inbox = self.consumer.inbox
+        while inbox.rewinds:
+            if (partition := inbox.rewinds.pop()) in consumer.assignment():
+                consumer.seek(partition, 0)
         try:
             records = await super()._fetch_records(consumer, active_partitions, timeout, max_records)
         except KafkaError as error:

@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import logging
 from collections.abc import Sequence
 
 from gesa.agents.faust_internals import Fetch
@@ -15,6 +16,8 @@ from gesa.services.joiner import Joined, Joiner
 from gesa.services.sweeper import Sweeper
 from gesa.settings import Settings
 from gesa.stores.owned import OwnedStore
+
+log = logging.getLogger(__name__)
 
 _M_ARENA_MAX = -8
 
@@ -66,4 +69,6 @@ class JoinWorker(TimedWorker[Joined]):
         await self.store_and_publish(self._joiner.process(inputs))
 
     def pack(self, piece: Joined) -> Outbox:
+        if piece.erased:
+            log.warning("events dropped, as their ids were erased: %d", len(piece.erased))
         return pack_joined(piece, self.publisher)

@@ -40,7 +40,7 @@ class QueryWorker(Worker):
         self._memory = Memory(self.installation.cold, self.settings, ThreadPoolExecutor(1, "fit"))
         most = self.publisher.topics[self.publisher.names.answers].max_bytes
         embedder = Embedder(self.settings.embedding_model)
-        self._replayer = Replayer(self.settings, self.installation.conversations, embedder)
+        self._replayer = Replayer(self.settings, self.installation, embedder)
         self._answerer = Answerer(self.settings, self._memory, Archive(*self.installation), self._replayer, most)
         feed = Feed(self, self._memory, self._replayer)
         self._following = feed.following

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections.abc import Collection, Iterator
+from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
 from gesa.agents.worker import Worker
-from gesa.errors import Unavailable
 from gesa.kafka.progress import progress_of
 from gesa.kafka.publisher import Outbox
+from gesa.kafka.wire import pack_erasure
 from gesa.model import times
-from gesa.services.eraser import OVERLAP_SECONDS, Eraser
+from gesa.services.overlap import Overlap, OverlapGuard
 from gesa.settings import Settings
 
 Piece = TypeVar("Piece")
@@ -34,17 +35,17 @@ class TimedWorker(Worker, Generic[Piece]):
     def pack(self, piece: Piece) -> Outbox:
         raise NotImplementedError
 
-    async def store_and_publish(self, pieces: Iterator[Piece]) -> None:
-        while piece := await self.call(self._store_next, pieces):
-            await self.publisher.start()
-            await self.publisher.publish(self.pack(piece))
+    @cached_property
+    def _guard(self) -> OverlapGuard:
+        return OverlapGuard(self.installation)
 
-    def _store_next(self, pieces: Iterator[Piece]) -> Piece | None:
-        began = times.now()
-        piece = next(pieces, None)
-        if times.now() - began > OVERLAP_SECONDS * times.SECOND and Eraser(self.installation).undo_overlap(began):
-            raise Unavailable("an erasure overtook this batch, so it is done again")
-        return piece
+    async def store_and_publish(self, pieces: Iterator[Piece]) -> None:
+        with self._guard.writing() as overlap:
+            while piece := await self.call(_store_next, pieces, overlap):
+                await self.publisher.start()
+                await self.publisher.publish(self.pack(piece))
+            if overlap.happened:  # the query workers may have just been sent what they had dropped
+                await self.publisher.publish(pack_erasure((), self.publisher))
 
     async def keep(self, timers: Timers[Piece]) -> None:
         while True:
@@ -65,3 +66,9 @@ class TimedWorker(Worker, Generic[Piece]):
 
     async def _has_due(self, timers: Timers[Piece], horizon: int) -> bool:
         return self.flowing and await self.call(timers.has_work, self.inbox.partitions, horizon)
+
+
+def _store_next(pieces: Iterator[Piece], overlap: Overlap) -> Piece | None:
+    piece = next(pieces, None)
+    overlap.undo()
+    return piece

@@ -8,6 +8,8 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import faust
@@ -15,14 +17,17 @@ import tenacity
 
 from gesa import metrics
 from gesa.agents.faust_internals import Fetch, Inbox, is_flowing, make_app
+from gesa.agents.gaps import Gaps, Jump
 from gesa.agents.health import Health
 from gesa.agents.monitor import serve_monitoring
 from gesa.errors import GesaError, Unavailable
-from gesa.kafka.progress import group_name, progress_of
+from gesa.kafka.connection import kafka_errors
+from gesa.kafka.progress import Progress, group_name, progress_of
 from gesa.kafka.publisher import Publisher
 from gesa.processes import EXIT_CRASHED, EXIT_NEEDS_MENDING
 from gesa.services.installation import Installation, connect_installation
 from gesa.settings import Settings
+from gesa.stores.losses import LossStore
 
 log = logging.getLogger(__name__)
 
@@ -49,6 +54,7 @@ class Worker:
         self.health = Health(settings.stall_timeout)
         self._thread = ThreadPoolExecutor(1, self.role)  # the services are not thread-safe
         self._app: faust.App | None = None
+        self._progress: Progress | None = None  # while it is connected
         self._next_batch = 0.0
         self._tasks: set[asyncio.Task[Any]] = set()
 
@@ -127,6 +133,7 @@ class Worker:
         self.installation = await self.persist(
             lambda: self.call(connect_installation, self.settings, self.publisher.input_partitions)
         )
+        self._gaps = Gaps(self.inbox, LossStore(self.installation.cold), self.call)
         await self.prepare()
         app = make_app(group_name(self.settings, self.role), self.settings, self.inbox)
 
@@ -163,15 +170,18 @@ class Worker:
         while True:
             try:
                 async with progress_of(self.role, self.settings) as progress:
+                    self._progress = progress
                     while True:
                         async with asyncio.timeout(2 * _PROBE_SECONDS):
                             committed, ends = await progress.committed(), await progress.ends()
                             mine = {each: end for each, end in ends.items() if each.partition in self.inbox.partitions}
-                            lags = await progress.lags(committed, mine)
+                            lags, ids = await progress.lags(committed, mine), await progress.topic_ids()
                         metrics.LAG.labels(self.role).set(sum(lags.values()))
                         self.health.note_progress({each: committed.get(each, 0) for each in lags})
+                        await self._gaps.check_topics(ids)
                         await asyncio.sleep(pause)
             except GesaError as error:
+                self._progress = None
                 log.warning("cannot read the lag: %s", error)
                 await asyncio.sleep(pause)
 
@@ -184,16 +194,24 @@ class Worker:
                 await asyncio.sleep(min(pause, 0.02))
                 continue
             fetches = inbox.waiting()
+            if (jumps := self._gaps.jumps(fetches)) and not await self._finish(partial(self._explain, jumps)):
+                break
             if any(fetch.records for fetch in fetches):
                 self._next_batch = time.monotonic() + self.batch_interval
-                if not await self._finish(fetches):
+                if not await self._finish(partial(self.handle, fetches)):
                     break
+            self._gaps.passed(fetches)
             inbox.done(fetches)
         inbox.attended = False
 
-    async def _finish(self, fetches: Sequence[Fetch]) -> bool:
+    async def _explain(self, jumps: Sequence[Jump]) -> None:
+        async with nullcontext(self._progress) if self._progress else progress_of(self.role, self.settings) as progress:
+            with kafka_errors(self.settings):
+                await self._gaps.explain(jumps, progress)
+
+    async def _finish(self, attempt: Callable[[], Awaitable[None]]) -> bool:
         """False if the batch was given up, so as not to hold up a rebalance or a stop. It will come again."""
-        work = asyncio.create_task(self.persist(lambda: self.handle(fetches)))
+        work = asyncio.create_task(self.persist(attempt))
         while self.flowing and not work.done():
             await asyncio.wait([work], timeout=0.1)
         if not work.done():

@@ -55,9 +55,13 @@ def recommend(
     data: Data = None,
 ) -> None:
     """Ask what to do, and print the answer for people. A value in "quotes" stays text."""
-    context = {"domain": domain, "dimension": dimension, "features": dict(map(_feature, features or ()))}
+    given: dict[str, Feature] = {}
+    for name, value in map(_feature, features or ()):
+        if given.setdefault(name, value) != value:
+            raise GesaError(f"the feature {name!r} is given twice; expected one value")
+    context = {"domain": domain, "dimension": dimension, "features": given}
     with open_client(data) as client:
-        reply = client.recommend(context, candidate, scope=scope)
+        reply = client.recommend(context, candidate or None, scope=scope)
         if not reply.alternatives_considered:
             known = ", ".join(client.status().domains) or "none"
             raise GesaError(f"{reply.reasoning} Import more, or add --candidate ACTION; the domains are: {known}")

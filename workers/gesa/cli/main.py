@@ -1,5 +1,6 @@
 """The `gesa` command. Data goes to stdout as JSON Lines, and messages to stderr."""
 
+import copy
 import os
 import signal
 import sys
@@ -8,6 +9,7 @@ from importlib.metadata import version
 from typing import Annotated, Any, NoReturn
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from gesa.cli import data, exporting, running, upkeep
 from gesa.cli.common import Data, say
@@ -18,6 +20,23 @@ from gesa.cli.status import status
 from gesa.errors import GesaError
 from gesa.logs import log_for_people
 from gesa.processes import EXIT_NEEDS_MENDING
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses two values for a flag that takes one, where the parser would silently keep the last."""
+        single = [each for each in self.params if isinstance(each, TyperOption) and not each.multiple]
+        collecting = copy.copy(self)
+        collecting.params = [copy.copy(each) for each in self.params]
+        for each in collecting.params:
+            each.multiple = isinstance(each, TyperOption)
+        given = collecting.make_parser(ctx).parse_args(list(args))[0]
+        for option in single:
+            if len(set(given.get(option.name or "") or ())) > 1:
+                flag = "/".join([option.opts[0], *option.secondary_opts])
+                ctx.fail(f"{flag} is given more than once, with different values; it takes one.")
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 _COMMANDS: list[Callable[..., None]] = [
@@ -33,7 +52,7 @@ _COMMANDS: list[Callable[..., None]] = [
 _COMMANDS += [status, exporting.rejects, import_, evaluate, forget]
 _COMMANDS += [upkeep.migrate, upkeep.doctor, upkeep.backup, upkeep.restore]
 for command in _COMMANDS:
-    app.command(command.__name__.rstrip("_"))(command)
+    app.command(command.__name__.rstrip("_"), cls=_Command)(command)
 
 
 def _show_version(wanted: bool) -> None:

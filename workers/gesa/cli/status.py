@@ -22,3 +22,5 @@ def status(
         print(f"{name:10}{getattr(counts, name):>12,}")
     for domain, own in counts.domains.items():
         print(f"{domain!r}: {own.complete:,} complete, {own.pending:,} pending")
+    for loss in counts.lost:
+        print(f"LOST, {loss.noticed_at:%Y-%m-%d %H:%M} UTC: {loss}")

@@ -1,6 +1,11 @@
 """What the embedded and the Kafka client have in common."""
 
+import atexit
+import itertools
+import logging
+import multiprocessing.util
 import os
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
@@ -49,14 +54,18 @@ from gesa.stores.conversations import ConversationStore
 from gesa.stores.erasure import ErasureStore
 from gesa.stores.hot import MemoryStore
 
+log = logging.getLogger(__name__)
+
 
 class Client(ABC):
     """Use it as a context manager. It may be shared between threads."""
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._recorded = 0
+        self._offsets = itertools.count(1)
+        self._lock = threading.RLock()  # nothing is recorded between the last flush and the close
         self._closed = False
+        self._exiting = False
         self.listeners: set[Callable[[Recommendation], None]] = set()  # called on any thread, once `listen` has been
 
     def record_action(self, event: ActionEvent | Wire) -> None:
@@ -181,12 +190,15 @@ class Client(ABC):
         return Overview(self._cold_store(), self.settings)
 
     def close(self) -> None:
-        if not self._closed:
-            try:
-                self.flush()
-            finally:
-                self._closed = True
-                self._release()
+        with self._lock:
+            if not self._closed:
+                try:
+                    self.flush()
+                finally:
+                    self._closed = True
+                    atexit.unregister(self._at_exit)
+                    self._at_exit.cancel()
+                    self._release()
 
     def __enter__(self) -> Self:
         return self
@@ -225,13 +237,31 @@ class Client(ABC):
             for listener in tuple(self.listeners):
                 listener(reply)
 
+    def _flush_at_exit(self) -> None:
+        """Call it last when opening, so that this runs before the libraries' own clean-up.
+
+        A Finalize also runs in a process of `multiprocessing`, which skips atexit, and never in a forked child.
+        """
+        self._at_exit = multiprocessing.util.Finalize(None, self._last_flush, exitpriority=0)
+        atexit.register(self._at_exit)
+
+    def _last_flush(self) -> None:
+        """The client stays open, as other exit handlers may still record."""
+        self._exiting = True
+        try:
+            self.flush()
+        except (GesaError, OSError) as error:
+            log.error("events that were recorded but not flushed are lost: %s", error)
+
     def _check_open(self) -> None:
         if self._closed:
             raise GesaError("this client is closed")
 
     def _record(self, kind: InputKind, event: Message | Wire) -> None:
-        self._recorded += 1
-        for reject in self._buffer(kind, LocalRecord(self._recorded, times.now() // 1000, to_json(event))):
+        rejects = self._buffer(kind, LocalRecord(next(self._offsets), times.now() // 1000, to_json(event)))
+        if self._exiting:
+            self.flush()
+        for reject in rejects:
             raise Refused(reject.reason, reject.message)
 
     def _buffer(self, kind: InputKind, record: LocalRecord) -> list[Reject]:

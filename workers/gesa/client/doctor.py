@@ -4,13 +4,14 @@ import logging
 import uuid
 from collections.abc import Callable, Iterator
 
-from gesa.client.doctor_kafka import check_kafka
+from gesa.client.doctor_kafka import check_kafka, check_losses
 from gesa.client.doctor_tables import check_tables
 from gesa.client.findings import Finding
 from gesa.errors import GesaError, Unavailable
 from gesa.model.rows import Entry
 from gesa.services.installation import connect_cold_store
 from gesa.settings import Settings
+from gesa.stores.losses import LossStore
 from gesa.stores.redis import RedisStore
 
 
@@ -22,7 +23,14 @@ def examine(settings: Settings) -> Iterator[Finding]:
     modulus: list[int] = []
     yield from _guarded(lambda: check_tables(connect_cold_store(settings), modulus), "GESA_CLICKHOUSE_URL")
     yield from _guarded(lambda: _redis(settings), "GESA_REDIS_URL and GESA_REDIS_PASSWORD")
-    yield from _guarded(lambda: check_kafka(settings, max(modulus, default=1)), "GESA_KAFKA and its security protocol")
+    yield from _guarded(lambda: _kafka(settings, modulus), "GESA_KAFKA and its security protocol")
+
+
+def _kafka(settings: Settings, modulus: list[int]) -> Iterator[Finding]:
+    """The modulus is known only if the tables could be read."""
+    yield from check_kafka(settings, max(modulus, default=1))
+    if modulus:
+        yield from check_losses(settings, LossStore(connect_cold_store(settings)))
 
 
 def _guarded(check: Callable[[], Iterator[Finding]], settings: str) -> Iterator[Finding]:

@@ -1,20 +1,46 @@
 """Checks the topics and the workers."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+
+from msgspec.structs import replace
 
 from gesa.agents.launch import ROLES
-from gesa.client.findings import Finding
+from gesa.client.findings import Finding, Level
 from gesa.kafka.connection import admin_client
 from gesa.kafka.progress import progress_of
 from gesa.kafka.topics import Topics, read_config
+from gesa.model import times
+from gesa.model.losses import Loss
 from gesa.settings import Settings
+from gesa.stores.losses import LossStore
 
 
 def check_kafka(settings: Settings, modulus: int) -> Iterator[Finding]:
     yield from asyncio.run(_topics(settings, modulus))
     for role in ROLES:
-        yield asyncio.run(_workers(settings, role))
+        yield from asyncio.run(_workers(settings, role))
+
+
+def check_losses(settings: Settings, store: LossStore) -> Iterator[Finding]:
+    """A loss cannot be mended, so it fails the check only for a day."""
+    totals: dict[tuple[str, str], Loss] = {}
+    for loss in store.all(asyncio.run(_unnoted_losses(settings, store.topic_ids()))):
+        if (earlier := totals.get((loss.topic, loss.cause))) and loss.records:
+            loss = replace(loss, records=loss.records + (earlier.records or 0))
+        totals[loss.topic, loss.cause] = loss
+    for loss in totals.values():
+        level: Level = "FAIL" if times.now() - times.to_micros(loss.noticed_at) < times.DAY else "warn"
+        when = f"last noticed {loss.noticed_at:%Y-%m-%d %H:%M} UTC"
+        yield Finding(level, f"input is lost: {replace(loss, partition=None)}, {when}; send it again if you can")
+
+
+async def _unnoted_losses(settings: Settings, topic_ids: Mapping[tuple[str, int], str]) -> list[Loss]:
+    losses = []
+    for role in ROLES:
+        async with progress_of(role, settings) as progress:
+            losses += await progress.losses(topic_ids)
+    return losses
 
 
 async def _topics(settings: Settings, modulus: int) -> list[Finding]:
@@ -53,9 +79,15 @@ async def _topics(settings: Settings, modulus: int) -> list[Finding]:
     return [Finding("ok", f"Kafka at {settings.kafka}: {brokers} brokers"), *map(judge, names.all())]
 
 
-async def _workers(settings: Settings, role: str) -> Finding:
+async def _workers(settings: Settings, role: str) -> list[Finding]:
     async with progress_of(role, settings) as progress:
-        members, lag = await progress.members(), await progress.lag()
+        members, lag, at_risk = await progress.members(), await progress.lag(), await progress.nearing_retention()
+    remedy = f"start more {role} workers, or raise its retention"
+    risks = [
+        Finding("warn", f"unread records of {topic} are near the end of its retention; {remedy}")
+        for topic in sorted(at_risk)
+    ]
     if not members:
-        return Finding("warn", f"no {role} worker is running, and {lag:,} records wait; run `gesa worker {role}`")
-    return Finding("ok", f"{members} {role} workers, {lag:,} records behind")
+        idle = f"no {role} worker is running, and {lag:,} records wait; run `gesa worker {role}`"
+        return [Finding("warn", idle), *risks]
+    return [Finding("ok", f"{members} {role} workers, {lag:,} records behind"), *risks]

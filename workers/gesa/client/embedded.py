@@ -1,5 +1,7 @@
 """The whole of gesa in this process, on a folder."""
 
+import logging
+import os
 import threading
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,7 +11,7 @@ from pathlib import Path
 
 from gesa.client.base import Client
 from gesa.conversations.intake import take_turns
-from gesa.errors import StoreError
+from gesa.errors import GesaError, StoreError
 from gesa.join.intake import Input, LocalRecord, take_in
 from gesa.model import times
 from gesa.model.decode import InputKind
@@ -31,9 +33,13 @@ from gesa.settings import Settings
 from gesa.stores.backup import is_half_restored
 from gesa.stores.buffered import BufferedStore
 from gesa.stores.clickhouse import ClickHouse
+from gesa.stores.cold import ColdStore
 from gesa.stores.hot import MemoryStore
 from gesa.stores.migrate import migrate
 
+log = logging.getLogger(__name__)
+
+_FLUSH_SECONDS = 2
 _HOT_BYTES = 32_000_000
 _BUFFER_BYTES = 1_000_000
 _ONLY_OWNER = (0,)
@@ -42,11 +48,14 @@ _engine_in_use = threading.Lock()  # chDB serves one folder in a process
 
 
 class EmbeddedClient(Client):
+    """The services and the write buffer are touched only under the lock. Long reads go past them, to the engine."""
+
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
-        self._lock = threading.RLock()
+        self._closing = threading.Event()
         self._buffered: list[Input] = []
         self._buffered_bytes = 0
+        self._refused_at_once: set[int] = set()  # offsets of buffered events
         folder = store_folder(settings)
         with ExitStack() as resources:
             clickhouse = _open_engine(folder, settings.prefix, resources)
@@ -63,9 +72,11 @@ class EmbeddedClient(Client):
             self._episodes = Archive(*stores)
             conversations, embedder = stores.conversations, Embedder(settings.embedding_model)
             self._stitcher = Stitcher(settings, self._cold, conversations, embedder)
-            self._replayer = Replayer(settings, conversations, embedder, self._cold.flush)
+            self._replayer = Replayer(settings, stores, embedder)
             self._answerer = Answerer(settings, self._memory, self._episodes, self._replayer)
             self._resources = resources.pop_all()
+        threading.Thread(target=self._flush_now_and_then, name="gesa-flush", daemon=True).start()
+        self._flush_at_exit()
 
     def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> Receipt:
         with self._lock:
@@ -88,17 +99,35 @@ class EmbeddedClient(Client):
     def status(self) -> Status:
         return read_status(self._cold_store(), lag=0)
 
+    def backup(self, folder: str | os.PathLike[str]) -> None:
+        with self._lock:
+            super().backup(folder)
+
+    def restore(self, folder: str | os.PathLike[str]) -> None:
+        with self._lock:
+            super().restore(folder)
+
+    def _flush_now_and_then(self) -> None:
+        while not self._closing.wait(_FLUSH_SECONDS):
+            try:
+                with self._lock:
+                    if not self._closed:
+                        self.flush()
+            except (GesaError, OSError) as error:
+                log.warning("what was recorded is not durable yet: %s", error)
+
     def _buffer(self, kind: InputKind, record: LocalRecord) -> list[Reject]:
         """A lookup costs much the same for one id as for a thousand, so events are joined together."""
-        source = self._input(kind, [record])
+        source, limits = self._input(kind, [record]), self.settings.limits
+        rejects = take_turns([source], limits)[1] if kind == "turn" else take_in([source], limits, 1).rejects
         with self._lock:
             self._check_open()
+            if rejects:
+                self._refused_at_once.add(record.offset)
             self._buffered.append(source)
             self._buffered_bytes += len(record.value or b"")
             if self._buffered_bytes > _BUFFER_BYTES:
                 self._join_buffered()
-        limits = self.settings.limits
-        rejects = take_turns([source], limits)[1] if kind == "turn" else take_in([source], limits, 1).rejects
         return [reject for _, reject in rejects]
 
     def _input(self, kind: InputKind, records: Sequence[LocalRecord]) -> Input:
@@ -107,8 +136,9 @@ class EmbeddedClient(Client):
     def _join_buffered(self) -> None:
         self._check_open()
         if self._buffered:
-            self._join(self._buffered)
-            self._buffered, self._buffered_bytes = [], 0
+            receipt = self._join(self._buffered)
+            _warn_of([each for each in receipt.rejects if each.offset not in self._refused_at_once], receipt.erased)
+            self._buffered, self._buffered_bytes, self._refused_at_once = [], 0, set()
 
     def _join(self, inputs: Sequence[Input]) -> Receipt:
         if self._cold.full:
@@ -135,19 +165,17 @@ class EmbeddedClient(Client):
             self._replayer.remember(stitched.recollections)
         return done
 
-    def _cold_store(self) -> BufferedStore:
+    def _cold_store(self) -> ColdStore:
         with self._lock:
             self._keep_deadlines()
             self._cold.flush()
-            return self._cold
+            return ColdStore(self._cold.clickhouse)
 
     def _archive(self) -> Archive:
-        self._cold_store()
-        return self._episodes
+        return Archive(*self._installation())
 
     def _installation(self) -> Installation:
-        self._cold_store()
-        return self._stores
+        return self._stores._replace(cold=self._cold_store())
 
     def _await_workers(self) -> int:
         self.flush()
@@ -159,9 +187,11 @@ class EmbeddedClient(Client):
             self._replayer.clear()
 
         with self._lock:
-            return Eraser(self._installation()).forget(target, lambda: None, drop_indexes)
+            self._cold_store()
+            return Eraser(self._stores).forget(target, lambda: None, drop_indexes)
 
     def _release(self) -> None:
+        self._closing.set()
         self._resources.close()
 
     def _keep_deadlines(self) -> None:
@@ -178,8 +208,18 @@ class EmbeddedClient(Client):
         for joined in pieces:
             self._memory.apply(joined.episodes + joined.notices)
             self._replayer.apply(joined.episodes)
+            self._episodes.follow(joined.episodes)
             done.append(joined)
         return done
+
+
+def _warn_of(rejects: Sequence[Reject], erased: Sequence[int]) -> None:
+    """These are found only after the call that recorded them has returned."""
+    if rejects:
+        more = f" (and {len(rejects) - 1:,} more)" * (len(rejects) > 1)
+        log.warning("an event was refused%s; see rejects(): %s: %s", more, rejects[0].reason, rejects[0].message)
+    if erased:
+        log.warning("events dropped, as their ids were erased: %d; use new ids", len(erased))
 
 
 def store_folder(settings: Settings) -> Path:

@@ -2,7 +2,9 @@
 
 from typing import Literal, NamedTuple
 
+Level = Literal["ok", "warn", "FAIL"]
+
 
 class Finding(NamedTuple):
-    level: Literal["ok", "warn", "FAIL"]
+    level: Level
     text: str

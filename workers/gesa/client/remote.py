@@ -5,8 +5,8 @@ import logging
 import threading
 import time
 import uuid
-from collections.abc import Coroutine, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from collections.abc import Callable, Coroutine, Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError, Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
@@ -27,6 +27,7 @@ from gesa.model.decode import InputKind
 from gesa.model.erasures import Erasure, Target
 from gesa.model.events import fold
 from gesa.model.limits import check_size
+from gesa.model.losses import Loss
 from gesa.model.rejects import NO_PARTITION, Origin, Receipt, Reject
 from gesa.model.replies import Reply, read_reply
 from gesa.services.answerer import refuse_query
@@ -38,6 +39,7 @@ from gesa.settings import Settings
 from gesa.stores.backup import Offsets
 from gesa.stores.cold import ColdStore
 from gesa.stores.hot import MemoryStore
+from gesa.stores.losses import LossStore
 from gesa.stores.migrate import migrate
 
 log = logging.getLogger(__name__)
@@ -54,6 +56,17 @@ class _Subject(msgspec.Struct):
     scope: Any = ""
 
 
+class _Resolver(ThreadPoolExecutor):
+    """Looks host names up in place once Python is exiting, when the last flush may still need a connection."""
+
+    def submit(self, fn: Callable[..., T], /, *arguments: Any, **keywords: Any) -> "Future[T]":
+        with suppress(RuntimeError):
+            return super().submit(fn, *arguments, **keywords)
+        done = Future[T]()
+        done.set_result(fn(*arguments, **keywords))
+        return done
+
+
 class KafkaClient(Client):
     """Recorded events are sent in the background within moments, and kept until Kafka has acknowledged them."""
 
@@ -64,17 +77,21 @@ class KafkaClient(Client):
         self._publisher = self._session.publisher
         self._waiting: list[tuple[str, int, Outgoing]] = []
         self._waiting_bytes = 0
-        self._lock = threading.Lock()
+        self._handover = threading.Lock()  # of events and work to the loop
+        self._stopping = False
+        self._running: set[Future[Any]] = set()
         self._sending = asyncio.Lock()
         self._loop = asyncio.SelectorEventLoop()
+        self._loop.set_default_executor(_Resolver())
         self._thread = threading.Thread(target=self._loop.run_forever, name="gesa-client", daemon=True)
         self._thread.start()
-        self._linger = asyncio.run_coroutine_threadsafe(self._send_now_and_then(), self._loop)
+        self._submit(self._send_now_and_then())
         try:
             self._run(self._publisher.start())
         except BaseException:
             self._release()
             raise
+        self._flush_at_exit()
 
     def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> Receipt:
         self._check_open()
@@ -89,7 +106,8 @@ class KafkaClient(Client):
                 outgoing.append((*self._publisher.place(topic, record[0]), record))
             else:
                 self._keep_oversized(origin, reject)
-        with self._lock:
+        with self._lock, self._handover:
+            self._check_open()
             self._waiting += outgoing
             self._waiting_bytes += sum(len(record[1]) for _, _, record in outgoing)
         return Receipt([reject for _, reject in rejects])
@@ -103,7 +121,7 @@ class KafkaClient(Client):
             return (await self._ask([query]))[0]
 
         self._check_open()
-        return asyncio.run_coroutine_threadsafe(ask(), self._loop)
+        return self._submit(ask())
 
     def listen(self) -> None:
         self._run(self._session.listen())
@@ -113,8 +131,8 @@ class KafkaClient(Client):
         self._run(self._send())
 
     def status(self) -> Status:
-        lag = self._run(self._lag())  # first, so that a lag of 0 means that the counts are whole
-        return read_status(self._cold, lag)
+        # The lag is read before the counts, so that 0 means that they are whole.
+        return read_status(self._cold, *self._run(self._unread(LossStore(self._cold).topic_ids())))
 
     @cached_property
     def _cold(self) -> ColdStore:
@@ -153,16 +171,35 @@ class KafkaClient(Client):
         self._run(rewind(self.settings, offsets))
 
     def _release(self) -> None:
-        self._linger.cancel()
-        self._run(self._session.close())
+        with self._handover:
+            self._stopping = True
+        asyncio.run_coroutine_threadsafe(self._wind_up(), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
         if "_cold" in vars(self):
             self._cold.clickhouse.close()
 
+    async def _wind_up(self) -> None:
+        """Other threads' calls are ended too, or they would wait for ever on a loop that has stopped."""
+        for work in list(self._running):
+            work.cancel()
+        await self._session.close()
+
+    def _submit(self, work: Coroutine[Any, Any, T]) -> "Future[T]":
+        with self._handover:
+            if self._stopping:
+                work.close()
+                raise GesaError("this client is closed")
+            self._running.add(future := asyncio.run_coroutine_threadsafe(work, self._loop))
+        future.add_done_callback(self._running.discard)
+        return future
+
     def _run(self, work: Coroutine[Any, Any, T]) -> T:
-        return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        try:
+            return self._submit(work).result()
+        except CancelledError:
+            raise GesaError("this client is closed") from None
 
     def _address(self, source: Input) -> tuple[list[tuple[str, int, Outgoing]], list[tuple[Origin, Reject]]]:
         """Each event as a record of its own, on the partition that its key belongs to."""
@@ -180,9 +217,9 @@ class KafkaClient(Client):
 
     def _keep_oversized(self, origin: Origin, reject: Reject) -> None:
         """Kafka would not take it to a worker."""
-        self._cold.add_rejects([(origin, reject)])
-        outbox = Outbox()
-        pack_rejects([(origin, reject)], self._publisher, outbox)
+        kept, outbox = self._cold.without_erased([(origin, reject)]), Outbox()
+        self._cold.add_rejects(kept)
+        pack_rejects(kept, self._publisher, outbox)
         self._run(self._publisher.publish(outbox))
 
     async def _ask(self, queries: Sequence[bytes]) -> list[Reply]:
@@ -202,23 +239,24 @@ class KafkaClient(Client):
             with suppress(ValueError, KeyError, TypeError):  # a record that gesa did not write
                 self._tell_listeners(read_reply(json))
 
-    async def _lag(self) -> int:
+    async def _unread(self, topic_ids: Mapping[tuple[str, int], str]) -> tuple[int, list[Loss]]:
         await self._send()
-        lag = 0
+        lag, losses = 0, []
         for role in "conversations", "join":  # in the order in which they feed each other
             async with progress_of(role, self.settings) as progress:
                 lag += await progress.lag()
-        return lag
+                losses += await progress.losses(topic_ids)
+        return lag, losses
 
     async def _send(self) -> None:
         async with self._sending:
-            with self._lock:
+            with self._handover:
                 sent, nbytes = list(self._waiting), self._waiting_bytes
             outbox = Outbox()
             for topic, partition, record in sent:
                 outbox[topic, partition].append(record)
             await self._publisher.publish(outbox)
-            with self._lock:
+            with self._handover:
                 del self._waiting[: len(sent)]
                 self._waiting_bytes -= nbytes
 

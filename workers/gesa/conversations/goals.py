@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -20,6 +21,8 @@ _BITS = 512
 _SLACK = 4.5  # standard errors by which a signature may overstate an angle
 _AT_ONCE = 512
 _ROW_BYTES = 700
+
+_read_tags = msgspec.json.Decoder(list[str]).decode
 
 
 class Found(NamedTuple):
@@ -91,12 +94,14 @@ class GoalIndex:
     def search(self, query: ReplayQuery, goal: Vector, now: int) -> list[Found]:
         count, columns = len(self._rows), self._columns
         differing = np.zeros(count, np.uint16)
-        for words, wanted in zip(self._signatures, _signatures(goal[None])[0], strict=True):
-            differing += np.bitwise_count(words[:count] ^ wanted)
+        for words, own in zip(self._signatures, _signatures(goal[None])[0], strict=True):
+            differing += np.bitwise_count(words[:count] ^ own)
         rows = np.flatnonzero(differing < np.count_nonzero(_ceilings() >= query.min_similarity))
         rows = rows[columns["log_weight"][rows] > -math.inf]
         for name, value in ("domain", query.domain and fold(query.domain)), ("conversation", query.conversation_id):
             rows = rows if value is None else rows[columns[name][rows] == hash(value)]
+        if wanted := set(query.tags):
+            rows = rows[[wanted.issubset(_read_tags(self._rows[at].tags or b"[]")) for at in rows.tolist()]]
         weights = columns["log_weight"][rows] - np.maximum(now - columns["timestamp"][rows], 0) / columns["tau"][rows]
         bounds = _log(_ceilings())[differing[rows]] + weights
 

@@ -60,11 +60,11 @@ def _by_importance(steps: Sequence[Step]) -> list[int]:
 
 
 def _step(said: Said, turn: Turn) -> Step:
-    parts, tool = [turn.text], turn.tool
+    parts, tool = [turn.words], turn.tool
     if tool:
         call = f"{tool.name or 'tool'}({clip(_as_text(tool.input), _STEP_CHARS // 3)})"
         result = _as_text(tool.output if tool.error in (None, False, True, "") else tool.error)
-        parts = [call, "failed:" if tool.error else "->" * bool(result), result, turn.text * (turn.text != result)]
+        parts = [call, "failed:" if tool.error else "->" * bool(result), result, turn.words * (turn.words != result)]
     text = " ".join(clip(" ".join(parts), 4 * _STEP_CHARS).split())
     return Step(said.id, said.role, clip(text, _STEP_CHARS), said.relation == "revision" or bool(tool and tool.error))
 

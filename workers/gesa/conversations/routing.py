@@ -199,7 +199,9 @@ class Move:
     def _finish(self, kind: Literal["turn", "control", "timer"], id: str, digest: int, episode_id: str) -> Trace:
         conversation = self._conversation
         position, follows = len(conversation.traces), conversation.traces[-1].link if conversation.traces else 0
-        self._payload.recollections = [recollect(conversation, thread, position) for thread in self._touched.values()]
+        self._payload.recollections = [
+            recollect(conversation, thread, position, self._settings.limits) for thread in self._touched.values()
+        ]
         decision, payload = encode(self._decision), msgspec.msgpack.encode(self._payload)
         link = xxh3_64_intdigest(decision + payload, seed=follows)
         place = self._slot, conversation.scope, conversation.id, position, follows, link

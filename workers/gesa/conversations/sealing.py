@@ -26,7 +26,7 @@ def seal(conversation: Conversation, thread: Thread, links: dict[str, str], limi
         "traceIds": [said.id for said in thread.said],
         "meta": meta,
     }
-    tags = tuple(dict.fromkeys(tag for said in thread.said if said.turn for tag in said.turn.tags))[: limits.tags]
+    tags = _tags(thread)[: limits.tags]
     goal, steps = _goal(thread), outline(thread.said)
     while True:
         action = Action(CONVERSATION, goal, parameters | {"steps": steps}, "automatic")
@@ -48,18 +48,22 @@ def seal(conversation: Conversation, thread: Thread, links: dict[str, str], limi
         goal, steps, tags = goal[: len(goal) // 2], steps[(len(steps) + 1) // 2 :], tags[: len(tags) // 2]
 
 
-def recollect(conversation: Conversation, thread: Thread, version: int) -> Recollection:
+def recollect(conversation: Conversation, thread: Thread, version: int, limits: Limits) -> Recollection:
     names = thread.id, version, conversation.id, thread.session_id, _domain(thread)
     row = Recollection(conversation.scope, *names, thread.timestamp, thread.status, [said.id for said in thread.said])
     if thread.status == "finalized" and thread.goal:
         row.stale_feedback, row.reopened_at = thread.stale_feedback, thread.reopened_at
         row.goal, row.model, row.vector = _goal(thread), thread.goal.model, thread.goal.vector
-        row.outline = encode(outline(thread.said))
+        row.outline, row.tags = encode(outline(thread.said)), encode(_tags(thread)[: limits.tags])
     return row
 
 
+def _tags(thread: Thread) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(tag for said in thread.said if said.turn for tag in said.turn.tags))
+
+
 def _goal(thread: Thread) -> str:
-    return clip(thread.goal.turn.text, _GOAL_CHARS) if thread.goal and thread.goal.turn else ""
+    return clip(thread.goal.turn.words, _GOAL_CHARS) if thread.goal and thread.goal.turn else ""
 
 
 def _domain(thread: Thread) -> str:

@@ -93,7 +93,7 @@ async def _explain(channel: Channel, reply: Json) -> None:
         episode = found["episode"]
         verdict = "worked" if episode["outcome"]["success"] else "failed"
         what = f"{episode['context']['dimension']}: {episode['action']['type']} {verdict}"
-        _tell(f"  {episode['id']:12} {what}  ({found['tier']} tier)")
+        _tell(f"  {episode['id']:12} {what}")
 
 
 def _tell(text: str) -> None:

@@ -7,12 +7,12 @@ import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from gesa.errors import Refused
+from gesa.model.turns import first_of, text_of, type_of
 
 Json = dict[str, Any]
 
 _ROLES = {"developer": "system", "human": "user", "function": "tool"}
 _CALLS = ("tool_use", "server_tool_use", "mcp_tool_use", "function_call")
-_HIDDEN = ("thinking", "redacted_thinking", "reasoning")
 _IDS = ("conversationId", "conversation_id", "id")
 _TIMES = ("timestamp", "created_at", "createdAt", "created")
 
@@ -22,7 +22,7 @@ def is_message(value: Any) -> bool:
 
 
 def conversation_named(message: Json) -> Any:
-    return _first(message, _IDS[:2])
+    return first_of(message, _IDS[:2])
 
 
 def read_chat(log: Any, fields: Json) -> list[Json]:
@@ -32,11 +32,11 @@ def read_chat(log: Any, fields: Json) -> list[Json]:
     if not isinstance(messages, list) or not messages:
         raise Refused("invalid", "messages is missing or empty; expected a conversation with a list of messages")
     # The id of an unnamed log comes from its content, so that importing it twice changes nothing.
-    id = _first(log, _IDS) or xxh3_128_hexdigest(msgspec.json.encode(log, order="sorted"))
+    id = first_of(log, _IDS) or xxh3_128_hexdigest(msgspec.json.encode(log, order="sorted"))
     common = {"conversationId": id, "scope": log.get("scope"), "domain": log.get("domain")} | fields
     system = [{"role": "system", "content": log["system"]}] if log.get("system") else []
     calls: dict[str, Json] = {}
-    turns, time = [], _first(log, _TIMES) or next(filter(None, map(_time_of, messages)), None)
+    turns, time = [], first_of(log, _TIMES) or next(filter(None, map(_time_of, messages)), None)
     for number, message in enumerate(system + messages):
         if not is_message(message):
             raise Refused("invalid", f"messages[{number - len(system)}] has no role; expected a message")
@@ -57,24 +57,24 @@ def _turns_of(message: Json, calls: dict[str, Json]) -> Iterator[Json]:
     content = message.get("content") if role else [message]
     if role == "tool":
         call = calls.pop(str(message.get("tool_call_id") or message.get("name")), {"name": message.get("name")})
-        yield {"role": "tool", "tool": call | {"output": _text_of(content)}}
+        yield {"role": "tool", "tool": call | {"output": text_of(content)}}
         return
     blocks: list[Any] = content if isinstance(content, list) else [content]
-    results = [block for block in blocks if _type_of(block).endswith(("tool_result", "_call_output"))]
+    results = [block for block in blocks if type_of(block).endswith(("tool_result", "_call_output"))]
     for block in results:
-        output = _text_of(block.get("content", block.get("output")))
+        output = text_of(block.get("content", block.get("output")))
         result = {"error": output or True} if block.get("is_error") else {"output": output}
-        yield {"role": "tool", "tool": calls.pop(str(_first(block, ("tool_use_id", "call_id"))), {}) | result}
-    text = _text_of([block for block in blocks if block not in results and _type_of(block) not in _CALLS])
-    if text := text or _text_of(message.get("refusal")):
+        yield {"role": "tool", "tool": calls.pop(str(first_of(block, ("tool_use_id", "call_id"))), {}) | result}
+    text = text_of([block for block in blocks if block not in results and type_of(block) not in _CALLS])
+    if text := text or text_of(message.get("refusal")):
         if role == "user":
             yield from _unanswered(calls)
         yield {"role": role, "text": text}
-    made = [block for block in blocks if _type_of(block) in _CALLS] + _as_list(message.get("tool_calls"))
+    made = [block for block in blocks if type_of(block) in _CALLS] + _as_list(message.get("tool_calls"))
     for call in made + _as_list(message.get("function_call")):
         function = call["function"] if isinstance(call.get("function"), dict) else call
         given = function.get("input", _parsed(function.get("arguments")))
-        calls[str(_first(call, ("call_id", "id", "name")))] = {"name": function.get("name"), "input": given}
+        calls[str(first_of(call, ("call_id", "id", "name")))] = {"name": function.get("name"), "input": given}
 
 
 def _unanswered(calls: dict[str, Json]) -> Iterator[Json]:
@@ -82,23 +82,8 @@ def _unanswered(calls: dict[str, Json]) -> Iterator[Json]:
         yield {"role": "tool", "tool": calls.pop(next(iter(calls)))}
 
 
-def _text_of(content: Any) -> str:
-    if isinstance(content, list):
-        return "\n".join(filter(None, map(_text_of, content)))
-    if isinstance(content, dict):
-        if not _type_of(content):
-            return _text_of(content["text"]) if "text" in content else msgspec.json.encode(content).decode()
-        text = _first(content, ("text", "refusal"))
-        return "" if _type_of(content) in _HIDDEN else f"[{_type_of(content)}]" if text is None else _text_of(text)
-    return "" if content is None else str(content)
-
-
-def _type_of(block: Any) -> str:
-    return str(block.get("type", "")) if isinstance(block, dict) else ""
-
-
 def _time_of(message: Any) -> Any:
-    return _first(message, _TIMES) if isinstance(message, dict) else None
+    return first_of(message, _TIMES) if isinstance(message, dict) else None
 
 
 def _as_list(value: Any) -> list[Json]:
@@ -110,7 +95,3 @@ def _parsed(arguments: Any) -> Any:
         return msgspec.json.decode(arguments)
     except (TypeError, ValueError, RecursionError):
         return arguments
-
-
-def _first(fields: Json, names: tuple[str, ...]) -> Any:
-    return next((fields[name] for name in names if fields.get(name) is not None), None)

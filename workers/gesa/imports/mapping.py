@@ -42,10 +42,14 @@ class Rules(NamedTuple):
 
 
 def _pairs(flag: str, shape: str, given: Sequence[str]) -> dict[Field, str]:
+    pairs: dict[Field, str] = {}
     for pair in given:
-        if "=" not in pair:
+        name, equals, value = pair.partition("=")
+        if not equals:
             raise GesaError(f"{flag} is {pair!r}; expected {shape}")
-    return {require_field(name, flag): value for name, _, value in (pair.partition("=") for pair in given)}
+        if pairs.setdefault(field := require_field(name, flag), value) != value:
+            raise GesaError(f"{flag} gives {field.name} twice, as {pairs[field]!r} and {value!r}; expected one")
+    return pairs
 
 
 class Mapper:
@@ -57,6 +61,8 @@ class Mapper:
         self._rules = rules
         self._maps = _pairs("--map", "FIELD=COLUMN", rules.maps)
         self._sets: dict[Field, Any] = dict(_pairs("--set", "FIELD=VALUE", rules.sets))
+        for field in self._maps.keys() & self._sets.keys():
+            self.notes.append(f"{field.name} is both mapped and set; the set value is taken.")
         self._named = set(map(plain, self._maps.values()))
         self._missing = {"", *(text.strip() for text in rules.missing)}
         self._fields: dict[str, list[Field]] = {}  # by column

@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Collection, Mapping
 from contextlib import asynccontextmanager
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
@@ -11,7 +11,10 @@ from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.errors import GroupCoordinatorNotAvailableError
 
 from gesa.kafka.connection import admin_client, lone_consumer
-from gesa.kafka.topics import Topics
+from gesa.kafka.topic_ids import topic_ids
+from gesa.kafka.topics import Topics, read_config
+from gesa.model import times
+from gesa.model.losses import Loss
 from gesa.settings import Settings
 
 Offsets = dict[TopicPartition, int]
@@ -51,13 +54,52 @@ class Progress:
     async def lags(self, committed: Offsets, ends: Offsets) -> Offsets:
         """Of the partitions that have any."""
         open_ends = [partition for partition, end in ends.items() if committed.get(partition, 0) < end]
-        starts = await self._consumer.beginning_offsets(open_ends) if open_ends else {}
+        starts = await self.starts(open_ends)
         lags = {each: ends[each] - max(start, committed.get(each, 0)) for each, start in starts.items()}
         return {each: lag for each, lag in lags.items() if lag > 0}
 
     async def lag(self) -> int:
         # Commits are read first: what a worker forwarded before its commit is then within the ends.
         return await self.behind(await self.committed(), await self.ends())
+
+    async def starts(self, partitions: Collection[TopicPartition]) -> Offsets:
+        return dict(await self._consumer.beginning_offsets(list(partitions))) if partitions else {}
+
+    async def topic_ids(self) -> dict[str, str]:
+        return await topic_ids(self._admin, self._inputs)
+
+    async def losses(self, known_ids: Mapping[tuple[str, int], str]) -> list[Loss]:
+        """What the workers will find missing when they next read."""
+        ids, starts = await self.topic_ids(), await self.starts(await self.ends())
+        committed, now = await self.committed(), times.from_micros(times.now())
+        replaced = {topic for (topic, _), id in known_ids.items() if ids.get(topic, id) != id}
+        return [Loss(topic, "made_anew", None, now, topic_id=ids[topic]) for topic in sorted(replaced)] + [
+            Loss(each.topic, "retention", start - read, now, each.partition, read, ids.get(each.topic, ""))
+            for each, start in sorted(starts.items())
+            if (read := max(committed.get(each, 0), 0)) < start
+        ]
+
+    async def nearing_retention(self) -> set[str]:
+        """The topics with unread records that are over half way to being deleted, by age or by size."""
+        committed, ends = await self.committed(), await self.ends()
+        lags = await self.lags(committed, ends)
+        if not lags:
+            return set()
+        topics, starts = sorted({each.topic for each in lags}), await self.starts(lags)
+        millis, sizes = [await read_config(self._admin, topics, f"retention.{unit}") for unit in ("ms", "bytes")]
+        half_way = {
+            each: max(0, times.now() // 1000 - kept // 2)
+            for each in lags
+            if (kept := int(millis.get(each.topic, -1))) >= 0
+        }
+        younger = await self._consumer.offsets_for_times(half_way) if half_way else {}
+        old = {each for each, first in younger.items() if first is None or first.offset > ends[each] - lags[each]}
+        trimmed = {each for each in lags if int(sizes.get(each.topic, -1)) >= 0 and starts[each]}
+        return {
+            each.topic
+            for each in lags
+            if each in old or (each in trimmed and 2 * lags[each] > ends[each] - starts[each])
+        }
 
     async def members(self) -> int:
         try:

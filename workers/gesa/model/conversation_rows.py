@@ -58,6 +58,7 @@ class Recollection(msgspec.Struct, gc=False, array_like=True):
     model: str = ""
     vector: bytes = b""  # of the goal, in float16
     outline: bytes = b""  # a JSON array of steps
+    tags: bytes = b""  # a JSON array too; format 3 did not note them
 
 
 class Payload(msgspec.Struct, omit_defaults=True):

@@ -1,5 +1,6 @@
 """Bytes to events and queries. A clean event takes one strict pass; any other goes through the ordinary forms."""
 
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -8,9 +9,9 @@ from gesa.errors import Refused
 from gesa.model import forms
 from gesa.model.base import encode
 from gesa.model.envelopes import parse, unwrap
-from gesa.model.events import ASSUMED_REVISION, ActionEvent, Context, JsonObject, Outcome
+from gesa.model.events import ASSUMED_REVISION, Action, ActionEvent, Context, JsonObject, Outcome
 from gesa.model.limits import Limits, check_nesting, check_size
-from gesa.model.queries import QUERY_KINDS, GetQuery, Query, RecommendQuery, RetrieveQuery
+from gesa.model.queries import QUERY_KINDS, GetQuery, Query, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.model.turns import Control, Turn
 
 EventKind = Literal["action", "outcome"]
@@ -139,17 +140,29 @@ def read_query(fields: dict[str, Any], limits: Limits) -> Query:
         check_size("episodeId", len((query.episode_id or "").encode()), limits.id_bytes, "bytes")
     if isinstance(query, RetrieveQuery | RecommendQuery):
         _check_situation(query.scope, query.context, limits)
-    if isinstance(query, RetrieveQuery):
+    if isinstance(query, RetrieveQuery | ReplayQuery):
         check_size("tags", len(query.tags), limits.tags, "tags")
     check_size("scope", len(query.scope.encode()), limits.name_bytes, "bytes")
     if isinstance(query, RecommendQuery):
         check_size("candidates", len(query.candidates), limits.candidates, "candidates")
+        _check_distinct(query.candidates)
     return query
 
 
 def carried_outcome(action_json: bytes, episode_id: str) -> bytes:
     """The outcome inside an action, as an event of its own."""
     return encode(_addressed(msgspec.json.decode(action_json)["outcome"], episode_id))
+
+
+def _check_distinct(candidates: Sequence[str | Action]) -> None:
+    """Actions are learned by type, so two of one type could never be told apart."""
+    first: dict[str, tuple[int, Action]] = {}
+    for index, candidate in enumerate(candidates):
+        action = Action(candidate) if isinstance(candidate, str) else candidate
+        earlier, other = first.setdefault(action.type, (index, action))
+        if other != action:
+            expected = f"a type of its own, as candidates[{earlier}] differs from it and actions are told apart by type"
+            forms.refuse(f"candidates[{index}].type", action.type, expected)
 
 
 def _check_situation(scope: str, context: Context, limits: Limits) -> None:

@@ -10,6 +10,13 @@ from gesa.model.events import Action, Context, Name, Probability, Time
 Polarity = Literal["success", "failure"]
 
 
+class _Unlisted(tuple[()]):
+    """Unlike an empty list of candidates, which says that nothing is eligible."""
+
+
+UNLISTED = _Unlisted()
+
+
 class BaseQuery(Message, frozen=True, kw_only=True, tag_field="kind"):
     id: Name | None = None
     scope: str = ""
@@ -40,11 +47,15 @@ class RecommendQuery(BaseQuery, frozen=True, tag="recommend"):
     """Ask what to do in a situation. Asking records nothing."""
 
     context: Context
-    candidates: tuple[Name | Action, ...] = ()
+    candidates: tuple[Name | Action, ...] = UNLISTED
     default: Name | Action | None = None
     episode_id: Name | None = None
     max_exploration: Probability | None = None
     as_of: Time | None = None
+
+    @property
+    def excludes_everything(self) -> bool:
+        return not self.candidates and self.candidates is not UNLISTED
 
 
 class ReplayQuery(BaseQuery, frozen=True, tag="replay"):
@@ -56,6 +67,7 @@ class ReplayQuery(BaseQuery, frozen=True, tag="replay"):
     limit: Annotated[int, Meta(ge=1, le=1000)] = 5
     min_similarity: Annotated[float, Meta(ge=-1, le=1)] = 0.45
     max_chars: Annotated[int, Meta(ge=1, le=1_000_000)] = 800
+    tags: tuple[str, ...] = ()
 
 
 class Selection(Message, frozen=True):

@@ -1,8 +1,9 @@
 """What goes in on the turns topic, and what comes out on the lifecycle topic."""
 
+from collections.abc import Mapping
 from typing import Any, Literal
 
-from gesa.model.base import Message
+from gesa.model.base import Message, encode
 from gesa.model.events import JsonObject, Name, Time
 
 CONVERSATION = "conversation"  # the default domain, and the action type of every sealed episode
@@ -18,6 +19,9 @@ LifecycleType = Literal[
     "episode.abandoned",
     "episode.reopened",
 ]
+
+_OTHER_NAMES_OF_TEXT = ("content", "parts", "message", "body")
+_HIDDEN = ("thinking", "redacted_thinking", "reasoning")
 
 
 class ToolCall(Message, frozen=True):
@@ -42,6 +46,11 @@ class Turn(Message, frozen=True):
     tags: tuple[str, ...] = ()
     relation: Relation | None = None
     extra: JsonObject | None = None
+
+    @property
+    def words(self) -> str:
+        """The text, which may stand under the name that a chat API gives it. There it also stays, as an extra."""
+        return self.text or text_of(first_of(self.extra or {}, _OTHER_NAMES_OF_TEXT))
 
 
 class Control(Message, frozen=True):
@@ -83,3 +92,23 @@ class Step(Message, frozen=True):
     role: Role
     text: str
     turning_point: bool = False
+
+
+def text_of(content: Any) -> str:
+    """Of a message's content, which may be a list of blocks."""
+    if isinstance(content, list | tuple):
+        return "\n".join(filter(None, map(text_of, content)))
+    if isinstance(content, Mapping):
+        if not (type := type_of(content)):
+            return text_of(content["text"]) if "text" in content else encode(content).decode()
+        text = first_of(content, ("text", "refusal"))
+        return "" if type in _HIDDEN else f"[{type}]" if text is None else text_of(text)
+    return "" if content is None else str(content)
+
+
+def type_of(block: Any) -> str:
+    return str(block.get("type", "")) if isinstance(block, Mapping) else ""
+
+
+def first_of(fields: JsonObject, names: tuple[str, ...]) -> Any:
+    return next((fields[name] for name in names if fields.get(name) is not None), None)

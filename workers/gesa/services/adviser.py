@@ -44,7 +44,9 @@ class Adviser:
                 return Deliberation(cold_start(query), episodes, 100.0, signals.Velocity(), index.count_pending)
             temperature = learner.temperature(episodes, as_of)
             velocity = learner.velocity(fold(query.context.dimension or ""), as_of)
-            if settings.policy == "gesa":
+            if query.excludes_everything:
+                choice = cold_start(query)
+            elif settings.policy == "gesa":
                 precedents = self._most_similar(query, settings.retrieved)
                 choice = published.choose(query, precedents, temperature, velocity, settings.reward_weights)
             elif knowledge := learner.knowledge(episodes, as_of):

@@ -1,6 +1,7 @@
 """Reads episodes from the two tiers."""
 
-from collections.abc import Iterator, Sequence
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
 from operator import attrgetter
 from typing import cast
 
@@ -21,15 +22,29 @@ from gesa.stores.hot import HotStore
 
 Cited = Hit | Lesson
 
+_VERSIONS_KEPT = 50_000
+
 
 class Archive:
     def __init__(self, cold: ColdStore, hot: HotStore, modulus: int) -> None:
         self.dossiers = Dossiers(cold, modulus)
         self._cold = cold
         self._hot = hot
+        self._versions: OrderedDict[tuple[str, str], int] = OrderedDict()  # by scope and id
+
+    def follow(self, episodes: Iterable[Entry]) -> None:
+        """Only for a store's sole writer, which can vouch that the version it wrote last is the current one."""
+        for entry in episodes:
+            self._versions[entry.scope, entry.id] = entry.version
+            if len(self._versions) > _VERSIONS_KEPT:
+                self._versions.popitem(last=False)
 
     def get(self, query: GetQuery, query_id: str) -> GetReply:
-        """From ClickHouse, since the hot tier cannot tell whether what it has is the latest revision."""
+        """The hot tier cannot tell which revision is the latest, so it answers only for what `follow` was told."""
+        version = None if query.history else self._versions.get((query.scope, query.episode_id))
+        if version is not None and (body := self._hot.get([(query.episode_id, version)])[0]):
+            metrics.EPISODE_READS.labels("hot").inc()
+            return GetReply(query_id, "get", "complete", "hot", read_episode(body))
         key = scope_key(query.scope), query.episode_id
         namesakes = self.dossiers.namesakes([key])[key]
         dossier = namesakes.of(key[0])

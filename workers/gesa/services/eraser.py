@@ -26,9 +26,7 @@ from gesa.stores.hot import Key
 
 log = logging.getLogger(__name__)
 
-# A worker whose lookup and write are further apart than this checks whether an erasure came between.
-OVERLAP_SECONDS = 2
-_CLOCK_SKEW = 60 * times.SECOND
+OVERLAP_SECONDS = 2  # see overlap.py
 _MARKED_AT_ONCE = 20_000
 
 
@@ -100,12 +98,12 @@ class Eraser:
                 log.warning("ClickHouse still holds the replaced files, and will remove them by itself")
         return replace(erasure, finished=True)
 
-    def undo_overlap(self, since: int) -> bool:
-        """Delete what was written in ignorance of an erasure since that time. Returns whether there was any."""
-        recent = self._store.deleting_since(since - _CLOCK_SKEW)
-        if not recent or not self._store.doomed_tables():
+    def delete_again(self) -> bool:
+        """Delete what was written although it is marked. Returns whether there was any."""
+        if not self._store.doomed_tables():
             return False
-        self._delete(self.history()[-1:], lambda: None)
+        # One that is unfinished stays so, as its readers have not been told.
+        self._delete([each for each in self.history() if each.finished][-1:], lambda: None)
         return True
 
     def _mark(self, extent: Extent, target: Target) -> None:

@@ -42,13 +42,13 @@ class Listener:
         """Takes each conversation's turns so far and its new ones. Embeds what classifying those will need."""
         texts = []
         for said, turns in conversations:
-            replies = (each.turn.text for each in context_of(said) if each.turn and each.role == "assistant")
+            replies = (each.turn.words for each in context_of(said) if each.turn and each.role == "assistant")
             reply = next(filter(None, replies), "")
             for turn in turns:
                 if turn.role == "user":
-                    texts += [turn.text, reply] if reply and not turn.relation else [turn.text]
-                if turn.role == "user" or (turn.role == "assistant" and turn.text):
-                    reply = turn.text if turn.role == "assistant" else ""
+                    texts += [turn.words, reply] if reply and not turn.relation else [turn.words]
+                if turn.role == "user" or (turn.role == "assistant" and turn.words):
+                    reply = turn.words if turn.role == "assistant" else ""
         texts = list(dict.fromkeys(texts))
         usable = texts and self._embedder.available
         self._vectors = dict(zip(texts, self._embedder.embed(texts), strict=True)) if usable else {}
@@ -57,9 +57,9 @@ class Listener:
         self._vectors = {}
 
     def payload(self, turn: Turn, body: bytes) -> Payload:
-        if turn.role != "user" or turn.text not in self._vectors:
+        if turn.role != "user" or turn.words not in self._vectors:
             return Payload(body)
-        return Payload(body, self._embedder.model, self._vectors[turn.text].astype(np.float16).tobytes())
+        return Payload(body, self._embedder.model, self._vectors[turn.words].astype(np.float16).tobytes())
 
     def classify(self, turn: Turn, said: Sequence[Said], gap: int) -> Verdict:
         lacking = None
@@ -67,7 +67,7 @@ class Listener:
             lacking = "no embedding model, so cues and word overlap alone decide"
         elif not self._knows_model():
             lacking = f"the relation model was trained for {self._classifier.model}, so cues and word overlap decide"
-        context = [(each, each.turn.text) for each in context_of(said) if each.turn]
+        context = [(each, each.turn.words) for each in context_of(said) if each.turn]
         reply = next(((each, text) for each, text in context if each.role == "assistant" and text), None)
         earlier = [(each, text) for each, text in context if each.role == "user"]
 
@@ -75,7 +75,7 @@ class Listener:
             return Heard(text, None if lacking else self._vector(each, text))
 
         heard = [hear(*each) for each in earlier] or [hear(*reply) if reply else hear(None, "")]
-        return self._classifier.classify(Exchange(hear(None, turn.text), reply and hear(*reply), heard), gap, lacking)
+        return self._classifier.classify(Exchange(hear(None, turn.words), reply and hear(*reply), heard), gap, lacking)
 
     def _knows_model(self) -> bool:
         """A folder counts if its path has the model's name."""

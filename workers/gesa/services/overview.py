@@ -10,7 +10,9 @@ from gesa.advice.signals import COLD_START_EPISODES
 from gesa.conversations.outline import clip
 from gesa.conversations.state import decision_of, payload_of
 from gesa.evaluation.estimators import rate
+from gesa.model import forms
 from gesa.model.times import from_micros
+from gesa.model.turns import Turn
 from gesa.settings import Settings
 from gesa.stores.cold import ColdStore
 from gesa.stores.conversations import ConversationStore
@@ -70,9 +72,8 @@ class Overview:
         for trace in shown:
             decision, given = decision_of(trace), msgspec.json.decode(payload_of(trace).body or b"{}")
             detail = given.get("tool") or given.get("outcome")
-            text = " ".join(
-                filter(None, [str(given.get("text") or ""), detail and msgspec.json.encode(detail).decode()])
-            )
+            words = forms.read(given, Turn).words if trace.kind == "turn" else ""
+            text = " ".join(filter(None, [words, detail and msgspec.json.encode(detail).decode()]))
             shown_as = {"role": decision.role or trace.kind, "text": clip(text, 2000), "events": decision.events}
             traces.append({"timestamp": from_micros(decision.time), "episodeId": trace.episode_id} | shown_as)
         return {"traces": traces, "earlier": len(chain) - len(shown)}

@@ -9,16 +9,21 @@ import numpy as np
 
 from gesa.conversations.goals import GoalIndex
 from gesa.conversations.outline import summarise
+from gesa.join.ownership import scope_key
 from gesa.model import times
+from gesa.model.base import encode
 from gesa.model.conversation_rows import Recollection
+from gesa.model.decode import read_action
 from gesa.model.events import EpisodeOutcome
 from gesa.model.queries import ReplayQuery
 from gesa.model.replies import Replay
 from gesa.model.rows import Entry, read_episode
 from gesa.model.turns import CONVERSATION, Step
+from gesa.services.dossiers import Dossiers
 from gesa.services.embedder import Embedder
+from gesa.services.installation import Installation
+from gesa.services.overlap import OverlapGuard
 from gesa.settings import Settings
-from gesa.stores.conversations import ConversationStore
 
 _MOST_SCOPES = 10_000
 
@@ -29,13 +34,11 @@ _read_outcome = msgspec.json.Decoder(EpisodeOutcome).decode
 class Replayer:
     """An index is loaded on first use. `remember` and `apply` must hear of every row stored since."""
 
-    def __init__(
-        self, settings: Settings, store: ConversationStore, embedder: Embedder, flush: Callable[[], None] = lambda: None
-    ) -> None:
-        """`flush` must bring the store up to date with what `apply` has been told."""
-        self._flush = flush
+    def __init__(self, settings: Settings, installation: Installation, embedder: Embedder) -> None:
         self._settings = settings
-        self._store = store
+        self._cold, self._store = installation.cold, installation.conversations
+        self._dossiers = Dossiers(installation.cold, installation.modulus)
+        self._guard = OverlapGuard(installation)
         self._embedder = embedder
         self._indexes: OrderedDict[str, GoalIndex] = OrderedDict()  # least recently used first
 
@@ -63,7 +66,7 @@ class Replayer:
             if row.scope in self._indexes:
                 by_scope[row.scope].append(row)
         for scope, own in by_scope.items():
-            self._indexes[scope].add(self._with_vectors(own))
+            self._indexes[scope].add(self._brought_up_to_date(own))
         if by_scope:
             self._keep_budget()
 
@@ -79,12 +82,12 @@ class Replayer:
 
     def _index(self, scope: str, dimensions: int) -> GoalIndex:
         if scope not in self._indexes:
-            self._flush()
+            self._cold.flush()
             index = GoalIndex(dimensions, lambda domain: self._settings.domain(domain).tau_days * times.DAY)
             for id, outcome in self._store.outcomes(scope):
                 index.add_outcome(id, _read_outcome(outcome))
             for page in self._store.recollections(scope):
-                index.add(self._with_vectors(page))
+                index.add(self._brought_up_to_date(page))
                 if index.has_outlines and index.nbytes > self._settings.replay_memory_mb * 1e6:
                     index.drop_outlines()
             self._indexes[scope] = index
@@ -92,16 +95,31 @@ class Replayer:
         self._indexes.move_to_end(scope)
         return self._indexes[scope]
 
-    def _with_vectors(self, rows: Sequence[Recollection]) -> Sequence[Recollection]:
-        """Goals that were stitched with another model, or with none, are embedded now and stored so."""
+    def _brought_up_to_date(self, rows: Sequence[Recollection]) -> Sequence[Recollection]:
+        """Goals that were stitched with another model or none, or without their tags, are completed and stored so."""
         lacking = [row for row in rows if row.goal and row.model != self._embedder.model]
+        outdated = [row for row in rows if row.goal and (row.model != self._embedder.model or not row.tags)]
         if lacking:
             for row, vector in zip(lacking, self._embedder.embed([row.goal for row in lacking]), strict=True):
                 row.model, row.vector = self._embedder.model, vector.astype(np.float16).tobytes()
-            self._store.add_recollections(lacking)
+        if outdated:
+            self._store_again(outdated)
         for row in rows:
             row.vector = row.vector if row.goal else b""
         return rows
+
+    def _store_again(self, rows: Sequence[Recollection]) -> None:
+        """Any of them may have been erased since it was read, and then loses its goal."""
+        with self._guard.writing() as overlap:
+            keys = [(scope_key(row.scope), row.episode_id) for row in rows]
+            found = self._dossiers.read(keys)
+            for row, dossier in zip(rows, map(found.__getitem__, keys), strict=True):
+                if dossier.erased:
+                    row.goal = ""
+                elif dossier.action and not row.tags:
+                    row.tags = encode(read_action(dossier.action.body).tags)
+            self._store.add_recollections([row for row in rows if row.goal])
+            overlap.undo()
 
     def _keep_budget(self) -> None:
         over = sum(index.nbytes for index in self._indexes.values()) - self._settings.replay_memory_mb * 1e6

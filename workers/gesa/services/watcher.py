@@ -7,7 +7,7 @@ from xxhash import xxh3_64_hexdigest
 
 from gesa.advice.choice import share_out
 from gesa.advice.recommendation import recommend
-from gesa.advice.standing import Damper
+from gesa.advice.standing import Damper, mark_of
 from gesa.model import times
 from gesa.model.base import encode
 from gesa.model.events import fold
@@ -46,5 +46,5 @@ class Watcher:
         return news
 
     def published(self, name: str, leader: str) -> None:
-        self._cold.remember(name, leader)
+        self._cold.remember(name, mark_of(leader))
         self._dampers[name].announced = leader

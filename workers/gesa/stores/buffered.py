@@ -29,7 +29,7 @@ class _Writes(msgspec.Struct):
 
 
 class BufferedStore(ColdStore):
-    """Lookups see the waiting writes. For the counts and lists, call `flush` first."""
+    """For one thread at a time. Lookups see the waiting writes; for the counts, call `flush` first."""
 
     def __init__(self, clickhouse: ClickHouse, journal: Path) -> None:
         super().__init__(clickhouse)
@@ -39,6 +39,9 @@ class BufferedStore(ColdStore):
         self._bytes = 0
         self._lookups = 0
         self._stored_slots: NDArray[np.uint64] | None = None
+        journal.with_suffix(".draft").unlink(
+            missing_ok=True
+        )  # it was never acknowledged, and no erasure would reach it
         if journal.exists():
             self._replay(msgspec.msgpack.decode(journal.read_bytes(), type=_Writes))
 
@@ -46,9 +49,9 @@ class BufferedStore(ColdStore):
     def full(self) -> bool:
         return self._bytes > _MOST_BYTES
 
-    def find(self, slots: Collection[int], *, bodies: bool = True) -> list[Half]:
+    def find(self, slots: Collection[int]) -> list[Half]:
         maybe_stored = self._maybe_stored(slots)
-        stored = super().find(maybe_stored, bodies=bodies) if maybe_stored else []
+        stored = super().find(maybe_stored) if maybe_stored else []
         return stored + [half for slot in slots for half in self._waiting.get(slot, ())]
 
     def add_halves(self, halves: Sequence[Half]) -> None:

@@ -1,8 +1,9 @@
 """One way to talk to ClickHouse, be it a server or the embedded engine, with its errors sorted by what helps."""
 
 import re
+import threading
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
@@ -12,24 +13,39 @@ from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
 from gesa.credentials import redact, tls_context
-from gesa.errors import SettingsError, StoreError, Unavailable
+from gesa.errors import GesaError, SettingsError, StoreError, Unavailable
 from gesa.settings import Settings
 from gesa.stores.native import Row, native_block
 
 Parameters = Mapping[str, Any] | None
 
+LEAST_VERSION = "24.8"
+
 _DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
+_DURABLE += ", min_compressed_bytes_to_fsync_after_fetch = 1"
 # Replaced parts are kept in case their successor was not synced, which it is. An erasure waits for them to go.
 _DURABLE += ", old_parts_lifetime = 1"
-_DEFINITION = re.compile(r"^\s*CREATE \w+ IF NOT EXISTS \S+")
-_BYTES = dict.fromkeys(["body", "key", "original", "decision", "payload", "vector", "outline"], "bytes")
+_FOR_EVERY_NODE = re.compile(r"^\s*(CREATE \w+ IF NOT EXISTS \S+|ALTER TABLE \S+(?= MODIFY SETTING))")
+_ENGINE = re.compile(r"ENGINE = (\w*MergeTree)(?:\((\w+)\))?")
+# The default path holds the table's UUID, which differs between the nodes if a CREATE had to be repeated.
+_REPLICA = "'/clickhouse/tables/{shard}/{database}/{table}', '{replica}'"
+# The logs show queries with their values filled in, and no erasure reaches them.
+_UNLOGGED = {"log_queries": "0", "log_queries_cut_to_length": "32", "log_processors_profiles": "0"}
+_ON_SHARED_STORAGE = {"select_sequential_consistency": "1", "alter_sync": "2"}
+_BYTES = dict.fromkeys(["body", "key", "original", "decision", "payload", "vector", "outline", "tags"], "bytes")
 _PATIENT_SECONDS = 3600
 _ROWS_TO_STREAM = 1000
+_THROWN = 395  # by `unless_stale`
 _TOO_MANY_BYTES = 396
 _NO_SUCH_TABLE = {60, 81}
 _WRONG_LOGIN = {192, 193, 194, 516}
 _NOT_ALLOWED = {164, 497}
 _NOT_UNDERSTOOD = {16, 36, 43, 46, 47, 53, 62, 115, 456, 457, 701}
+
+
+def unless_stale(events: int) -> str:
+    """A condition that makes its query fail, on whichever replica runs it, if that has fewer events."""
+    return f"(SELECT throwIf(count() < {events}) FROM $db.events) = 0" if events else "1"
 
 
 class ResultTooLarge(StoreError):
@@ -54,6 +70,9 @@ class ClickHouse:
         self._timeout = timeout
         self._connection = connection
         self._clients: dict[bool, Client] = {}
+        self._closed = False
+        # The embedded engine takes one call at a time, and must not be closed under one.
+        self._turn: AbstractContextManager[Any] = threading.RLock() if timeout is None else nullcontext()
 
     @classmethod
     def server(cls, settings: Settings) -> "ClickHouse":
@@ -90,6 +109,7 @@ class ClickHouse:
     def select(self, sql: str, parameters: Parameters = None, *, patient: bool = False) -> Sequence[Sequence[Any]]:
         """The result's columns; none if it is empty. A patient query may take as long as a whole table needs."""
         with self._client(patient=patient) as client:
+            self._catch_up(client, sql)
             result = client.query(self.expand(sql), dict(parameters or {}), column_formats=dict(_BYTES))
             return result.result_columns
 
@@ -98,6 +118,7 @@ class ClickHouse:
 
     def raw(self, sql: str, format: str) -> bytes:
         with self._client(patient=False) as client:
+            self._catch_up(client, sql)
             return client.raw_query(self.expand(sql), fmt=format)
 
     def insert(self, table: str, types: Mapping[str, str], rows: Sequence[Row]) -> None:
@@ -110,9 +131,10 @@ class ClickHouse:
                 client.raw_insert(f"{self._database}.{table}", list(types), block, dict(self._inserting), "Native")
 
     def dump(self, table: str) -> Iterator[bytes]:
-        """The rows as stored, in ClickHouse's Native format."""
+        """The rows in ClickHouse's Native format. The table's name may be followed by clauses."""
         with self._client(patient=True) as client:
-            stream: Any = client.raw_stream(f"SELECT * FROM {self._database}.{table}", fmt="Native")
+            self._catch_up(client, sql := f"SELECT * FROM $db.{table}")
+            stream: Any = client.raw_stream(self.expand(sql), fmt="Native")
             with stream:
                 yield from iter(lambda: stream.read(1 << 20), b"")
 
@@ -121,31 +143,58 @@ class ClickHouse:
             client.raw_insert(f"{self._database}.{table}", None, dump, dict(self._inserting), "Native")
 
     def close(self) -> None:
-        while self._clients:
-            self._clients.popitem()[1].close()
+        with self._turn:
+            self._closed = True
+            while self._clients:
+                self._clients.popitem()[1].close()
 
     def expand(self, sql: str) -> str:
         """On a cluster, tables are defined on every node, and replicated."""
-        if self.cluster and _DEFINITION.match(sql):
-            sql = _DEFINITION.sub(rf"\g<0> ON CLUSTER `{self.cluster}`", sql).replace(
-                "ENGINE = ", "ENGINE = Replicated"
+        if self.cluster and _FOR_EVERY_NODE.match(sql):
+            sql = _FOR_EVERY_NODE.sub(rf"\g<0> ON CLUSTER `{self.cluster}`", sql)
+            sql = _ENGINE.sub(
+                lambda old: f"ENGINE = Replicated{old[1]}({', '.join(filter(None, [_REPLICA, old[2]]))})", sql
             )
             # Else an insert that equals an earlier one is dropped, though it may be meant to outrank what came between.
             sql = sql.replace("$durable", "$durable, replicated_deduplication_window = 0")
         return sql.replace("$db", self._database).replace("$durable", _DURABLE)
 
+    def _catch_up(self, client: Client, sql: str) -> None:
+        """A quorum of replicas has every insert, but this replica need not be among them."""
+        for table in dict.fromkeys(re.findall(r"\$db\.(\w+)", sql)) if self.cluster else ():
+            client.command(f"SYSTEM SYNC REPLICA {self._database}.{table} LIGHTWEIGHT")
+
     @contextmanager
     def _client(self, *, patient: bool) -> Iterator[Client]:
         patient = patient or self._timeout is None
         try:
-            if patient not in self._clients:
-                options = dict(self._connection)
-                if self._timeout is not None:
-                    options["send_receive_timeout"] = _PATIENT_SECONDS if patient else max(1, round(self._timeout))
-                self._clients[patient] = clickhouse_connect.get_client(**options)
-            yield self._clients[patient]
+            with self._turn:
+                if self._closed:
+                    raise GesaError("this client is closed")
+                if patient not in self._clients:
+                    self._clients[patient] = self._connect(patient=patient)
+                yield self._clients[patient]
         except (ClickHouseError, urllib3.exceptions.HTTPError, OSError) as error:
             raise self._explain(error) from error
+
+    def _connect(self, *, patient: bool) -> Client:
+        if self._timeout is None:
+            return clickhouse_connect.get_client(**self._connection)
+        seconds = _PATIENT_SECONDS if patient else max(1, round(self._timeout))
+        client = clickhouse_connect.get_client(**self._connection, send_receive_timeout=seconds)
+        if not client.min_version(LEAST_VERSION):
+            version = client.server_version
+            raise StoreError(
+                f"ClickHouse at {self.address} is version {version}; upgrade it to {LEAST_VERSION} or later"
+            )
+        known = client.server_settings
+        is_cloud = "cloud_mode" in known and known["cloud_mode"].value == "1"
+        for name, value in (_UNLOGGED | (_ON_SHARED_STORAGE if is_cloud else {})).items():
+            if name in known and not known[name].readonly:
+                client.set_client_setting(name, value)
+            elif name == "select_sequential_consistency" and known[name].value != value:
+                raise StoreError(f"ClickHouse at {self.address} may give stale reads; let the user set {name} = 1")
+        return client
 
     def _explain(self, error: Exception) -> Exception:
         text = " ".join(redact(str(error)).split())[:400]
@@ -155,6 +204,8 @@ class ClickHouse:
         code = int(found[1]) if found else None
         if code == _TOO_MANY_BYTES:
             return ResultTooLarge(text)
+        if code == _THROWN:
+            return Unavailable(f"ClickHouse at {self.address} has fewer events than before, as a stale replica would")
         if code in _NO_SUCH_TABLE:
             return NoSuchTable(f"ClickHouse at {self.address} lacks the tables of {self._database}; run `gesa migrate`")
         if code in _WRONG_LOGIN:

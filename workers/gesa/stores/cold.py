@@ -11,7 +11,7 @@ from xxhash import xxh3_64_intdigest
 from gesa.model.rejects import Origin, Reject
 from gesa.model.rows import Due, Entry, Half
 from gesa.model.times import from_micros, to_micros
-from gesa.stores.clickhouse import ClickHouse
+from gesa.stores.clickhouse import ClickHouse, unless_stale
 from gesa.stores.erasure import ErasureStore
 
 Position = tuple[int, str]  # timestamp and id: the order within a domain
@@ -65,11 +65,11 @@ class DomainCounts(msgspec.Struct, frozen=True):
 class ColdStore:
     def __init__(self, clickhouse: ClickHouse) -> None:
         self.clickhouse = clickhouse
+        self._least_events = 0  # with fewer, a lookup is stale
 
-    def find(self, slots: Collection[int], *, bodies: bool = True) -> list[Half]:
+    def find(self, slots: Collection[int]) -> list[Half]:
         """The halves filed under these slots, earliest stored first. Raises ResultTooLarge for too many bodies."""
-        instead = {"digest": "xxh3(body)"} if bodies else {"body": "'' AS body"}  # each column read costs a seek
-        columns = ", ".join(instead.get(name, name) for name in _EVENTS)
+        columns = ", ".join("xxh3(body)" if name == "digest" else name for name in _EVENTS)  # a column costs a seek
         cap = _RESULT_BYTES if len(slots) > 1 else 0
         ordered = sorted(slots)
         found: list[tuple[int, int, Half]] = []
@@ -77,6 +77,7 @@ class ColdStore:
             result = self.clickhouse.select(
                 f"""SELECT toUnixTimestamp64Micro(stored_at) AS stored, {columns} FROM $db.events
                 PREWHERE slot IN (SELECT toUInt64(arrayJoin(splitByChar(',', {{slots:String}}))))
+                WHERE {unless_stale(self._least_events)}
                 SETTINGS max_threads = 1, max_result_bytes = {cap}""",
                 {"slots": ",".join(map(str, ordered[start : start + _SLOTS_PER_QUERY]))},
             )

@@ -43,6 +43,7 @@ _CONVERSATION = """xxh3(concat(toString(length(scope)), ':', scope, conversation
 _DOOMED = {
     "episodes": f"(xxh3(scope), id) IN {_ERASED} OR {_LEFT_BEHIND}",
     "deadlines": _ROW,
+    "meta": "startsWith(name, 'standing-') AND NOT startsWith(value, 'xxh3:')",  # format 3 kept the action's name
     "rejects": "digest IN (SELECT digest FROM $db.tombstones WHERE kind = 'reject')",
     "conversation_episodes": f"(xxh3(scope), episode_id) IN {_ERASED} OR episode_id IN {_ERASED_EVERYWHERE}",
     "conversations": _CONVERSATION,
@@ -130,9 +131,9 @@ class ErasureStore:
         row = erasure.id, step, erasure.kind, erasure.subject, *counts, times.now()
         self._clickhouse.insert("erasures", _ERASURES, [row])
 
-    def deleting_since(self, moment: int) -> bool:
-        sql = "SELECT 1 FROM $db.erasures WHERE step != 'marked' AND time > {moment:Int64} LIMIT 1"
-        return bool(self._clickhouse.rows(sql, {"moment": moment}))
+    def last_deletion(self) -> int:
+        """The time at which one last began or ended, or 0."""
+        return int(self._clickhouse.rows("SELECT max(time) FROM $db.erasures WHERE step != 'marked'")[0][0])
 
     def history(self) -> list[Erasure]:
         """Oldest first."""

@@ -6,12 +6,17 @@ This one finishes a few hundred rows while they are in the processor's cache.
 
 import re
 from array import array
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache
 from itertools import accumulate, chain
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
+from clickhouse_connect.datatypes.registry import get_from_name
+from clickhouse_connect.driver import ctypes
+from clickhouse_connect.driver.exceptions import ClickHouseError, StreamCompleteException
+from clickhouse_connect.driver.query import QueryContext
 from msgspec.structs import astuple
 
 Row = Sequence[Any] | msgspec.Struct
@@ -51,6 +56,26 @@ def native_block(types: Mapping[str, str], rows: Sequence[Row]) -> list[bytes]:
         else:
             block += pieces if len(pieces[0]) > 32_768 else [b"".join(pieces)]
     return block
+
+
+def count_rows(stream: Iterator[bytes]) -> int:
+    """Raises ValueError unless it is whole blocks. The driver's own loop takes a stream that is cut short for ended."""
+    source: Any = ctypes.RespBuffCls(SimpleNamespace(gen=stream, close=lambda: None))  # type: ignore[no-untyped-call]
+    context, total = QueryContext(query_formats={"String": "bytes"}), 0
+    while True:
+        try:
+            columns = source.read_leb128()
+        except StreamCompleteException:
+            return total
+        try:
+            total += (rows := source.read_leb128())
+            for _ in range(columns):
+                context.start_column(source.read_leb128_str())
+                kind = get_from_name(source.read_leb128_str())
+                if rows:
+                    kind.read_column(source, rows, context)
+        except (StreamCompleteException, ClickHouseError, LookupError, OverflowError, MemoryError) as error:
+            raise ValueError(error) from None
 
 
 @cache

@@ -3,7 +3,7 @@
 A lookup by random id costs more the more is stored. So the worker keeps a filter of the slots that exist, and the
 halves that it stored last. Neither assumes that it writes alone: before each lookup it has ClickHouse count its
 partitions' rows, which the index alone can do. Rows are only ever added, erasures aside, so if that is the number it
-knows of, it knows them all. If not, it forgets everything.
+knows of, it knows them all. If not, it forgets everything. And fewer rows than before is an outage, not the truth.
 """
 
 import time
@@ -15,10 +15,12 @@ import msgspec
 import numpy as np
 
 from gesa import metrics
+from gesa.errors import Unavailable
 from gesa.join.ownership import OWNER_SHIFT
 from gesa.model.rows import Half
-from gesa.stores.clickhouse import ClickHouse
+from gesa.stores.clickhouse import ClickHouse, unless_stale
 from gesa.stores.cold import ColdStore
+from gesa.stores.erasure import ErasureStore
 from gesa.stores.slot_filter import SlotFilter, Slots
 from gesa.stores.waiting import WaitingHalves
 
@@ -49,9 +51,10 @@ class OwnedStore(ColdStore):
         self._known: dict[int, _Known] = {}
         self._absent: set[int] = set()  # at the lookups since the last write
         self._erasures = 0
+        self._erasing = False
         self._spent_loading = self._rests_until = 0.0
 
-    def find(self, slots: Collection[int], *, bodies: bool = True) -> list[Half]:
+    def find(self, slots: Collection[int]) -> list[Half]:
         self._verify()
         wanted = np.fromiter(slots, np.uint64, len(slots))
         owner_of, maybe = wanted >> np.uint64(OWNER_SHIFT), np.ones(len(wanted), np.bool_)
@@ -68,6 +71,7 @@ class OwnedStore(ColdStore):
     def add_halves(self, halves: Sequence[Half]) -> None:
         absent, self._absent = self._absent, set()
         super().add_halves(halves)  # if it fails but stores them, the next count is off
+        self._least_events += 0 if self._erasing else len(halves)
         slots = [half.slot for half in halves]
         added: Slots = np.array(slots, np.uint64)
         owner_of = added >> np.uint64(OWNER_SHIFT)
@@ -83,7 +87,8 @@ class OwnedStore(ColdStore):
         owners = {owner for owner in self._owners() if owner < self._modulus}
         if lost := self._known.keys() - owners:
             self._forget(lost)
-        rows, erasures = self._count_rows(self._known)
+        rows, events, erasures = self._count_rows(self._known)
+        self._check_growth(events, erasures)
         if rows != sum(known.rows for known in self._known.values()) or erasures != self._erasures:
             self._forget(self._known.keys())
             self._erasures = erasures
@@ -97,13 +102,26 @@ class OwnedStore(ColdStore):
                     break
         self._spent_loading += time.monotonic() - began
 
+    def _check_growth(self, events: int, erasures: int) -> None:
+        """Only an erasure takes rows away, and it leaves a note before it begins and after it ends."""
+        if erasures > self._erasures:
+            self._erasing = not all(each.finished for each in ErasureStore(self.clickhouse).history())
+            events = self._count_rows(())[1]  # it may have ended since the first count
+        elif erasures < self._erasures or events < self._least_events:
+            raise Unavailable(
+                f"ClickHouse at {self.clickhouse.address} has {events:,} events, but had {self._least_events:,}, as "
+                "a stale replica would; if it was restored on purpose, restart this worker"
+            )
+        self._least_events = 0 if self._erasing else events
+
     def _forget(self, owners: Collection[int]) -> None:
         self._known = {owner: known for owner, known in self._known.items() if owner not in owners}
         self._absent.clear()
         self._waiting.clear()
 
     def _load(self, owner: int, most_bytes: int) -> None:
-        expected = self._count_rows([owner])[0]
+        expected, events, _ = self._count_rows([owner])
+        self._check_growth(events, self._erasures)
         nbytes = min(max(_BYTES_A_ROW * expected, _LEAST_FILTER_BYTES), most_bytes)
         known = _Known(SlotFilter(nbytes), 0, _OUTGROWN * nbytes if nbytes < most_bytes else np.inf)
         if expected > _USELESS * nbytes:
@@ -112,7 +130,8 @@ class OwnedStore(ColdStore):
             pages = expected // _PAGE_ROWS + 1
             edges = [(owner << OWNER_SHIFT) + (page << OWNER_SHIFT) // pages for page in range(pages + 1)]
             for first, end in pairwise(edges):
-                sql = f"SELECT slot FROM $db.events WHERE slot BETWEEN {first} AND {end - 1} SETTINGS max_threads = 1"
+                where = f"slot BETWEEN {first} AND {end - 1} AND {unless_stale(self._least_events)}"
+                sql = f"SELECT slot FROM $db.events WHERE {where} SETTINGS max_threads = 1"
                 page = np.frombuffer(self.clickhouse.raw(sql, "RowBinary"), "<u8")
                 known.slots.add(page)
                 known.rows += len(page)
@@ -121,10 +140,14 @@ class OwnedStore(ColdStore):
             self._waiting.clear()
         self._known[owner] = known
 
-    def _count_rows(self, owners: Collection[int]) -> tuple[int, int]:
-        """Of these owners in `events`, and of `erasures`."""
+    def _count_rows(self, owners: Collection[int]) -> tuple[int, int, int]:
+        """Of these owners in `events`, of all in `events`, and of `erasures`."""
         spans = [f"slot BETWEEN {each << OWNER_SHIFT} AND {(each + 1 << OWNER_SHIFT) - 1}" for each in sorted(owners)]
-        where = "" if len(spans) == self._modulus else f"WHERE {' OR '.join(spans) or 0}"
-        sql = f"SELECT count(), (SELECT count() FROM $db.erasures) FROM $db.events {where} SETTINGS max_threads = 1"
-        rows, erasures = map(int, self.clickhouse.raw(sql, "TabSeparated").split())
-        return rows, erasures
+        total, where = "(SELECT count() FROM $db.events)", f"WHERE {' OR '.join(spans) or 0}"
+        if len(spans) == self._modulus:
+            total, where = "count()", ""
+        sql = f"SELECT count(), {total}, (SELECT count() FROM $db.erasures) FROM $db.events {where}"
+        rows, events, erasures = map(
+            int, self.clickhouse.raw(f"{sql} SETTINGS max_threads = 1", "TabSeparated").split()
+        )
+        return rows, events, erasures

@@ -29,7 +29,7 @@ def document() -> Json:
     summary = "Stream one scope's recommendations from now on, one as JSON in each server-sent event."
     paths["/v1/recommendations"] = {"get": _operation("subscribe", summary, events) | {"parameters": filters}}
     counts = {name: {"type": "integer"} for name in ("complete", "pending", "orphans", "rejects", "lag")}
-    status = {"type": "object", "properties": counts | {"domains": {"type": "object"}}}
+    status = {"type": "object", "properties": counts | {"domains": {"type": "object"}, "lost": {"type": "array"}}}
     paths["/v1/status"] = {"get": _operation("status", "Count the episodes.", _content(status))}
     return {
         "openapi": "3.1.0",
@@ -55,6 +55,7 @@ def _schemas() -> Json:
 def _send(name: str) -> Json:
     refused = {"allOf": [_PROBLEM, {"properties": {"index": {"type": "integer"}}}]}
     receipt = {"accepted": {"type": "integer"}, "refused": {"type": "array", "items": refused}}
+    receipt["erased"] = {"type": "array", "items": {"type": "integer"}}
     summary = f"Send one {name} or several. 200 means that all are durable; a refused one does not stop the others."
     body = {"anyOf": [_ref(name), {"type": "array", "items": _ref(name)}]}
     operation = _operation(f"send{name.title()}s", summary, _content({"type": "object", "properties": receipt}), body)

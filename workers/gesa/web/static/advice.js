@@ -12,7 +12,7 @@ export async function advice(place) {
     try {
       const context = { domain, dimension: form.dimension || null, driftScore: form.drift || null, features: readFeatures(form.features) };
       const candidates = form.candidates.split(",").map((each) => each.trim()).filter(Boolean);
-      answer.replaceChildren(await explain(place, await ask({ kind: "recommend", scope, context, candidates })));
+      answer.replaceChildren(await explain(place, await ask({ kind: "recommend", scope, context, candidates: candidates.length ? candidates : null })));
     } catch (error) {
       answer.replaceChildren(h("p", { class: "error", role: "alert" }, error.message));
     }
