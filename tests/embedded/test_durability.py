@@ -96,8 +96,8 @@ RECORD = f"import gesa; store = gesa.open('data'); store.record_action({action('
 ENDINGS = {
     "normally": RECORD,
     "on an error": f"{RECORD}; raise KeyError",
-    "after another exit handler": "import atexit, gesa; atexit.register(lambda: store.record_outcome("
-    f"{outcome('a')})); store = gesa.open('data'); store.record_action({action('a')})",
+    "in an exit handler": "import atexit, gesa; store = gesa.open('data'); "
+    f"atexit.register(store.record_action, {action('a', outcome={'success': True})})",
     "in multiprocessing": f"import multiprocessing; multiprocessing.Process(target=lambda: exec({RECORD!r})).start()",
     "killed, a while later": f"""{RECORD}
 import os, pathlib, time

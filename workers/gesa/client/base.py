@@ -246,7 +246,7 @@ class Client(ABC):
         atexit.register(self._at_exit)
 
     def _last_flush(self) -> None:
-        """The client stays open, as other exit handlers may still record."""
+        """From here on, a later exit handler that records gets it flushed at once, or an error."""
         self._exiting = True
         try:
             self.flush()
