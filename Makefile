@@ -43,7 +43,7 @@ weights: .venv/dev.installed .venv/bench.installed
 install: .venv/local.installed
 
 schemas: install
-	$(BIN)/python -m gesa.model.schemas schemas
+	$(BIN)/python -m gesa.messages.schemas schemas
 
 lock: $(BIN)/uv
 	$(BIN)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \

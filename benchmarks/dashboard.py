@@ -5,8 +5,8 @@ import timeit
 
 from benchmarks.harness import installation_on, print_table
 from benchmarks.retrieve import store_episodes
-from gesa.services.installation import connect_cold_store
-from gesa.services.overview import Overview
+from gesa.admin.overview import Overview
+from gesa.installation import connect_cold_store
 from gesa.settings import load_settings
 
 

@@ -7,13 +7,13 @@ import tracemalloc
 
 from benchmarks.harness import installation_on, print_table, progress
 from benchmarks.workload import wait_for_merges
-from gesa.model.events import Context
-from gesa.model.queries import RetrieveQuery
-from gesa.model.times import DAY, from_micros
-from gesa.services.archive import Archive
-from gesa.services.installation import connect_installation
-from gesa.services.memory import Memory
-from gesa.services.retriever import Retriever
+from gesa.installation import connect_installation
+from gesa.messages.events import Context
+from gesa.messages.queries import RetrieveQuery
+from gesa.messages.times import DAY, from_micros
+from gesa.query.domain_cache import Memory
+from gesa.query.retriever import Retriever
+from gesa.retrieval.reader import Archive
 from gesa.settings import load_settings
 
 NOW = 20_000 * DAY

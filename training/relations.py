@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
+from gesa.conversations.embedder import Embedder
 from gesa.conversations.evidence import EARLIER_TURNS, Exchange, Heard, features_of
-from gesa.services.embedder import Embedder
 from gesa.settings import Settings
 from training import dialogs
 

@@ -12,9 +12,9 @@ import numpy as np
 import gesa
 from benchmarks.conversations.relations import record_dialogs
 from benchmarks.harness import print_table
-from gesa.model.conversation_rows import Recollection
-from gesa.model.times import DAY, now
-from gesa.services.embedder import Embedder
+from gesa.conversations.embedder import Embedder
+from gesa.conversations.rows import Recollection
+from gesa.messages.times import DAY, now
 from gesa.settings import Settings
 from training import dialogs
 

@@ -14,17 +14,17 @@ from benchmarks.latency import Asker
 from benchmarks.learning.players import VOWPAL_WABBIT, VowpalWabbit
 from benchmarks.learning.tasks import Task
 from benchmarks.workload import make_producer
-from gesa.advice.choice import Evidence
-from gesa.advice.recommendation import recommend
+from gesa.installation import connect_installation
 from gesa.local.stack import local_stack
-from gesa.model.events import Context
-from gesa.model.queries import RecommendQuery
-from gesa.model.times import now
-from gesa.services.adviser import Adviser
-from gesa.services.archive import Archive
-from gesa.services.installation import connect_installation
-from gesa.services.memory import Memory
-from gesa.services.retriever import Retriever
+from gesa.messages.events import Context
+from gesa.messages.queries import RecommendQuery
+from gesa.messages.times import now
+from gesa.policies.protocol import Evidence
+from gesa.query.adviser import Adviser
+from gesa.query.domain_cache import Memory
+from gesa.query.recommendation import recommend
+from gesa.query.retriever import Retriever
+from gesa.retrieval.reader import Archive
 from gesa.settings import load_settings
 
 ACTIONS = [f"a{number}" for number in range(10)]

@@ -6,7 +6,7 @@ import msgspec
 from aiokafka import AIOKafkaConsumer
 
 from benchmarks.rivals.common import ACTIONS, EPISODES, KAFKA, OUTCOMES, tell
-from gesa.model.events import ActionEvent, Outcome
+from gesa.messages.events import ActionEvent, Outcome
 
 DECODERS = {ACTIONS: msgspec.json.Decoder(ActionEvent).decode, OUTCOMES: msgspec.json.Decoder(Outcome).decode}
 

@@ -56,7 +56,7 @@ def test_a_store_has_one_user_at_a_time(store, tmp_path):
 def test_a_crash_between_two_inserts_is_mended_at_the_next_start(open_store):
     script = f"""
 import os, gesa
-from gesa.stores.cold import ColdStore
+from gesa.join.store import ColdStore
 ColdStore.add_entries = lambda *_: os._exit(9)
 with gesa.open("data") as store:
     store.record_action({action("a")})

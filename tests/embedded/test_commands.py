@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gesa.cli.lines import read_batches
+from gesa.files.lines import read_batches
 from tests.support.commands import as_lines, json_lines, run_gesa
 from tests.support.events import action, outcome
 

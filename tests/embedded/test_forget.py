@@ -5,7 +5,7 @@ import io
 import pytest
 
 import gesa
-from gesa.stores.erasure import ErasureStore
+from gesa.admin.erasure_store import ErasureStore
 from tests.support.commands import call_gesa, json_lines
 from tests.support.erasure import SECRET, files_that_hold, tables_that_hold, two_scopes
 from tests.support.events import action, exported, outcome, record

@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import gesa
+from gesa.admin.eraser import Eraser
+from gesa.conversations.embedder import Embedder
 from gesa.conversations.goals import GoalIndex
-from gesa.model.conversation_rows import Recollection
-from gesa.model.erasures import Target
-from gesa.model.queries import ReplayQuery
-from gesa.services.embedder import Embedder
-from gesa.services.eraser import Eraser
-from gesa.stores.conversations import ConversationStore
+from gesa.conversations.rows import Recollection
+from gesa.conversations.store import ConversationStore
+from gesa.messages.erasures import Target
+from gesa.messages.queries import ReplayQuery
 from tests.support.commands import as_lines, json_lines, run_gesa
 from tests.support.erasure import SECRET, tables_that_hold
 from tests.support.turns import NO_MODEL, control, say, turn

@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 
 import gesa
-from gesa.model.schemas import generate
+from gesa.messages.schemas import generate
 from tests.support.events import action, outcome, record
 
 FOLDER = Path(__file__).parents[2] / "schemas"

@@ -7,12 +7,12 @@ import pytest
 
 from gesa import QueryError, Refused
 from gesa.conversations.routing import Move
+from gesa.conversations.rows import Payload
 from gesa.conversations.state import Conversation
+from gesa.conversations.store import slot_of
 from gesa.errors import Unavailable
-from gesa.model.conversation_rows import Payload
-from gesa.model.turns import Turn
+from gesa.messages.turns import Turn
 from gesa.stores.clickhouse import ClickHouse
-from gesa.stores.conversations import slot_of
 from tests.support.events import exported
 from tests.support.turns import NO_MODEL, control, random_events, say, story, turn
 

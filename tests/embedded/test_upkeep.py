@@ -6,8 +6,8 @@ import re
 import pytest
 
 import gesa
+from gesa.admin.backup import TABLES
 from gesa.stores import migrate
-from gesa.stores.backup import TABLES
 from gesa.stores.clickhouse import ClickHouse
 from tests.support.commands import call_gesa
 from tests.support.events import action, exported, outcome, record

@@ -8,10 +8,10 @@ from pathlib import Path
 from gesa.agents import faust_internals
 from gesa.agents.join import JoinWorker
 from gesa.cli.main import run
+from gesa.conversations.store import ConversationStore
+from gesa.join.owned_store import OwnedStore
+from gesa.join.store import ColdStore
 from gesa.kafka.publisher import Publisher
-from gesa.stores.cold import ColdStore
-from gesa.stores.conversations import ConversationStore
-from gesa.stores.owned import OwnedStore
 from gesa.stores.redis import RedisStore
 
 STEPS = ["lookup", "events", "episodes", "redis", "half published", "published", "commit"]

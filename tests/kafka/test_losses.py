@@ -7,7 +7,7 @@ import time
 import pytest
 from confluent_kafka.admin import NewTopic
 
-from gesa.client.doctor import examine
+from gesa.admin.doctor import examine
 from gesa.local.servers import free_port
 from gesa.settings import load_settings
 from tests.support.commands import run_gesa

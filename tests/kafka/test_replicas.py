@@ -4,12 +4,12 @@ from urllib.parse import parse_qs, unquote_plus, urlsplit
 
 import pytest
 
-from gesa.client.doctor_tables import check_replicas
+from gesa.admin.doctor_tables import check_replicas
 from gesa.errors import StoreError, Unavailable
-from gesa.model.rows import Half
-from gesa.services.installation import connect_cold_store
+from gesa.installation import connect_cold_store
+from gesa.join.owned_store import OwnedStore
+from gesa.join.rows import Half
 from gesa.settings import load_settings
-from gesa.stores.owned import OwnedStore
 from tests.support.events import action, outcome
 from tests.support.waiting import until
 

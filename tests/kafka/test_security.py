@@ -5,8 +5,8 @@ from urllib.parse import quote
 import pytest
 
 import gesa
+from gesa.admin.doctor import examine
 from gesa.agents.launch import set_up
-from gesa.client.doctor import examine
 from gesa.processes import Child
 from gesa.settings import load_settings
 from tests.support.events import record

@@ -5,10 +5,10 @@ import json
 import pytest
 
 from gesa.errors import Unavailable
-from gesa.services.answerer import Answerer
-from gesa.services.archive import Archive
-from gesa.services.installation import connect_installation
-from gesa.services.memory import Memory
+from gesa.installation import connect_installation
+from gesa.query.domain_cache import Memory
+from gesa.query.service import Answerer
+from gesa.retrieval.reader import Archive
 from gesa.settings import load_settings
 from tests.support.events import action, at, outcome
 
@@ -51,7 +51,7 @@ def test_a_backlog_takes_few_trips_and_gets_the_same_answers(answerer, proxy, mo
     assert answerer.answer_records(backlog) == alone
     assert 1 <= proxy.requests["up"] <= len(backlog) // 5
 
-    monkeypatch.setattr("gesa.stores.cold._RESULT_BYTES", 5000)
+    monkeypatch.setattr("gesa.join.store._RESULT_BYTES", 5000)
     proxy.requests.clear()
     assert answerer.answer_records(backlog) == alone
     assert proxy.requests["up"] > len(backlog)

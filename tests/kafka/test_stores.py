@@ -8,15 +8,15 @@ from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
 from gesa import metrics
+from gesa.admin.eraser import Eraser
 from gesa.errors import SettingsError, Unavailable
+from gesa.installation import connect_installation
+from gesa.join.owned_store import OwnedStore
 from gesa.join.ownership import slots
-from gesa.model.erasures import Target
-from gesa.model.rows import Entry, Half
-from gesa.services.eraser import Eraser
-from gesa.services.installation import connect_installation
+from gesa.join.rows import Entry, Half
+from gesa.messages.erasures import Target
 from gesa.settings import load_settings
 from gesa.stores.clickhouse import ClickHouse
-from gesa.stores.owned import OwnedStore
 
 
 def test_workers_that_start_at_once_agree_on_one_store(installation):

@@ -4,11 +4,11 @@ import random
 
 import pytest
 
+from gesa.decoding.decode import EventDecoder, read_action
+from gesa.decoding.limits import Limits
 from gesa.errors import Refused
 from gesa.join.content import first_difference
 from gesa.join.episodes import make_episode
-from gesa.model.decode import EventDecoder, read_action
-from gesa.model.limits import Limits
 
 CLEAN = {
     "id": "17",

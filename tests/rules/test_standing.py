@@ -1,6 +1,6 @@
-from gesa.advice.choice import Choice, Option
-from gesa.advice.standing import Damper
-from gesa.model.events import Action
+from gesa.messages.events import Action
+from gesa.policies.protocol import Choice, Option
+from gesa.query.debounce import Damper
 
 
 def announcements(looks):

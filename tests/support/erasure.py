@@ -1,6 +1,6 @@
 """Two of everything, of which one holds the word SECRET wherever it can."""
 
-from gesa.stores.backup import TABLES
+from gesa.admin.backup import TABLES
 from tests.support.events import action, outcome
 from tests.support.turns import control, turn
 

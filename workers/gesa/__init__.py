@@ -4,13 +4,13 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from gesa.errors import GesaError, QueryError, Refused, SettingsError, StoreError, TimedOut, Unavailable
-from gesa.model.erasures import Erasure
-from gesa.model.evaluations import Evaluation
-from gesa.model.events import Action, ActionEvent, Context, Episode, Outcome
-from gesa.model.queries import GetQuery, RecommendQuery, ReplayQuery, RetrieveQuery
-from gesa.model.rejects import Reject
-from gesa.model.replies import ErrorReply, GetReply, Match, Recommendation, ReplayReply, RetrieveReply
-from gesa.model.turns import Control, LifecycleEvent, ToolCall, Turn
+from gesa.messages.erasures import Erasure
+from gesa.messages.evaluations import Evaluation
+from gesa.messages.events import Action, ActionEvent, Context, Episode, Outcome
+from gesa.messages.queries import GetQuery, RecommendQuery, ReplayQuery, RetrieveQuery
+from gesa.messages.rejects import Reject
+from gesa.messages.replies import ErrorReply, GetReply, Match, Recommendation, ReplayReply, RetrieveReply
+from gesa.messages.turns import Control, LifecycleEvent, ToolCall, Turn
 from gesa.settings import load_settings
 
 if TYPE_CHECKING:

@@ -13,11 +13,11 @@ from msgspec import Meta
 from msgspec.structs import asdict
 
 from gesa.credentials import SECRETS, keep_secret, read_secret_files
+from gesa.decoding.decode import read_query
+from gesa.decoding.limits import Limits
 from gesa.errors import Refused, SettingsError
-from gesa.model.decode import read_query
-from gesa.model.events import fold
-from gesa.model.limits import Limits
-from gesa.model.queries import Query, RecommendQuery
+from gesa.messages.events import fold
+from gesa.messages.queries import Query, RecommendQuery
 
 S = TypeVar("S", bound=msgspec.Struct)
 Positive = Annotated[float, Meta(gt=0, le=1e10)]

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.timed import TimedWorker
+from gesa.conversations.embedder import Embedder
+from gesa.conversations.stitcher import Stitched, Stitcher
 from gesa.join.intake import Input
 from gesa.kafka.publisher import Outbox
 from gesa.kafka.wire import pack_stitched
-from gesa.model.times import SECOND
-from gesa.services.embedder import Embedder
-from gesa.services.stitcher import Stitched, Stitcher
+from gesa.messages.times import SECOND
 
 log = logging.getLogger(__name__)
 

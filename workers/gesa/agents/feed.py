@@ -9,11 +9,11 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 
 from gesa import metrics
 from gesa.agents.worker import Worker
+from gesa.conversations.replayer import Replayer
 from gesa.join.intake import Record
 from gesa.kafka import wire
 from gesa.kafka.connection import lone_consumer
-from gesa.services.memory import Memory
-from gesa.services.replayer import Replayer
+from gesa.query.domain_cache import Memory
 
 log = logging.getLogger(__name__)
 

@@ -7,11 +7,11 @@ from typing import Any
 from aiokafka import TopicPartition
 
 from gesa import metrics
+from gesa.admin.loss_store import LossStore
 from gesa.agents.faust_internals import Fetch, Inbox
 from gesa.kafka.progress import Progress
-from gesa.model import times
-from gesa.model.losses import Loss
-from gesa.stores.losses import LossStore
+from gesa.messages import times
+from gesa.messages.losses import Loss
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.timed import TimedWorker
+from gesa.installation import connect_cold_store
+from gesa.join.gauges import Census
 from gesa.join.intake import Input
+from gesa.join.joiner import Joined, Joiner
+from gesa.join.owned_store import OwnedStore
+from gesa.join.sweeper import Sweeper
 from gesa.kafka.publisher import Outbox
 from gesa.kafka.wire import pack_joined
-from gesa.services.census import Census
-from gesa.services.installation import connect_cold_store
-from gesa.services.joiner import Joined, Joiner
-from gesa.services.sweeper import Sweeper
 from gesa.settings import Settings
-from gesa.stores.owned import OwnedStore
 
 log = logging.getLogger(__name__)
 

@@ -9,9 +9,9 @@ from pathlib import Path
 import tenacity
 
 from gesa.errors import Unavailable
+from gesa.installation import connect_cold_store
 from gesa.kafka.topics import Topics, ensure_topics
 from gesa.processes import Child
-from gesa.services.installation import connect_cold_store
 from gesa.settings import Settings
 from gesa.stores.migrate import migrate
 

@@ -13,18 +13,18 @@ from gesa import metrics
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.feed import Feed
 from gesa.agents.worker import Worker
+from gesa.conversations.embedder import Embedder
+from gesa.conversations.replayer import Replayer
 from gesa.errors import SettingsError
 from gesa.join.intake import Record
 from gesa.kafka.publisher import Outbox, Outgoing
 from gesa.kafka.wire import CORRELATION_HEADER
-from gesa.model.base import encode
-from gesa.model.replies import ErrorReply, Failure
-from gesa.services.answerer import Answered, Answerer
-from gesa.services.archive import Archive
-from gesa.services.embedder import Embedder
-from gesa.services.memory import Memory
-from gesa.services.replayer import Replayer
-from gesa.services.watcher import Watcher
+from gesa.messages.base import encode
+from gesa.messages.replies import ErrorReply, Failure
+from gesa.query.domain_cache import Memory
+from gesa.query.service import Answered, Answerer
+from gesa.query.standing import Watcher
+from gesa.retrieval.reader import Archive
 
 log = logging.getLogger(__name__)
 

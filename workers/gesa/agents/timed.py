@@ -5,12 +5,12 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
+from gesa.admin.overlap import Overlap, OverlapGuard
 from gesa.agents.worker import Worker
 from gesa.kafka.progress import progress_of
 from gesa.kafka.publisher import Outbox
 from gesa.kafka.wire import pack_erasure
-from gesa.model import times
-from gesa.services.overlap import Overlap, OverlapGuard
+from gesa.messages import times
 from gesa.settings import Settings
 
 Piece = TypeVar("Piece")

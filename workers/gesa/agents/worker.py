@@ -16,18 +16,18 @@ import faust
 import tenacity
 
 from gesa import metrics
+from gesa.admin.loss_store import LossStore
 from gesa.agents.faust_internals import Fetch, Inbox, is_flowing, make_app
 from gesa.agents.gaps import Gaps, Jump
 from gesa.agents.health import Health
 from gesa.agents.monitor import serve_monitoring
 from gesa.errors import GesaError, Unavailable
+from gesa.installation import Installation, connect_installation
 from gesa.kafka.connection import kafka_errors
 from gesa.kafka.progress import Progress, group_name, progress_of
 from gesa.kafka.publisher import Publisher
 from gesa.processes import EXIT_CRASHED, EXIT_NEEDS_MENDING
-from gesa.services.installation import Installation, connect_installation
 from gesa.settings import Settings
-from gesa.stores.losses import LossStore
 
 log = logging.getLogger(__name__)
 

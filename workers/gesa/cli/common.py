@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import gesa
-from gesa.model.rejects import Receipt, Reject
+from gesa.messages.rejects import Receipt, Reject
 from gesa.settings import Settings, load_settings
 
 if TYPE_CHECKING:

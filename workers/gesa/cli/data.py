@@ -7,14 +7,14 @@ import msgspec
 import typer
 
 from gesa.cli.common import Data, Tally, open_client, print_lines, say
-from gesa.cli.lines import read_batches
+from gesa.decoding.decode import InputKind
+from gesa.decoding.envelopes import unwrap
 from gesa.errors import GesaError
+from gesa.files.lines import read_batches
 from gesa.join.intake import LocalRecord
-from gesa.model import times
-from gesa.model.base import encode
-from gesa.model.decode import InputKind
-from gesa.model.envelopes import unwrap
-from gesa.model.events import Feature
+from gesa.messages import times
+from gesa.messages.base import encode
+from gesa.messages.events import Feature
 
 File = Annotated[str, typer.Argument(help="JSON Lines, plain or gzipped; - is stdin.")]
 

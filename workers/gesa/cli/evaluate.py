@@ -5,8 +5,8 @@ from typing import Annotated
 import typer
 
 from gesa.cli.common import Data, open_client, print_lines, progress_bar, say
-from gesa.model.base import encode
-from gesa.model.evaluations import Evaluation, Interval
+from gesa.messages.base import encode
+from gesa.messages.evaluations import Evaluation, Interval
 
 
 def evaluate(

@@ -12,14 +12,14 @@ import typer
 
 from gesa.cli.common import Data, Tally, open_client, say
 from gesa.conversations.intake import take_turns
+from gesa.decoding.decode import InputKind
 from gesa.errors import GesaError
 from gesa.join.intake import Input, LocalRecord, take_in
-from gesa.model.base import encode
-from gesa.model.decode import InputKind
-from gesa.model.events import fold
-from gesa.model.queries import Selection
-from gesa.model.rejects import Receipt
-from gesa.model.times import parse_time, to_micros
+from gesa.messages.base import encode
+from gesa.messages.events import fold
+from gesa.messages.queries import Selection
+from gesa.messages.rejects import Receipt
+from gesa.messages.times import parse_time, to_micros
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")]
 Domain = Annotated[str | None, typer.Option(help="Only this domain.")]
@@ -54,7 +54,7 @@ def export(
     data: Data = None,
 ) -> None:
     """Write out every current complete episode."""
-    from gesa.exports import write_csv, write_parquet
+    from gesa.files.export import write_csv, write_parquet
 
     format = format or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.jsonl)
     selection = Selection(scope, domain, _time("--since", since), _time("--until", until), action_type, success)

@@ -7,11 +7,11 @@ import typer
 
 from gesa.cli.common import Data, open_client, print_lines, say
 from gesa.errors import GesaError
-from gesa.model.base import encode
-from gesa.model.erasures import Target, target_of
+from gesa.messages.base import encode
+from gesa.messages.erasures import Target, target_of
 
 if TYPE_CHECKING:
-    from gesa.services.eraser import Extent
+    from gesa.admin.eraser import Extent
 
 
 def forget(

@@ -13,11 +13,11 @@ import typer
 
 from gesa.cli.common import Data, Tally, open_client, print_lines, progress_bar, say, settings_for
 from gesa.conversations.intake import take_turns
+from gesa.decoding.decode import InputKind
 from gesa.errors import GesaError, Refused
 from gesa.join.intake import Input, LocalRecord, take_in
-from gesa.model import times
-from gesa.model.decode import InputKind
-from gesa.model.rejects import NO_PARTITION
+from gesa.messages import times
+from gesa.messages.rejects import NO_PARTITION
 
 Events = Iterable[tuple[int, bytes | Refused]]  # with their lines
 
@@ -65,9 +65,9 @@ def import_(
 
     Importing a file twice changes nothing. If a row is refused, the exit code is 1.
     """
-    from gesa.cli.import_chat import chat_turns
-    from gesa.imports.formats import open_source
-    from gesa.imports.mapping import Mapper, Rules
+    from gesa.files.chat_logs import chat_turns
+    from gesa.files.formats import open_source
+    from gesa.files.mapping import Mapper, Rules
 
     given = {name: value for name, value in {"scope": scope, "domain": domain}.items() if value is not None}
     if format is Format.chat:

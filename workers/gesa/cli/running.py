@@ -14,10 +14,10 @@ import typer
 import gesa
 from gesa.cli.common import Data, say, settings_for
 from gesa.errors import GesaError
-from gesa.files import write_atomically
 from gesa.logs import log_as_a_service
 from gesa.processes import Child, keep_running, stop_all
 from gesa.settings import load_settings
+from gesa.stores.disk import write_atomically
 
 
 class Role(StrEnum):

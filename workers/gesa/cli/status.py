@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from gesa.cli.common import Data, open_client, print_lines
-from gesa.model.base import encode
+from gesa.messages.base import encode
 
 
 def status(

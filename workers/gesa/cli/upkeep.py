@@ -25,7 +25,7 @@ def migrate(data: Data = None) -> None:
 
 def doctor(data: Data = None) -> None:
     """Check every connection, topic and table, and say what to mend. On Kafka it changes nothing."""
-    from gesa.client.doctor import examine
+    from gesa.admin.doctor import examine
 
     failed = False
     for finding in examine(settings_for(data)):

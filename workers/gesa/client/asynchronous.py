@@ -7,16 +7,16 @@ from contextlib import suppress
 from typing import Any, Self, TypeVar
 from weakref import WeakSet
 
+from gesa.admin.status import Status
 from gesa.client import requests
 from gesa.client.base import Client
 from gesa.client.requests import Candidates, Situation, Wire, expect, to_json
 from gesa.errors import GesaError, TimedOut, Unavailable
-from gesa.model.base import freeze
-from gesa.model.events import ActionEvent, Outcome, fold
-from gesa.model.queries import Query
-from gesa.model.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
-from gesa.model.turns import Control, Turn
-from gesa.services.status import Status
+from gesa.messages.base import freeze
+from gesa.messages.events import ActionEvent, Outcome, fold
+from gesa.messages.queries import Query
+from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
+from gesa.messages.turns import Control, Turn
 
 T = TypeVar("T")
 

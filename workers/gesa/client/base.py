@@ -15,6 +15,11 @@ from typing import Any, Self
 
 import msgspec
 
+from gesa.admin.backup import Offsets, check_restorable, load_backup, read_manifest, write_backup
+from gesa.admin.eraser import Eraser, Extent
+from gesa.admin.erasure_store import ErasureStore
+from gesa.admin.overview import Overview
+from gesa.admin.status import Status
 from gesa.client.requests import (
     Candidates,
     Situation,
@@ -27,31 +32,27 @@ from gesa.client.requests import (
     to_json,
 )
 from gesa.conversations.state import decision_of
+from gesa.conversations.store import ConversationStore
+from gesa.decoding import forms
+from gesa.decoding.decode import InputKind
 from gesa.errors import GesaError, Refused, Unavailable
+from gesa.evaluation.evaluator import evaluate
 from gesa.evaluation.report import DEFAULT_POLICIES, Advance
+from gesa.installation import Installation
 from gesa.join.intake import LocalRecord
-from gesa.model import forms, times
-from gesa.model.base import Message, freeze
-from gesa.model.decode import InputKind
-from gesa.model.erasures import Erasure, Names, Target, target_of
-from gesa.model.evaluations import Evaluation
-from gesa.model.events import ActionEvent, Episode, Outcome
-from gesa.model.queries import Query, Selection
-from gesa.model.rejects import Receipt, Reject
-from gesa.model.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
-from gesa.model.rows import read_episode
-from gesa.model.turns import Control, LifecycleEvent, Turn
-from gesa.services.archive import Archive
-from gesa.services.eraser import Eraser, Extent
-from gesa.services.evaluator import evaluate
-from gesa.services.installation import Installation
-from gesa.services.overview import Overview
-from gesa.services.status import Status
+from gesa.join.rows import read_episode
+from gesa.join.store import ColdStore
+from gesa.messages import times
+from gesa.messages.base import Message, freeze
+from gesa.messages.erasures import Erasure, Names, Target, target_of
+from gesa.messages.evaluations import Evaluation
+from gesa.messages.events import ActionEvent, Episode, Outcome
+from gesa.messages.queries import Query, Selection
+from gesa.messages.rejects import Receipt, Reject
+from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
+from gesa.messages.turns import Control, LifecycleEvent, Turn
+from gesa.retrieval.reader import Archive
 from gesa.settings import Settings
-from gesa.stores.backup import Offsets, check_restorable, load_backup, read_manifest, write_backup
-from gesa.stores.cold import ColdStore
-from gesa.stores.conversations import ConversationStore
-from gesa.stores.erasure import ErasureStore
 from gesa.stores.hot import MemoryStore
 
 log = logging.getLogger(__name__)

@@ -9,31 +9,31 @@ from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
+from gesa.admin.backup import is_half_restored
+from gesa.admin.eraser import Eraser
+from gesa.admin.status import Status, read_status
 from gesa.client.base import Client
+from gesa.conversations.embedder import Embedder
 from gesa.conversations.intake import take_turns
+from gesa.conversations.replayer import Replayer
+from gesa.conversations.stitcher import Stitched, Stitcher
+from gesa.decoding.decode import InputKind
 from gesa.errors import GesaError, StoreError
+from gesa.installation import Installation
+from gesa.join.buffered_store import BufferedStore
 from gesa.join.intake import Input, LocalRecord, take_in
-from gesa.model import times
-from gesa.model.decode import InputKind
-from gesa.model.erasures import Erasure, Target
-from gesa.model.rejects import NO_PARTITION, Receipt, Reject
-from gesa.model.replies import Reply
-from gesa.services.answerer import Answerer
-from gesa.services.archive import Archive
-from gesa.services.embedder import Embedder
-from gesa.services.eraser import Eraser
-from gesa.services.installation import Installation
-from gesa.services.joiner import Joined, Joiner
-from gesa.services.memory import Memory
-from gesa.services.replayer import Replayer
-from gesa.services.status import Status, read_status
-from gesa.services.stitcher import Stitched, Stitcher
-from gesa.services.sweeper import Sweeper
+from gesa.join.joiner import Joined, Joiner
+from gesa.join.store import ColdStore
+from gesa.join.sweeper import Sweeper
+from gesa.messages import times
+from gesa.messages.erasures import Erasure, Target
+from gesa.messages.rejects import NO_PARTITION, Receipt, Reject
+from gesa.messages.replies import Reply
+from gesa.query.domain_cache import Memory
+from gesa.query.service import Answerer
+from gesa.retrieval.reader import Archive
 from gesa.settings import Settings
-from gesa.stores.backup import is_half_restored
-from gesa.stores.buffered import BufferedStore
 from gesa.stores.clickhouse import ClickHouse
-from gesa.stores.cold import ColdStore
 from gesa.stores.hot import MemoryStore
 from gesa.stores.migrate import migrate
 

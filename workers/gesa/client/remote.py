@@ -13,33 +13,33 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from gesa.admin.backup import Offsets
+from gesa.admin.eraser import OVERLAP_SECONDS, Eraser
+from gesa.admin.loss_store import LossStore
+from gesa.admin.offsets import note_offsets, rewind
+from gesa.admin.status import Status, read_status
 from gesa.client.base import Client
 from gesa.client.session import Session
 from gesa.conversations.intake import take_turns
+from gesa.decoding.decode import InputKind
+from gesa.decoding.limits import check_size
 from gesa.errors import GesaError, Refused
+from gesa.installation import Installation, connect_cold_store, open_hot_store
 from gesa.join.intake import Input, LocalRecord, take_in
 from gesa.join.ownership import partitions
+from gesa.join.store import ColdStore
 from gesa.kafka.progress import await_workers, progress_of
 from gesa.kafka.publisher import Outbox, Outgoing
-from gesa.kafka.rewind import note_offsets, rewind
 from gesa.kafka.wire import pack_erasure, pack_rejects
-from gesa.model.decode import InputKind
-from gesa.model.erasures import Erasure, Target
-from gesa.model.events import fold
-from gesa.model.limits import check_size
-from gesa.model.losses import Loss
-from gesa.model.rejects import NO_PARTITION, Origin, Receipt, Reject
-from gesa.model.replies import Reply, read_reply
-from gesa.services.answerer import refuse_query
-from gesa.services.archive import Archive
-from gesa.services.eraser import OVERLAP_SECONDS, Eraser
-from gesa.services.installation import Installation, connect_cold_store, open_hot_store
-from gesa.services.status import Status, read_status
+from gesa.messages.erasures import Erasure, Target
+from gesa.messages.events import fold
+from gesa.messages.losses import Loss
+from gesa.messages.rejects import NO_PARTITION, Origin, Receipt, Reject
+from gesa.messages.replies import Reply, read_reply
+from gesa.query.service import refuse_query
+from gesa.retrieval.reader import Archive
 from gesa.settings import Settings
-from gesa.stores.backup import Offsets
-from gesa.stores.cold import ColdStore
 from gesa.stores.hot import MemoryStore
-from gesa.stores.losses import LossStore
 from gesa.stores.migrate import migrate
 
 log = logging.getLogger(__name__)

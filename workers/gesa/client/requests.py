@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
 from gesa.errors import QueryError, Refused
-from gesa.model.base import Message, encode
-from gesa.model.events import Action, Context
-from gesa.model.replies import ErrorReply, GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
+from gesa.messages.base import Message, encode
+from gesa.messages.events import Action, Context
+from gesa.messages.replies import ErrorReply, GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 
 Wire = Mapping[str, Any]
 Situation = Context | Wire | str

@@ -11,7 +11,7 @@ from gesa.errors import TimedOut, Unavailable
 from gesa.kafka.connection import lone_consumer
 from gesa.kafka.publisher import Outbox, Outgoing, Publisher
 from gesa.kafka.wire import CORRELATION_HEADER
-from gesa.model.replies import Reply, read_reply
+from gesa.messages.replies import Reply, read_reply
 from gesa.settings import Settings
 
 

@@ -2,7 +2,7 @@
 
 import re
 
-from gesa.model.turns import Relation
+from gesa.messages.turns import Relation
 
 _SCANNED = 400  # characters; further on, a phrase is more likely pasted than meant
 

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gesa.conversations.evidence import Vector
-from gesa.model.conversation_rows import Recollection
-from gesa.model.events import EpisodeOutcome, fold
-from gesa.model.queries import ReplayQuery
-from gesa.model.times import to_micros
+from gesa.conversations.rows import Recollection
+from gesa.messages.events import EpisodeOutcome, fold
+from gesa.messages.queries import ReplayQuery
+from gesa.messages.times import to_micros
 
 FAILURE_WEIGHT = 0.5
 

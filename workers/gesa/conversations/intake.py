@@ -4,14 +4,14 @@ from collections.abc import Sequence
 
 import msgspec
 
+from gesa.decoding.decode import read_turn
+from gesa.decoding.envelopes import unwrap
+from gesa.decoding.limits import Limits
 from gesa.errors import Refused
 from gesa.join.intake import Input, make_reject, subject_of
-from gesa.model.decode import read_turn
-from gesa.model.envelopes import unwrap
-from gesa.model.limits import Limits
-from gesa.model.rejects import Origin, Reject
-from gesa.model.times import LATEST, now
-from gesa.model.turns import Control, Turn
+from gesa.messages.rejects import Origin, Reject
+from gesa.messages.times import LATEST, now
+from gesa.messages.turns import Control, Turn
 
 
 class Utterance(msgspec.Struct):

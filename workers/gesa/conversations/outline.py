@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from gesa.conversations.state import Said
-from gesa.model.base import encode
-from gesa.model.turns import Step, Turn
+from gesa.messages.base import encode
+from gesa.messages.turns import Step, Turn
 
 _STEP_CHARS = 600
 _OUTLINE_CHARS = 12_000

@@ -16,8 +16,8 @@ from gesa.conversations.evidence import (
     points_back,
     words_of,
 )
-from gesa.model.times import SECOND
-from gesa.model.turns import Relation
+from gesa.messages.times import SECOND
+from gesa.messages.turns import Relation
 
 _CUE_CONFIDENCE = 0.97
 _PAUSE = 10 * 60 * SECOND  # a gap of this length doubles the odds of a new task

@@ -8,13 +8,13 @@ import msgspec
 from xxhash import xxh3_64_intdigest
 
 from gesa.conversations.relations import Verdict
+from gesa.conversations.rows import Decision, Payload, Trace
 from gesa.conversations.sealing import recollect, seal
 from gesa.conversations.state import LATE_TURN, Conversation, Thread
-from gesa.model.base import encode
-from gesa.model.conversation_rows import Decision, Payload, Trace
-from gesa.model.decode import read_feedback, with_scope_as_extra
-from gesa.model.times import LATEST, SECOND, from_micros, to_micros
-from gesa.model.turns import Close, Control, LifecycleEvent, LifecycleType, Turn
+from gesa.decoding.decode import read_feedback, with_scope_as_extra
+from gesa.messages.base import encode
+from gesa.messages.times import LATEST, SECOND, from_micros, to_micros
+from gesa.messages.turns import Close, Control, LifecycleEvent, LifecycleType, Turn
 from gesa.settings import Settings
 
 NEW_TASK_AFTER = 2 * 3600 * SECOND

@@ -3,13 +3,13 @@
 from typing import Any
 
 from gesa.conversations.outline import clip, outline
+from gesa.conversations.rows import Recollection
 from gesa.conversations.state import Conversation, Thread
-from gesa.model.base import encode
-from gesa.model.conversation_rows import Recollection
-from gesa.model.events import Action, ActionEvent, Context, fold
-from gesa.model.limits import Limits
-from gesa.model.times import from_micros
-from gesa.model.turns import CONVERSATION
+from gesa.decoding.limits import Limits
+from gesa.messages.base import encode
+from gesa.messages.events import Action, ActionEvent, Context, fold
+from gesa.messages.times import from_micros
+from gesa.messages.turns import CONVERSATION
 
 _GOAL_CHARS = 2000
 

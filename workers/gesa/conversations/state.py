@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 import msgspec
 
-from gesa.model.conversation_rows import Decision, Payload, Status, Trace
-from gesa.model.times import to_micros
-from gesa.model.turns import LifecycleEvent, Relation, Role, Turn
+from gesa.conversations.rows import Decision, Payload, Status, Trace
+from gesa.messages.times import to_micros
+from gesa.messages.turns import LifecycleEvent, Relation, Role, Turn
 
 _read_decision = msgspec.json.Decoder(Decision).decode
 _read_payload = msgspec.msgpack.Decoder(Payload).decode

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from gesa.model.evaluations import Interval, PolicyEstimate
-from gesa.recall.features import Floats
+from gesa.messages.evaluations import Interval, PolicyEstimate
+from gesa.retrieval.features import Floats
 
 ENOUGH = 30  # episodes, or effective ones
 

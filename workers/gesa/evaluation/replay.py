@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gesa.advice.cooling import steady_temperature
-from gesa.advice.learned import chances_of_choosing
-from gesa.advice.signals import COLD_START_EPISODES
-from gesa.learn.lessons import Lesson
-from gesa.learn.model import ROOM, Model
-from gesa.model.times import DAY
-from gesa.recall.features import Floats
+from gesa.messages.times import DAY
+from gesa.policies.cooling import steady_temperature
+from gesa.policies.learned.examples import Lesson
+from gesa.policies.learned.model import ROOM, Model
+from gesa.policies.learned.selection import chances_of_choosing
+from gesa.policies.signals import COLD_START_EPISODES
+from gesa.retrieval.features import Floats
 from gesa.settings import DomainSettings
 
 _MOST_FITS = 100  # beyond the early ones, so that a long log does not take hours

@@ -10,9 +10,9 @@ from gesa.errors import Refused
 from gesa.evaluation import estimators
 from gesa.evaluation.estimators import ENOUGH
 from gesa.evaluation.replay import replay
-from gesa.learn.lessons import Lesson, lesson_of
-from gesa.model.evaluations import Calibration, CalibrationBin, Evaluation, Interval, PolicyEstimate, SourceResult
-from gesa.model.rows import Entry, read_episode
+from gesa.join.rows import Entry, read_episode
+from gesa.messages.evaluations import Calibration, CalibrationBin, Evaluation, Interval, PolicyEstimate, SourceResult
+from gesa.policies.learned.examples import Lesson, lesson_of
 from gesa.settings import DomainSettings
 
 DEFAULT_POLICIES = ("learned", "uniform")

@@ -4,9 +4,9 @@ from typing import Any
 
 import msgspec
 
-from gesa.model.base import encode
-from gesa.model.decode import Event
-from gesa.model.events import ActionEvent, fold
+from gesa.decoding.decode import Event
+from gesa.messages.base import encode
+from gesa.messages.events import ActionEvent, fold
 
 
 def first_difference(stored: Event, new: Event) -> str | None:

@@ -2,12 +2,12 @@
 
 from xxhash import xxh3_64_intdigest
 
-from gesa.join.dossier import heading_of
+from gesa.join.episode_events import heading_of
 from gesa.join.ownership import scope_key
-from gesa.model.base import encode
-from gesa.model.events import ASSUMED_REVISION, Outcome
-from gesa.model.rows import Half
-from gesa.model.times import SECOND, from_micros
+from gesa.join.rows import Half
+from gesa.messages.base import encode
+from gesa.messages.events import ASSUMED_REVISION, Outcome
+from gesa.messages.times import SECOND, from_micros
 from gesa.settings import Settings
 
 

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from gesa.model.events import ASSUMED_REVISION, ActionEvent, Context, Episode, EpisodeOutcome, Outcome, fold
-from gesa.model.rows import Heading
-from gesa.model.times import from_micros, to_micros
+from gesa.join.rows import Heading
+from gesa.messages.events import ASSUMED_REVISION, ActionEvent, Context, Episode, EpisodeOutcome, Outcome, fold
+from gesa.messages.times import from_micros, to_micros
 
 
 def make_episode(action: ActionEvent, action_time: int, outcome: Outcome | None, outcome_time: int) -> Episode:

@@ -6,15 +6,15 @@ from typing import Any, Protocol, cast
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from gesa.decoding.decode import EventDecoder, EventKind, InputKind, carried_outcome
+from gesa.decoding.limits import Limits, check_nesting
 from gesa.errors import Refused
 from gesa.join.episodes import make_heading
 from gesa.join.ownership import OWNER_SHIFT, scope_key, slots
-from gesa.model.decode import EventDecoder, EventKind, InputKind, carried_outcome
-from gesa.model.events import Outcome, fold
-from gesa.model.limits import Limits, check_nesting
-from gesa.model.rejects import NO_PARTITION, Origin, Reject
-from gesa.model.rows import NO_SCOPE, Half
-from gesa.model.times import LATEST, from_micros, now
+from gesa.join.rows import NO_SCOPE, Half
+from gesa.messages.events import Outcome, fold
+from gesa.messages.rejects import NO_PARTITION, Origin, Reject
+from gesa.messages.times import LATEST, from_micros, now
 
 ORIGIN_HEADER = "gesa-origin"
 

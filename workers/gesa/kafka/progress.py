@@ -13,8 +13,8 @@ from aiokafka.errors import GroupCoordinatorNotAvailableError
 from gesa.kafka.connection import admin_client, lone_consumer
 from gesa.kafka.topic_ids import topic_ids
 from gesa.kafka.topics import Topics, read_config
-from gesa.model import times
-from gesa.model.losses import Loss
+from gesa.messages import times
+from gesa.messages.losses import Loss
 from gesa.settings import Settings
 
 Offsets = dict[TopicPartition, int]

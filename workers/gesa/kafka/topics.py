@@ -8,9 +8,9 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
 from aiokafka.errors import TopicAlreadyExistsError, for_code
 
+from gesa.decoding.decode import InputKind
 from gesa.errors import SettingsError
 from gesa.kafka.connection import admin_client
-from gesa.model.decode import InputKind
 from gesa.settings import Settings
 
 _DEFAULT_MAX_BYTES = 1_048_588

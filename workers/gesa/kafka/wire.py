@@ -7,18 +7,18 @@ from typing import cast
 
 import msgspec
 
+from gesa.conversations.rows import Recollection
+from gesa.conversations.stitcher import Stitched
+from gesa.decoding.decode import EventKind
 from gesa.join.intake import Headers
+from gesa.join.joiner import Joined
 from gesa.join.ownership import OWNER_SHIFT, scope_key
+from gesa.join.rows import Entry
 from gesa.kafka.publisher import Outbox, Outgoing, Publisher
-from gesa.model.base import encode
-from gesa.model.conversation_rows import Recollection
-from gesa.model.decode import EventKind
-from gesa.model.events import Time
-from gesa.model.rejects import PUBLISHED_BYTES, Origin, Reject
-from gesa.model.rows import Entry
-from gesa.model.times import to_micros
-from gesa.services.joiner import Joined
-from gesa.services.stitcher import Stitched
+from gesa.messages.base import encode
+from gesa.messages.events import Time
+from gesa.messages.rejects import PUBLISHED_BYTES, Origin, Reject
+from gesa.messages.times import to_micros
 
 log = logging.getLogger(__name__)
 

@@ -8,13 +8,13 @@ from aiohttp import web
 
 from gesa.client.asynchronous import AsyncClient, Subscription
 from gesa.client.base import Client
+from gesa.decoding.decode import InputKind
+from gesa.decoding.envelopes import parse, unwrap
 from gesa.errors import Refused, Unavailable
 from gesa.join.intake import LocalRecord
-from gesa.model import times
-from gesa.model.base import encode
-from gesa.model.decode import InputKind
-from gesa.model.envelopes import parse, unwrap
-from gesa.model.rejects import Receipt
+from gesa.messages import times
+from gesa.messages.base import encode
+from gesa.messages.rejects import Receipt
 from gesa.web.access import Denied
 from gesa.web.scoping import confine
 

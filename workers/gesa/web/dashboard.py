@@ -7,9 +7,9 @@ from typing import Any
 
 from aiohttp import web
 
+from gesa.admin.overview import Overview
 from gesa.errors import Refused
-from gesa.model.events import fold
-from gesa.services.overview import Overview
+from gesa.messages.events import fold
 from gesa.web.api import CLIENT, json_response, scope_asked
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}

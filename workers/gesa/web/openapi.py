@@ -4,7 +4,7 @@ import json
 from importlib.metadata import version
 from typing import Any
 
-from gesa.model.schemas import CHANNELS, json_schema
+from gesa.messages.schemas import CHANNELS, json_schema
 
 Json = dict[str, Any]
 

@@ -1,8 +1,8 @@
 """Keeps what a token sends within the scope that it is bound to."""
 
-from gesa.model.base import encode
-from gesa.model.envelopes import parse, unwrap
-from gesa.model.limits import Limits
+from gesa.decoding.envelopes import parse, unwrap
+from gesa.decoding.limits import Limits
+from gesa.messages.base import encode
 from gesa.web.access import Denied
 
 

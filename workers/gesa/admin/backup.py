@@ -1,0 +1,146 @@
+"""A backup is a folder: each table in ClickHouse's Native format, gzipped, and last of all a manifest."""
+
+import gzip
+import hashlib
+import zlib
+from collections.abc import Generator
+from pathlib import Path
+
+import msgspec
+
+from gesa.errors import StoreError
+from gesa.join.store import ColdStore
+from gesa.messages import times
+from gesa.messages.events import Time
+from gesa.stores.disk import sync, write_atomically
+from gesa.stores.migrate import check_format, definitions, scripts
+from gesa.stores.native import count_rows
+
+# What says "this is done" is copied before what was done, so that a copy made under load never claims too much.
+_IN_EVERY_FORMAT = ["deadlines", "conversations", "events", "traces", "episodes", "conversation_episodes", "rejects"]
+_IN_EVERY_FORMAT += ["tombstones", "erasures", "meta"]
+TABLES = list(dict.fromkeys(_IN_EVERY_FORMAT + [name for name, sql in definitions().items() if "CREATE TABLE" in sql]))
+
+_MANIFEST = "manifest.json"
+_RESTORING = "restoring"
+
+Offsets = list[tuple[str, str, int, int]]  # role, topic without its prefix, partition and committed offset
+
+
+class Manifest(msgspec.Struct, rename="camel"):
+    format: int
+    made_at: Time
+    offsets: Offsets
+    sha256: dict[str, str]
+    rows: dict[str, int] = {}  # format 3 did not count them
+
+
+def write_backup(cold: ColdStore, folder: Path, offsets: Offsets) -> None:
+    """The offsets must have been read first."""
+    manifest = Manifest(max(scripts()), times.from_micros(times.now()), offsets, {})
+    erasures, least = cold.clickhouse.rows("SELECT count() FROM $db.erasures"), {}
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if any(folder.iterdir()):
+            raise StoreError(f"{folder} is not empty; back up into a new folder")
+        for table in TABLES:
+            least[table], path = _count(cold, table), _file(folder, table)
+            with gzip.open(path, "wb", compresslevel=1) as file:
+                file.writelines(cold.clickhouse.dump(_current(table)))
+            sync(path)
+            manifest.sha256[table], manifest.rows[table] = _digest(path), _rows_in(path)
+        if cold.clickhouse.rows("SELECT count() FROM $db.erasures") != erasures:
+            raise StoreError(f"an erasure ran during the backup; delete {folder}, and back up again")
+        for table, rows in manifest.rows.items():  # a server that fails in mid-answer may still end it properly
+            if rows < least[table]:
+                raise StoreError(f"ClickHouse sent {rows:,} of {least[table]:,} rows of {table}; back up again")
+        write_atomically(folder / _MANIFEST, msgspec.json.encode(manifest))
+    except OSError as error:
+        raise StoreError(f"cannot write the backup in {folder}: {error.strerror}") from None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    """Checks every file."""
+    try:
+        manifest = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=Manifest)
+        check_format(manifest.format, f"the backup in {folder}")
+        for table, digest in manifest.sha256.items():
+            if table not in TABLES or _digest(_file(folder, table)) != digest:
+                raise StoreError(f"{_file(folder, table)} is damaged; restore another backup")
+            if (rows := _rows_in(_file(folder, table))) != manifest.rows.get(table, rows):
+                raise StoreError(
+                    f"{_file(folder, table)} is damaged: it has {rows:,} of {manifest.rows[table]:,} rows; "
+                    "restore another backup"
+                )
+        for table in (manifest.rows.keys() | set(_IN_EVERY_FORMAT)) - manifest.sha256.keys():
+            raise StoreError(f"{folder / _MANIFEST} is damaged: it does not list {table}; restore another backup")
+    except OSError as error:
+        raise StoreError(f"{folder} is not a whole backup: {error.filename}: {error.strerror}") from None
+    except ValueError as error:
+        raise StoreError(f"{folder / _MANIFEST} is damaged: {error}") from None
+    return manifest
+
+
+def check_restorable(cold: ColdStore) -> None:
+    tables = (table for table in TABLES if table != "meta")
+    if not is_half_restored(cold) and any(cold.clickhouse.rows(f"SELECT 1 FROM $db.{each} LIMIT 1") for each in tables):
+        raise StoreError(f"the store at {cold.clickhouse.address} is not empty; restore into a new one")
+
+
+def is_half_restored(cold: ColdStore) -> bool:
+    return cold.recall(_RESTORING) == "yes"
+
+
+def load_backup(cold: ColdStore, folder: Path, manifest: Manifest) -> None:
+    """It may be run again after an interruption."""
+    cold.remember(_RESTORING, "yes")
+    for table in manifest.sha256:
+        if table == "meta":  # the slots in the backup go with its modulus, not with that of the new store
+            cold.clickhouse.command(
+                f"ALTER TABLE $db.meta DELETE WHERE name != '{_RESTORING}' SETTINGS mutations_sync = 2"
+            )
+        else:
+            cold.clickhouse.command(f"TRUNCATE TABLE $db.{table}")
+        if next(_chunks(_file(folder, table)), None):
+            cold.clickhouse.load(table, _chunks(_file(folder, table)))
+        # Format 3 copied replaced rows too, so its files say little of how many rows such a table must have.
+        least = manifest.rows.get(table) or (0 if _is_replacing(table) else _rows_in(_file(folder, table)))
+        if table != "deadlines" and (rows := _count(cold, table)) < least:
+            raise StoreError(f"ClickHouse took {rows:,} of {least:,} rows of {table}; restore again")
+    cold.remember(_RESTORING, "no")
+
+
+def _is_replacing(table: str) -> bool:
+    return "ReplacingMergeTree" in definitions()[table]
+
+
+def _current(table: str) -> str:
+    """Without replaced rows, so that merges do not change the count."""
+    return f"{table} FINAL" if _is_replacing(table) else table
+
+
+def _count(cold: ColdStore, table: str) -> int:
+    """Of the rows that only an erasure can take away. A deadline expires a day after it is settled."""
+    where = "WHERE NOT settled OR stored_at > now() - INTERVAL 12 HOUR" if table == "deadlines" else ""
+    return int(cold.clickhouse.rows(f"SELECT count() FROM $db.{_current(table)} {where}", patient=True)[0][0])
+
+
+def _rows_in(path: Path) -> int:
+    try:
+        return count_rows(_chunks(path))
+    except (ValueError, EOFError, zlib.error, gzip.BadGzipFile):
+        raise StoreError(f"{path} is damaged: it ends in the middle of its rows; use another backup") from None
+
+
+def _chunks(path: Path) -> Generator[bytes, None, None]:
+    with gzip.open(path) as file:
+        yield from iter(lambda: file.read(1 << 20), b"")
+
+
+def _file(folder: Path, table: str) -> Path:
+    return folder / f"{table}.native.gz"
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -1,0 +1,76 @@
+"""Checks ClickHouse and its tables."""
+
+import re
+from collections.abc import Iterator
+
+from gesa.admin.backup import is_half_restored
+from gesa.admin.erasure_store import ErasureStore
+from gesa.admin.findings import Finding, Level
+from gesa.join.store import ColdStore
+from gesa.stores.clickhouse import ClickHouse
+from gesa.stores.migrate import definitions, missing_migrations
+
+_MANY_PARTS = 300
+_LONG_DELAY_SECONDS = 60
+
+
+def check_tables(cold: ColdStore, modulus: list[int]) -> Iterator[Finding]:
+    """Adds the store's modulus to the list."""
+    clickhouse, within = cold.clickhouse, {"name": cold.clickhouse.name}
+    yield Finding("ok", f"ClickHouse {clickhouse.rows('SELECT version()')[0][0]} at {clickhouse.address}")
+    if missing := missing_migrations(clickhouse):
+        yield Finding("FAIL", f"the store lacks the migrations {missing}; run `gesa migrate`")
+        return
+    tables = dict(clickhouse.rows("SELECT name, engine FROM system.tables WHERE database = {name:String}", within))
+    sql = "SELECT table, count() FROM system.parts WHERE database = {name:String} AND active GROUP BY table"
+    part_counts = dict(clickhouse.rows(sql, within))
+    columns = set(clickhouse.rows("SELECT table, name FROM system.columns WHERE database = {name:String}", within))
+    for name, definition in definitions().items():
+        engine, parts = tables.get(name, ""), part_counts.get(name, 0)
+        lacking = [each for each in re.findall(r"(?m)^    (\w+) [A-Z]", definition) if (name, each) not in columns]
+        if not engine or lacking:
+            what = f"lacks the column {lacking[0]}" if engine else "is missing"
+            yield Finding("FAIL", f"table {name} {what}; restore a backup into a new database")
+        elif engine != "View" and engine.startswith("Replicated") != bool(clickhouse.cluster):
+            yield Finding("FAIL", f"table {name} is a {engine}; set GESA_CLICKHOUSE_CLUSTER only for replicated tables")
+        elif parts > _MANY_PARTS:
+            yield Finding(
+                "warn", f"table {name} has {parts:,} parts; raise batch_interval, or give ClickHouse more CPU"
+            )
+        else:
+            yield Finding("ok", f"table {name}")
+    if clickhouse.cluster:
+        yield from check_replicas(clickhouse)
+    yield from _check_logs(clickhouse)
+    if is_half_restored(cold):
+        yield Finding("FAIL", "a restore is not finished; if it was cut short, run `gesa restore` again")
+    if "erasures" in tables and not all(each.finished for each in ErasureStore(clickhouse).history()):
+        yield Finding("FAIL", "an erasure is not finished; if it was cut short, run its `gesa forget` again")
+    modulus.append(int(cold.recall("modulus", first=True) or 1))
+
+
+def check_replicas(clickhouse: ClickHouse) -> Iterator[Finding]:
+    cluster, within = clickhouse.cluster, {"name": clickhouse.name, "cluster": clickhouse.cluster}
+    sql = "SELECT uniqExact(shard_num), count() FROM system.clusters WHERE cluster = {cluster:String}"
+    [(shards, nodes)] = clickhouse.rows(sql, within)
+    if shards != 1:
+        yield Finding("FAIL", f"the cluster {cluster} has {shards} shards; name one with 1 in GESA_CLICKHOUSE_CLUSTER")
+    if len({clickhouse.rows("SELECT serverUUID()")[0] for _ in range(10)}) > 1:
+        yield Finding("FAIL", f"{clickhouse.address} spreads requests over replicas; make it keep each client on one")
+    sql = """SELECT table, is_readonly, total_replicas, active_replicas, absolute_delay
+        FROM system.replicas WHERE database = {name:String}"""
+    for table, is_readonly, total, active, delay in clickhouse.rows(sql, within):
+        if is_readonly:
+            yield Finding("FAIL", f"table {table} is read-only on this replica; check its connection to Keeper")
+        elif total != nodes:
+            yield Finding("FAIL", f"table {table} has {total} replicas on {nodes} nodes; give them one Keeper path")
+        elif active < total or delay > _LONG_DELAY_SECONDS:
+            level: Level = "warn" if 2 * active > total else "FAIL"
+            yield Finding(level, f"table {table} has {active} of {total} replicas up, and is {delay} s behind here")
+
+
+def _check_logs(clickhouse: ClickHouse) -> Iterator[Finding]:
+    """The server's own messages may quote a query's values, whatever the client asks."""
+    sql = "SELECT 1 FROM system.tables WHERE database = 'system' AND name = 'text_log' AND engine_full NOT LIKE '%TTL%'"
+    if clickhouse.rows(sql):
+        yield Finding("warn", "system.text_log may keep erased names for ever; apply deploy/clickhouse/gesa.xml")

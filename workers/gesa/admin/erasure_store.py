@@ -1,0 +1,148 @@
+"""Marking and deleting what is erased. Deletions name no user's text, as ClickHouse keeps their SQL."""
+
+import time
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
+from typing import Literal
+
+from xxhash import xxh3_64_intdigest
+
+from gesa.errors import StoreError
+from gesa.join.rows import Half
+from gesa.messages import times
+from gesa.messages.erasures import Erasure
+from gesa.stores.clickhouse import ClickHouse
+
+Kind = Literal["conversation", "reject"]
+Step = Literal["marked", "deleting", "deleted"]
+
+_ANY_SCOPE = "*"
+_AT_ONCE = 4000
+_CLEANUP_SECONDS = 120
+_ERASURES = {"id": "String", "step": "Enum8('marked' = 0, 'deleting' = 1, 'deleted' = 2)", "kind": "String"}
+_ERASURES |= {
+    "subject": "String",
+    "episodes": "UInt64",
+    "conversations": "UInt64",
+    "rejects": "UInt64",
+    "time": "Int64",
+}
+
+_TOMBSTONES = "FROM $db.events WHERE kind = 'erased'"
+_ERASED = f"(SELECT scope_key, id {_TOMBSTONES})"
+_ERASED_EVERYWHERE = f"(SELECT id {_TOMBSTONES} AND scope_key = 0)"
+_ERASED_IN_THE_FIRST_SCOPE = f"(SELECT id {_TOMBSTONES} AND (revision = 1 OR scope_key = 0))"
+_ROW = f"""((scope_key, id) IN {_ERASED} OR id IN {_ERASED_EVERYWHERE}
+    OR scope_key = 0 AND id IN {_ERASED_IN_THE_FIRST_SCOPE})"""
+# Under format 3 a correction could move an episode, and leave rows behind in a scope that has no action of that id.
+_LEFT_BEHIND = f"""id IN {_ERASED_IN_THE_FIRST_SCOPE} AND (xxh3(scope), id) NOT IN
+    (SELECT scope_key, id FROM $db.events WHERE kind = 'action' AND id IN {_ERASED_IN_THE_FIRST_SCOPE})"""
+_CONVERSATION = """xxh3(concat(toString(length(scope)), ':', scope, conversation_id))
+    IN (SELECT digest FROM $db.tombstones WHERE kind = 'conversation')"""
+# `events` and `traces` come last: the hot tier's keys are found from them, also when an erasure is taken up again.
+_DOOMED = {
+    "episodes": f"(xxh3(scope), id) IN {_ERASED} OR {_LEFT_BEHIND}",
+    "deadlines": _ROW,
+    "meta": "startsWith(name, 'standing-') AND NOT startsWith(value, 'xxh3:')",  # format 3 kept the action's name
+    "rejects": "digest IN (SELECT digest FROM $db.tombstones WHERE kind = 'reject')",
+    "conversation_episodes": f"(xxh3(scope), episode_id) IN {_ERASED} OR episode_id IN {_ERASED_EVERYWHERE}",
+    "conversations": _CONVERSATION,
+    "traces": _CONVERSATION,
+    "events": f"kind < 'erased' AND {_ROW}",
+}
+
+
+def conversation_digest(scope: str | None, conversation_id: str) -> int:
+    """With no scope, it stands for the control events that name none."""
+    prefix = _ANY_SCOPE if scope is None else f"{len(scope.encode())}:{scope}"
+    return xxh3_64_intdigest(f"{prefix}{conversation_id}".encode())
+
+
+class ErasureStore:
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self._clickhouse = clickhouse
+
+    def marked(self, kind: Kind, digests: Collection[int]) -> set[int]:
+        sql = "SELECT digest FROM $db.tombstones WHERE kind = {kind:String} AND digest IN {digests:Array(UInt64)}"
+        wanted = sorted(digests)
+        return {
+            digest
+            for start in range(0, len(wanted), _AT_ONCE)
+            for (digest,) in self._clickhouse.rows(sql, {"kind": kind, "digests": wanted[start : start + _AT_ONCE]})
+        }
+
+    def mark(self, kind: Kind, digests: Iterable[int]) -> None:
+        types = {"kind": "Enum8('conversation' = 0, 'reject' = 1)", "digest": "UInt64"}
+        self._clickhouse.insert("tombstones", types, [(kind, digest) for digest in digests])
+
+    def doomed_halves(self) -> list[Half]:
+        """Of the erased episodes whose events are still stored, without their bodies."""
+        columns = "slot, id, kind, revision, digest, record_time, sequence, '' AS body, NULL, scope_key"
+        sql = f"SELECT {columns} FROM $db.events WHERE {_DOOMED['events']}"
+        return [Half(*row) for row in self._clickhouse.rows(sql, patient=True)]
+
+    def doomed_controls(self) -> list[int]:
+        """The digests of the control events in erased conversations."""
+        sql = f"SELECT digest FROM $db.traces WHERE kind = 'control' AND {_DOOMED['traces']}"
+        return [digest for (digest,) in self._clickhouse.rows(sql, patient=True)]
+
+    def doomed_versions(self) -> list[tuple[str, int]]:
+        """Id and version of the erased episodes that are still stored, maybe without their events."""
+        return self._clickhouse.rows(f"SELECT id, version FROM $db.episodes WHERE {_DOOMED['episodes']}", patient=True)
+
+    def doomed_links(self) -> list[int]:
+        rows = self._clickhouse.rows(f"SELECT link FROM $db.traces WHERE {_DOOMED['traces']}", patient=True)
+        return [link for (link,) in rows]
+
+    def doomed_tables(self) -> list[str]:
+        return [
+            table
+            for table, doomed in _DOOMED.items()
+            if self._clickhouse.rows(f"SELECT 1 FROM $db.{table} WHERE {doomed} LIMIT 1", patient=True)
+        ]
+
+    def delete(self, tables: Sequence[str]) -> None:
+        """A mutation rewrites the parts, where a lightweight DELETE would only mask the rows."""
+        clickhouse = self._clickhouse
+        if clickhouse.cluster:
+            for table in "events", "tombstones":  # so that every replica deletes the same rows
+                clickhouse.command(f"SYSTEM SYNC REPLICA ON CLUSTER `{clickhouse.cluster}` $db.{table}")
+        for table in tables:
+            clickhouse.command(
+                f"""ALTER TABLE $db.{table} DELETE WHERE {_DOOMED[table]}
+                SETTINGS mutations_sync = 2, allow_nondeterministic_mutations = 1"""
+            )
+
+    def await_cleanup(self) -> bool:
+        """Whether the parts that have been replaced by now left the disk in time."""
+        sql = "SELECT table, name FROM system.parts WHERE database = {name:String} AND NOT active"
+        deadline = time.monotonic() + _CLEANUP_SECONDS
+        replaced = set(self._clickhouse.rows(sql, {"name": self._clickhouse.name}))
+        while replaced and time.monotonic() < deadline:
+            for table in {table for table, _ in replaced}:
+                with suppress(StoreError):  # a user without the right waits for the next round, minutes away
+                    self._clickhouse.command(f"SYSTEM START CLEANUP $db.`{table}`")
+            time.sleep(0.25)
+            replaced &= set(self._clickhouse.rows(sql, {"name": self._clickhouse.name}))
+        return not replaced
+
+    def note(self, erasure: Erasure, step: Step) -> None:
+        counts = erasure.episodes, erasure.conversations, erasure.rejects
+        row = erasure.id, step, erasure.kind, erasure.subject, *counts, times.now()
+        self._clickhouse.insert("erasures", _ERASURES, [row])
+
+    def last_deletion(self) -> int:
+        """The time at which one last began or ended, or 0."""
+        return int(self._clickhouse.rows("SELECT max(time) FROM $db.erasures WHERE step != 'marked'")[0][0])
+
+    def history(self) -> list[Erasure]:
+        """Oldest first."""
+        rows = self._clickhouse.rows(
+            """SELECT id, any(kind), any(subject), max(episodes), max(conversations), max(rejects), min(time) AS began,
+                argMax(step, time) = 'deleted'
+            FROM $db.erasures GROUP BY id ORDER BY began"""
+        )
+        return [
+            Erasure(id, kind, subject, episodes, conversations, rejects, times.from_micros(began), bool(finished))
+            for id, kind, subject, episodes, conversations, rejects, began, finished in rows
+        ]

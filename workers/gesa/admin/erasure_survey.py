@@ -1,0 +1,104 @@
+"""Finds what an erasure's target covers."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gesa.conversations.rows import ConversationKey
+from gesa.messages.base import encode
+from gesa.messages.erasures import Target
+from gesa.stores.clickhouse import ClickHouse
+
+_NAMES_AT_ONCE = 200  # multiSearchAny takes 255
+_BYTES_AT_ONCE = 8000  # escaped twice, they still fit a bound parameter
+
+_IN_SCOPE = "({anywhere:Bool} OR $scope_key = xxh3({scope:String}))"
+_WITHIN = {
+    "episode": f"{_IN_SCOPE} AND $id IN {{names:Array(String)}}",
+    "domain": "scope = {scope:String} AND domain IN {names:Array(String)}",
+    "scope": "$scope_key IN (SELECT xxh3(arrayJoin({names:Array(String)})))",
+    "conversation": "scope = {scope:String} AND conversation_id IN {names:Array(String)}",
+}
+
+
+class RejectRow(NamedTuple):
+    digest: int
+    scope: str | None  # None if it could be any scope's
+    domain: str
+    episode_id: str
+    key: str
+    is_turn: bool
+    mentions_a_name: bool
+
+
+class ErasureSurvey:
+    def __init__(self, clickhouse: ClickHouse, target: Target) -> None:
+        self._clickhouse = clickhouse
+        self._target = target
+
+    def episodes(self) -> set[tuple[int, str]]:
+        """Scope key and id. An outcome that waits for its action is among them if it names its scope."""
+        kind = self._target.kind
+        if kind == "conversation":
+            return set()
+        found = self._find(f"SELECT xxh3(scope), id FROM $db.episodes FINAL WHERE {self._within()} AND state != 'void'")
+        if kind != "domain":
+            within = self._within(scope_key="scope_key")
+            found += self._find(
+                f"SELECT scope_key, id FROM $db.events WHERE {within} AND scope_key AND kind < 'erased'"
+            )
+        return set(found)
+
+    def stitched(self) -> list[tuple[str, str, str]]:
+        """Scope, conversation and id of the episodes of conversations, open ones too."""
+        within = self._within(id="episode_id")
+        return self._find(
+            f"SELECT scope, conversation_id, episode_id FROM $db.conversation_episodes FINAL WHERE {within}"
+        )
+
+    def conversations(self) -> list[ConversationKey]:
+        if self._target.kind not in ("conversation", "scope"):
+            return []
+        return self._find(f"SELECT DISTINCT scope, conversation_id FROM $db.traces WHERE {self._within()}")
+
+    def rejects(self) -> Iterator[RejectRow]:
+        """Every one, once for each lot of names."""
+        # Of those that may leave the scope out, only outcomes and control events do not mean the empty one by that.
+        sql = r"""SELECT digest, scope, extract(original, '"scope"\\s*:\\s*("(?:[^"\\\\]|\\\\.)*")'),
+                domain != '' OR isValidJSON(original) AND (endsWith(topic, '.actions') OR JSONHas(original, 'role')),
+                domain, episode_id, key, endsWith(topic, '.turns'), multiSearchAny(original, {quoted:Array(String)})
+            FROM $db.rejects"""
+        for lot in self._lots():
+            for digest, scope, written, is_default, domain, id, key, is_turn, mentions in self._rows(sql, lot):
+                owner = scope or ("" if is_default else _unquoted(written))
+                yield RejectRow(digest, owner, domain, id, key.decode(errors="replace"), is_turn, mentions)
+
+    def _within(self, id: str = "id", scope_key: str = "xxh3(scope)") -> str:
+        return _WITHIN[self._target.kind].replace("$id", id).replace("$scope_key", scope_key)
+
+    def _find(self, sql: str) -> list[tuple[Any, ...]]:
+        return [row for lot in self._lots() for row in self._rows(sql, lot)]
+
+    def _rows(self, sql: str, names: list[str]) -> list[tuple[Any, ...]]:
+        named = {"names": names, "quoted": [encode(name).decode() for name in names]}
+        within = {"scope": self._target.scope or "", "anywhere": self._target.scope is None}
+        return self._clickhouse.rows(sql, named | within, patient=True)
+
+    def _lots(self) -> Iterator[list[str]]:
+        lot: list[str] = []
+        nbytes = 0
+        for name in self._target.names:
+            if lot and (len(lot) == _NAMES_AT_ONCE or nbytes + len(name.encode()) > _BYTES_AT_ONCE):
+                yield lot
+                lot, nbytes = [], 0
+            lot.append(name)
+            nbytes += len(name.encode())
+        yield lot
+
+
+def _unquoted(json: Any) -> str | None:
+    with suppress(ValueError):
+        return msgspec.json.decode(json, type=str)
+    return None

@@ -1,0 +1,54 @@
+"""Takes back what a worker wrote in ignorance of an erasure.
+
+An erasure marks its ids, waits OVERLAP_SECONDS, and deletes. So a writer that is quicker than that, from its look
+for marks to its last write, is safe. A slower one, or one that was cut short, looks whether an erasure came between.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from gesa.admin.eraser import OVERLAP_SECONDS, Eraser
+from gesa.admin.erasure_store import ErasureStore
+from gesa.errors import Unavailable
+from gesa.installation import Installation
+from gesa.messages import times
+
+_CLOCK_SKEW = 60 * times.SECOND
+_RESTART = 3600 * times.SECOND  # how long ago a worker may have died before its look
+
+
+class Overlap:
+    def __init__(self, guard: "OverlapGuard", since: int) -> None:
+        self.happened = False
+        self._guard = guard
+        self._since = since
+
+    def undo(self) -> None:
+        """Call it after writing. Raises Unavailable if something had to be deleted, so that the work is done again."""
+        if times.now() - self._since > OVERLAP_SECONDS * times.SECOND and self._guard.erased_since(self._since):
+            self.happened = True
+            if Eraser(self._guard.installation).delete_again():
+                raise Unavailable("an erasure overtook this batch, so it is done again")
+
+
+class OverlapGuard:
+    def __init__(self, installation: Installation) -> None:
+        self.installation = installation
+        self._unchecked_since = times.now() - _RESTART
+        self._deletion = self._noticed = 0  # the latest, by the eraser's clock and by ours
+
+    @contextmanager
+    def writing(self) -> Iterator[Overlap]:
+        """Around the reads that show whether an id is erased, and the writes that rely on them."""
+        since, self._unchecked_since = min(times.now(), self._unchecked_since), times.LATEST
+        try:
+            yield Overlap(self, since)
+        except BaseException:
+            self._unchecked_since = min(self._unchecked_since, since)
+            raise
+
+    def erased_since(self, moment: int) -> bool:
+        deletion = ErasureStore(self.installation.cold.clickhouse).last_deletion()
+        if deletion != self._deletion:
+            self._deletion, self._noticed = deletion, times.now()
+        return moment <= self._noticed and moment - _CLOCK_SKEW < deletion

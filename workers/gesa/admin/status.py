@@ -1,0 +1,28 @@
+"""The counts that `gesa status` shows."""
+
+from collections.abc import Iterable
+
+import msgspec
+
+from gesa.admin.loss_store import LossStore
+from gesa.join.store import ColdStore, DomainCounts
+from gesa.messages.losses import Loss
+
+
+class Status(msgspec.Struct, frozen=True, omit_defaults=True):
+    complete: int
+    pending: int
+    orphans: int
+    rejects: int
+    lag: int
+    domains: dict[str, DomainCounts]
+    lost: list[Loss] = []
+
+
+def read_status(cold: ColdStore, lag: int, unnoted: Iterable[Loss] = ()) -> Status:
+    domains = cold.count_episodes()
+    complete = sum(counts.complete for counts in domains.values())
+    pending = sum(counts.pending for counts in domains.values())
+    return Status(
+        complete, pending, cold.count_orphans(), cold.count_rejects(), lag, domains, LossStore(cold).all(unnoted)
+    )

@@ -1,1 +1,0 @@
-"""The rules that turn episodes into a recommendation. No I/O."""

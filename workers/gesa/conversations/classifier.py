@@ -1,0 +1,89 @@
+"""Embeds the turns of a batch together, and classifies them one by one."""
+
+from collections.abc import Iterable, Sequence
+from importlib.resources import files
+from pathlib import Path
+
+import msgspec
+import numpy as np
+
+from gesa.conversations.embedder import Embedder
+from gesa.conversations.evidence import EARLIER_TURNS, Exchange, Heard, Vector
+from gesa.conversations.relations import Classifier, Verdict, Weights
+from gesa.conversations.rows import Payload
+from gesa.conversations.state import Said
+from gesa.errors import SettingsError
+from gesa.messages.turns import Turn
+from gesa.settings import Settings
+
+_LOOK_BACK = 200  # turns
+
+
+def context_of(said: Sequence[Said]) -> list[Said]:
+    """The turns that classifying the next one may draw on, latest first."""
+    recent = said[: -_LOOK_BACK - 1 : -1]
+    earlier = [each for each in recent if each.role == "user"][:EARLIER_TURNS]
+    since = earlier[0].position if earlier else -1
+    return [each for each in recent if each.role == "assistant" and each.position > since] + earlier
+
+
+class Listener:
+    def __init__(self, settings: Settings, embedder: Embedder) -> None:
+        self._embedder = embedder
+        self._vectors: dict[str, Vector] = {}
+        own = settings.relation_weights
+        source = Path(own) if own else files("gesa.conversations") / "relation_weights.json"
+        try:
+            self._classifier = Classifier(msgspec.json.decode(source.read_bytes(), type=Weights))
+        except (OSError, ValueError) as error:
+            raise SettingsError(f"cannot read the relation weights in {source}: {error}") from None
+
+    def prepare(self, conversations: Iterable[tuple[Sequence[Said], Sequence[Turn]]]) -> None:
+        """Takes each conversation's turns so far and its new ones. Embeds what classifying those will need."""
+        texts = []
+        for said, turns in conversations:
+            replies = (each.turn.words for each in context_of(said) if each.turn and each.role == "assistant")
+            reply = next(filter(None, replies), "")
+            for turn in turns:
+                if turn.role == "user":
+                    texts += [turn.words, reply] if reply and not turn.relation else [turn.words]
+                if turn.role == "user" or (turn.role == "assistant" and turn.words):
+                    reply = turn.words if turn.role == "assistant" else ""
+        texts = list(dict.fromkeys(texts))
+        usable = texts and self._embedder.available
+        self._vectors = dict(zip(texts, self._embedder.embed(texts), strict=True)) if usable else {}
+
+    def forget(self) -> None:
+        self._vectors = {}
+
+    def payload(self, turn: Turn, body: bytes) -> Payload:
+        if turn.role != "user" or turn.words not in self._vectors:
+            return Payload(body)
+        return Payload(body, self._embedder.model, self._vectors[turn.words].astype(np.float16).tobytes())
+
+    def classify(self, turn: Turn, said: Sequence[Said], gap: int) -> Verdict:
+        lacking = None
+        if not self._vectors:
+            lacking = "no embedding model, so cues and word overlap alone decide"
+        elif not self._knows_model():
+            lacking = f"the relation model was trained for {self._classifier.model}, so cues and word overlap decide"
+        context = [(each, each.turn.words) for each in context_of(said) if each.turn]
+        reply = next(((each, text) for each, text in context if each.role == "assistant" and text), None)
+        earlier = [(each, text) for each, text in context if each.role == "user"]
+
+        def hear(each: Said | None, text: str) -> Heard:
+            return Heard(text, None if lacking else self._vector(each, text))
+
+        heard = [hear(*each) for each in earlier] or [hear(*reply) if reply else hear(None, "")]
+        return self._classifier.classify(Exchange(hear(None, turn.words), reply and hear(*reply), heard), gap, lacking)
+
+    def _knows_model(self) -> bool:
+        """A folder counts if its path has the model's name."""
+        return self._classifier.model.rpartition("/")[2].lower() in self._embedder.model.lower()
+
+    def _vector(self, said: Said | None, text: str) -> Vector:
+        if said and said.vector and said.model == self._embedder.model:
+            return np.frombuffer(said.vector, np.float16).astype(np.float32)
+        if text not in self._vectors:
+            self._vectors[text] = self._embedder.embed([text])[0]
+        return self._vectors[text]

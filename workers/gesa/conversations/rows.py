@@ -1,0 +1,86 @@
+"""The stored format of conversations. Fields are the tables' columns, in order; times are in microseconds."""
+
+from typing import Literal
+
+import msgspec
+
+from gesa.messages.turns import LifecycleEvent, Relation, Role
+
+ConversationKey = tuple[str, str]  # scope and conversation id
+Status = Literal["open", "finalized", "abandoned"]
+
+
+class Trace(msgspec.Struct, gc=False):
+    """A row of `traces`: a turn, control event or timer, with what was decided about it.
+
+    A conversation's rows form a chain. Of the rows that follow one link, the earliest stored stands.
+    """
+
+    slot: int
+    scope: str
+    conversation_id: str
+    position: int
+    follows: int
+    link: int
+    kind: Literal["turn", "control", "timer"]
+    id: str
+    digest: int
+    episode_id: str
+    decision: bytes
+    payload: bytes = b""  # left out when only the chain is read
+
+
+class Decision(msgspec.Struct, rename="camel", omit_defaults=True):
+    time: int
+    record_time: int
+    events: list[LifecycleEvent] = []
+    role: Role | None = None
+    relation: Relation | None = None
+    feedback: bool = False
+    refusal: str | None = None
+
+
+class Recollection(msgspec.Struct, gc=False, array_like=True):
+    """A row of `conversation_episodes`. The highest version holds."""
+
+    scope: str
+    episode_id: str
+    version: int
+    conversation_id: str
+    session_id: str
+    domain: str
+    timestamp: int
+    status: Status
+    trace_ids: list[str]
+    stale_feedback: int = 0  # the highest outcome revision from before the last reopening
+    reopened_at: int = -(2**63)
+    goal: str = ""
+    model: str = ""
+    vector: bytes = b""  # of the goal, in float16
+    outline: bytes = b""  # a JSON array of steps
+    tags: bytes = b""  # a JSON array too; format 3 did not note them
+
+
+class Payload(msgspec.Struct, omit_defaults=True):
+    """The bulky part of a trace, in MessagePack: the event as given, its embedding, and what must be sent on."""
+
+    body: bytes = b""
+    model: str = ""
+    vector: bytes = b""
+    actions: list[tuple[str, bytes]] = []  # episode id and event
+    outcomes: list[tuple[str, bytes]] = []
+    recollections: list[Recollection] = []
+
+
+class Head(msgspec.Struct, gc=False):
+    """A row of `conversations`: how many traces have been published, and when the open episode goes idle."""
+
+    slot: int
+    scope: str
+    conversation_id: str
+    published: int
+    owner: int
+    due: int
+
+
+NEVER = 2**63 - 1

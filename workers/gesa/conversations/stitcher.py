@@ -1,0 +1,247 @@
+"""Stitches batches of turns against the stores, and closes the episodes that have gone idle."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from itertools import starmap
+
+import msgspec
+
+from gesa import metrics
+from gesa.admin.erasure_store import ErasureStore, conversation_digest
+from gesa.conversations.classifier import Listener, context_of
+from gesa.conversations.embedder import Embedder
+from gesa.conversations.intake import Utterance, take_turns
+from gesa.conversations.routing import Move, digest_of, idle_at
+from gesa.conversations.rows import NEVER, ConversationKey, Head, Recollection, Trace
+from gesa.conversations.state import Conversation, decision_of, payload_of
+from gesa.conversations.store import ConversationStore, slot_of
+from gesa.decoding import forms
+from gesa.errors import Refused
+from gesa.join.intake import Input
+from gesa.join.store import ColdStore
+from gesa.messages.rejects import Origin, Reject
+from gesa.messages.times import SECOND, now
+from gesa.messages.turns import Control, LifecycleEvent, Turn
+from gesa.settings import Settings
+
+_AT_ONCE = 1000
+_RECHECK = 30 * SECOND  # a worker that overlaps this one may set timers too
+
+Conversations = dict[ConversationKey, Conversation]
+
+
+class Stitched(msgspec.Struct):
+    """What is stored, and must now be published."""
+
+    lifecycle: list[LifecycleEvent] = []
+    actions: list[tuple[str, bytes]] = []
+    outcomes: list[tuple[str, bytes]] = []
+    recollections: list[Recollection] = []
+    rejects: list[tuple[Origin, Reject]] = []
+    erased: list[Origin] = []  # dropped, as their conversations were erased
+
+
+class Stitcher:
+    """Keeps nothing between batches. Safe to interrupt anywhere, and to run twice on the same input, even at once."""
+
+    def __init__(
+        self, settings: Settings, cold: ColdStore, store: ConversationStore, embedder: Embedder, grace: int = 0
+    ) -> None:
+        """No timer is set for sooner than `grace` from now, as more of a backlog of old turns may be on its way."""
+        self._settings = settings
+        self._cold = cold
+        self._store = store
+        self._listener = Listener(settings, embedder)
+        self._grace = grace
+        self._owners: Collection[int] = ()
+        self._next_look = 0
+
+    def process(self, inputs: Sequence[Input]) -> Iterator[Stitched]:
+        """Yields in pieces. Publish each before asking for the next."""
+        utterances, rejects = take_turns(inputs, self._settings.limits)
+        if rejects:
+            yield self._keep(Stitched(rejects=rejects))
+        for start in range(0, len(utterances), _AT_ONCE):
+            some, unplaced = self._by_conversation(utterances[start : start + _AT_ONCE])
+            if unplaced.rejects or unplaced.erased:
+                yield self._keep(unplaced)
+            while not (decided := self._decide(some)):
+                pass
+            owners = {key: max(own[-1].origin.partition, 0) for key, own in some.items()}
+            yield from self._announce(*decided, owners)
+
+    def has_work(self, owners: Collection[int], horizon: int) -> bool:
+        """Whether an episode of these partitions is idle by the horizon. Usually costs no query."""
+        if owners != self._owners:
+            self._owners, self._next_look = owners, now() + self._grace if self._grace else 0
+        if horizon < self._next_look or not owners:
+            return False
+        self._next_look = min([horizon + _RECHECK, *(head.due for head in self._store.next_idle(owners, 1))])
+        return self._next_look <= horizon
+
+    def sweep(self, owners: Collection[int], horizon: int) -> Iterator[Stitched]:
+        """Close some of the episodes that are idle by the horizon, by which all input must have been stitched."""
+        heads = [head for head in self._store.next_idle(owners, _AT_ONCE) if head.due <= horizon]
+        due = {(head.scope, head.conversation_id): head for head in heads}
+        conversations = self._load(due)
+        timers = [
+            Move(conversation, self._settings, due[key].slot, horizon).timer()
+            for key, conversation in conversations.items()
+            if conversation.open and len(conversation.traces) == due[key].published
+        ]
+        if self._store.add_traces(timers):
+            yield from self._announce(conversations, [], [], {key: head.owner for key, head in due.items()})
+
+    def _by_conversation(
+        self, utterances: Sequence[Utterance]
+    ) -> tuple[dict[ConversationKey, list[Utterance]], Stitched]:
+        """And those that go to none. A control event without a scope goes to the one that has its conversation."""
+        unscoped = [each.event for each in utterances if each.event.scope is None]
+        known = self._store.scopes({event.conversation_id for event in unscoped})
+        names = {(each.event.scope, each.event.conversation_id) for each in utterances}
+        names |= {(scope, id) for id, scopes in known.items() for scope in scopes}
+        digests = {*starmap(conversation_digest, names), *map(digest_of, unscoped)}
+        erased = ErasureStore(self._cold.clickhouse).marked("conversation", digests)
+        grouped: dict[ConversationKey, list[Utterance]] = defaultdict(list)
+        unplaced = Stitched()
+        for utterance in utterances:
+            event, id = utterance.event, utterance.event.conversation_id
+            scope, scopes, is_erased = event.scope, known[id], False
+            if scope is None:
+                live = {name: held for name, held in scopes.items() if conversation_digest(name, id) not in erased}
+                was_erased = conversation_digest(None, id) in erased
+                is_erased = digest_of(event) in erased or (was_erased and not live)
+                scope = _scope_meant(event.id, live, shared_with_an_erased=was_erased)
+            if is_erased or (scope is not None and conversation_digest(scope, id) in erased):
+                unplaced.erased.append(utterance.origin)
+            elif scope is None:
+                message = f"scope is missing; expected it, as several scopes have used the conversation id {id}"
+                unplaced.rejects.append(utterance.reject(Refused("conflict", message), "", ""))
+            else:
+                if isinstance(event, Turn):
+                    scopes[scope] = True, scopes.get(scope, (True, []))[1]
+                grouped[scope, id].append(utterance)
+        metrics.TURNS.labels("erased").inc(len(unplaced.erased))
+        return grouped, unplaced
+
+    def _load(self, keys: Collection[ConversationKey]) -> Conversations:
+        """With the content of the turns that sealing and classifying may need."""
+        conversations = {key: Conversation(*key, chain) for key, chain in self._store.chains(keys).items()}
+        needed = [
+            (said, conversation.traces[said.position])
+            for conversation in conversations.values()
+            if (latest := conversation.latest)
+            for said in {latest.goal, *latest.said, *context_of(conversation.said)}
+            if said
+        ]
+        self._store.read_payloads([trace for _, trace in needed])
+        for said, trace in needed:
+            payload = payload_of(trace)
+            said.turn = forms.read(msgspec.json.decode(payload.body), Turn)
+            said.model, said.vector = payload.model, payload.vector
+        return conversations
+
+    def _decide(
+        self, utterances: dict[ConversationKey, list[Utterance]]
+    ) -> tuple[Conversations, list[Trace], list[tuple[Origin, Reject]]] | None:
+        """Stores the new traces. Returns also those that were sent again; None if another worker came between."""
+        conversations, listener = self._load(utterances), self._listener
+        listener.prepare(
+            (known.said, [u.event for u in own if isinstance(u.event, Turn) and u.event.id not in known.by_id])
+            for known, own in zip(conversations.values(), utterances.values(), strict=True)
+        )
+        new, repeated, rejects = [], [], []
+        for key, own in utterances.items():
+            conversation = conversations[key]
+            for utterance in own:
+                trace = conversation.by_id.get(utterance.event.id)
+                if trace is None:
+                    new.append(trace := self._move(conversation, utterance))
+                elif trace.digest == digest_of(utterance.event):
+                    repeated.append(trace)
+                else:
+                    message = f"id is {trace.id!r}, which this conversation has with other content; expected a new id"
+                    rejects.append(utterance.reject(Refused("conflict", message), key[0], trace.episode_id))
+                    continue
+                if not trace.episode_id:
+                    rejects.append(utterance.reject(Refused("invalid", decision_of(trace).refusal or ""), key[0], ""))
+        listener.forget()
+        if not self._store.add_traces(new):
+            return None
+        metrics.TURNS.labels("stored").inc(len(new))
+        metrics.TURNS.labels("duplicate").inc(len(repeated))
+        return conversations, repeated, rejects
+
+    def _move(self, conversation: Conversation, utterance: Utterance) -> Trace:
+        move = Move(conversation, self._settings, slot_of(conversation.id), utterance.record_time)
+        event, listener = utterance.event, self._listener
+        if isinstance(event, Control):
+            return move.control(event, utterance.body)
+        return move.turn(
+            event, listener.payload(event, utterance.body), partial(listener.classify, event, conversation.said)
+        )
+
+    def _announce(
+        self,
+        conversations: Conversations,
+        repeated: Sequence[Trace],
+        rejects: list[tuple[Origin, Reject]],
+        owners: dict[ConversationKey, int],
+    ) -> Iterator[Stitched]:
+        """Yields what has not been published yet, and what was sent again, and then notes that it has been."""
+        published, again = self._store.published(conversations), {trace.link for trace in repeated}
+        traces = [
+            trace
+            for key, conversation in conversations.items()
+            for trace in conversation.traces
+            if trace.position >= published.get(key, 0)
+            or (trace.follows if trace.kind == "timer" else trace.link) in again
+        ]
+        self._store.read_payloads([trace for trace in traces if not trace.payload])
+        stitched = Stitched(rejects=rejects)
+        latest: dict[str, Recollection] = {}
+        for trace in traces:
+            payload = payload_of(trace)
+            stitched.lifecycle += decision_of(trace).events
+            stitched.actions += payload.actions
+            stitched.outcomes += payload.outcomes
+            latest |= {row.episode_id: row for row in payload.recollections}
+        stitched.recollections = list(latest.values())
+        self._store.add_recollections(stitched.recollections)
+        yield self._keep(stitched)
+
+        heads = [
+            Head(slot_of(key[1]), *key, len(conversation.traces), owners[key], self._due(conversation))
+            for key, conversation in conversations.items()
+            if len(conversation.traces) > published.get(key, 0)
+        ]
+        self._store.add_heads(heads)
+        self._next_look = min([self._next_look, *(head.due for head in heads)])
+
+    def _due(self, conversation: Conversation) -> int:
+        """A turn that is dated in the future counts from now."""
+        if not conversation.open:
+            return NEVER
+        latest = now() + round(self._settings.idle_timeout * SECOND)
+        return min(max(idle_at(conversation, self._settings), now() + self._grace), latest)
+
+    def _keep(self, stitched: Stitched) -> Stitched:
+        stitched.rejects = self._cold.without_erased(stitched.rejects)
+        self._cold.add_rejects(stitched.rejects)
+        for _, reject in stitched.rejects:
+            metrics.REJECTS.labels(reject.reason).inc()
+        return stitched
+
+
+def _scope_meant(
+    control_id: str, scopes: dict[str, tuple[bool, list[str]]], *, shared_with_an_erased: bool
+) -> str | None:
+    """Where it was sent before, else the one scope that has turns, else the empty one. None if that is not clear."""
+    sent_before = sorted(name for name, (_, controls) in scopes.items() if control_id in controls)
+    with_turns = [name for name, (has_turns, _) in scopes.items() if has_turns]
+    if len(with_turns) == 1 and (with_turns[0] in sent_before or not (sent_before or shared_with_an_erased)):
+        return with_turns[0]
+    if sent_before:
+        return sent_before[0]
+    return "" if "" in with_turns or not with_turns else None

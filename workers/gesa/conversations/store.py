@@ -1,0 +1,168 @@
+"""Conversations in ClickHouse, with the hot tier above their payloads."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from itertools import islice
+from typing import Any, TypeVar
+
+import msgspec
+from xxhash import xxh3_64_intdigest
+
+from gesa.conversations.rows import ConversationKey, Head, Recollection, Trace
+from gesa.messages.turns import CONVERSATION
+from gesa.stores.clickhouse import ClickHouse
+from gesa.stores.hot import HotStore, Key
+
+T = TypeVar("T")
+
+_SIGNED = {"timestamp", "reopened_at", "due"}
+
+
+def _columns(row: type[msgspec.Struct]) -> dict[str, str]:
+    types = {int: "UInt64", list[str]: "Array(String)"}
+    return {
+        field.name: "Int64" if field.name in _SIGNED else types.get(field.type, "String")
+        for field in msgspec.structs.fields(row)
+    }
+
+
+_TRACES, _HEADS, _RECOLLECTIONS = _columns(Trace), _columns(Head) | {"owner": "UInt16"}, _columns(Recollection)
+_CHAIN = ", ".join(list(_TRACES)[:-1])
+_AT_ONCE = 2000  # two numbers each fit the cap on a bound parameter
+_PAGE_ROWS = 8192
+_WANTED = "slot IN {slots:Array(UInt64)} AND xxh3(scope) IN {scopes:Array(UInt64)}"
+
+
+class _Cached(msgspec.Struct):
+    id: str
+    version: int
+    body: bytes
+
+
+def slot_of(conversation_id: str) -> int:
+    return xxh3_64_intdigest(conversation_id.encode())
+
+
+def trace_key(link: int) -> Key:
+    return "trace", link
+
+
+class ConversationStore:
+    def __init__(self, clickhouse: ClickHouse, hot: HotStore) -> None:
+        self._clickhouse = clickhouse
+        self._hot = hot
+
+    def chains(self, keys: Collection[ConversationKey]) -> dict[ConversationKey, list[Trace]]:
+        """The traces that stand, in order, without their payloads."""
+        sql = f"SELECT {_CHAIN} FROM $db.traces WHERE {_WANTED} ORDER BY position, stored_at, link"
+        chains = _standing([Trace(*row) for row in self._by_keys(sql, keys)])
+        return {key: chains.get(key, []) for key in keys}
+
+    def every_chain(self) -> Iterator[list[Trace]]:
+        sql = """SELECT DISTINCT slot, scope, conversation_id FROM $db.traces
+            WHERE slot >= {slot:UInt64} AND (slot, scope) > ({slot:UInt64}, {scope:String}) OR {first:Bool}
+            ORDER BY slot, scope LIMIT 500"""
+        after = {"slot": 0, "scope": "", "first": True}
+        while page := self._clickhouse.rows(sql, after, patient=True):
+            yield from self.chains([(scope, id) for _, scope, id in page]).values()
+            after = {"slot": page[-1][0], "scope": page[-1][1], "first": False}
+
+    def scopes(self, conversation_ids: Collection[str]) -> dict[str, dict[str, tuple[bool, list[str]]]]:
+        """For each scope that has the conversation: whether it has any turn there, and its control events' ids."""
+        found: dict[str, dict[str, tuple[bool, list[str]]]] = defaultdict(dict)
+        for some in _batched(sorted(conversation_ids)):
+            for id, scope, has_turns, controls in self._clickhouse.rows(
+                """SELECT conversation_id, scope, countIf(kind = 'turn') > 0, groupArrayIf(id, kind = 'control')
+                FROM $db.traces WHERE slot IN {slots:Array(UInt64)} GROUP BY conversation_id, scope""",
+                {"slots": list(map(slot_of, some))},
+            ):
+                found[id][scope] = bool(has_turns), controls
+        return found
+
+    def read_payloads(self, traces: Sequence[Trace]) -> None:
+        """Fills them in."""
+        for trace, body in zip(traces, self._hot.get([trace_key(trace.link) for trace in traces]), strict=True):
+            trace.payload = body or b""
+        for some in _batched([trace for trace in traces if not trace.payload]):
+            found = self._clickhouse.rows(
+                """SELECT link, payload FROM $db.traces
+                PREWHERE slot IN {slots:Array(UInt64)} AND link IN {links:Array(UInt64)}""",
+                {"slots": sorted({trace.slot for trace in some}), "links": [trace.link for trace in some]},
+            )
+            payloads = dict(found)
+            for trace in some:
+                trace.payload = payloads[trace.link]
+
+    def add_traces(self, traces: Sequence[Trace]) -> bool:
+        """False if another worker has continued one of the chains first, so that some of these do not stand."""
+        if not traces:
+            return True
+        self._clickhouse.insert("traces", _TRACES, traces)
+        self._hot.put([_Cached(*trace_key(trace.link), trace.payload) for trace in traces])
+        chains = self.chains({(trace.scope, trace.conversation_id) for trace in traces})
+        return {trace.link for trace in traces} <= {trace.link for chain in chains.values() for trace in chain}
+
+    def published(self, keys: Collection[ConversationKey]) -> dict[ConversationKey, int]:
+        sql = f"SELECT scope, conversation_id, max(published) FROM $db.conversations WHERE {_WANTED} GROUP BY ALL"
+        return {(scope, id): count for scope, id, count in self._by_keys(sql, keys)}
+
+    def add_heads(self, heads: Sequence[Head]) -> None:
+        self._clickhouse.insert("conversations", _HEADS, heads)
+
+    def next_idle(self, owners: Collection[int], limit: int) -> list[Head]:
+        rows = self._clickhouse.rows(
+            f"""SELECT {", ".join(_HEADS)} FROM $db.conversations FINAL
+            WHERE owner IN {{owners:Array(UInt16)}} ORDER BY due LIMIT {{limit:UInt32}}""",
+            {"owners": sorted(owners), "limit": limit},
+        )
+        return [Head(*row) for row in rows]
+
+    def add_recollections(self, rows: Sequence[Recollection]) -> None:
+        self._clickhouse.insert("conversation_episodes", _RECOLLECTIONS, rows)
+
+    def recollections(self, scope: str) -> Iterator[list[Recollection]]:
+        sql = f"""SELECT {", ".join(_RECOLLECTIONS)} FROM $db.conversation_episodes FINAL
+            WHERE scope = {{scope:String}} AND episode_id > {{after:String}} ORDER BY episode_id LIMIT {_PAGE_ROWS}"""
+        after = ""
+        while page := self._clickhouse.rows(sql, {"scope": scope, "after": after}, patient=True):
+            yield [Recollection(*row) for row in page]
+            after = page[-1][1]
+
+    def outlines(self, scope: str, episode_ids: Sequence[str]) -> dict[str, bytes]:
+        rows = self._clickhouse.rows(
+            """SELECT episode_id, argMaxIf(outline, version, outline != '') FROM $db.conversation_episodes
+            WHERE scope = {scope:String} AND episode_id IN {ids:Array(String)} GROUP BY episode_id""",
+            {"scope": scope, "ids": list(episode_ids)},
+        )
+        return {id: outline.encode() for id, outline in rows}
+
+    def outcomes(self, scope: str) -> list[tuple[str, str]]:
+        """The id and the current outcome, as JSON, of each sealed episode that has one."""
+        return self._clickhouse.rows(
+            """SELECT id, JSONExtractRaw(body, 'outcome') FROM $db.episodes FINAL
+            WHERE scope = {scope:String} AND action_type = {type:String} AND state = 'complete'""",
+            {"scope": scope, "type": CONVERSATION},
+            patient=True,
+        )
+
+    def _by_keys(self, sql: str, keys: Collection[ConversationKey]) -> Iterator[tuple[Any, ...]]:
+        for some in _batched(sorted(keys)):
+            wanted = {"slots": sorted({slot_of(id) for _, id in some})}
+            wanted["scopes"] = sorted({xxh3_64_intdigest(scope.encode()) for scope, _ in some})
+            yield from self._clickhouse.rows(sql, wanted)
+
+
+def _standing(traces: Sequence[Trace]) -> dict[ConversationKey, list[Trace]]:
+    """The traces must be in order of position, and then of storing."""
+    chains: dict[ConversationKey, list[Trace]] = defaultdict(list)
+    for trace in traces:
+        chain = chains[trace.scope, trace.conversation_id]
+        if trace.follows == (chain[-1].link if chain else 0):
+            chain.append(trace)
+    return chains
+
+
+def _batched(items: Sequence[T]) -> Iterator[list[T]]:
+    rest = iter(items)
+    while some := list(islice(rest, _AT_ONCE)):
+        yield some

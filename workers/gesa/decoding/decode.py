@@ -1,0 +1,210 @@
+"""Bytes to events and queries. A clean event takes one strict pass; any other goes through the ordinary forms."""
+
+from collections.abc import Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from gesa.decoding import forms
+from gesa.decoding.envelopes import parse, unwrap
+from gesa.decoding.limits import Limits, check_nesting, check_size
+from gesa.errors import Refused
+from gesa.messages.base import encode
+from gesa.messages.events import ASSUMED_REVISION, Action, ActionEvent, Context, JsonObject, Outcome
+from gesa.messages.queries import QUERY_KINDS, GetQuery, Query, RecommendQuery, ReplayQuery, RetrieveQuery
+from gesa.messages.turns import Control, Turn
+
+EventKind = Literal["action", "outcome"]
+InputKind = EventKind | Literal["turn"]
+Event = ActionEvent | Outcome
+
+_strict_action = msgspec.json.Decoder(ActionEvent).decode
+_strict_outcome = msgspec.json.Decoder(Outcome).decode
+_MOST_BYTES_A_CHARACTER = 4
+_YEARS_THAT_CONVERT_TO_UTC = range(2, 9999)
+_ADDED_BY_THE_JOIN = ("actionRevision", "outcomeRevision")
+
+
+class EventDecoder:
+    def __init__(self, limits: Limits) -> None:
+        self._limits = limits
+
+    def decode(self, kind: EventKind, record: bytes) -> list[tuple[bytes, Event | Refused]]:
+        """Each event in the record, or why it was refused, beside its own bytes."""
+        try:
+            if event := self._plain_action(record) if kind == "action" else self._plain_outcome(record):
+                return [(record, event)]
+        except (ValueError, RecursionError):
+            pass
+        return [(json, self._decode_leniently(kind, json)) for json in unwrap(record)]
+
+    def _plain_action(self, record: bytes) -> ActionEvent | None:
+        """The event, if it is surely fine as it is."""
+        limits = self._limits
+        if len(record) > limits.event_bytes:
+            return None
+        event = _strict_action(record)
+        check_nesting(record, limits.nesting)
+        context, action = event.context, event.action
+        plain = (
+            len(event.id.encode()) <= limits.id_bytes
+            and (len(event.scope) + len(context.domain)) * _MOST_BYTES_A_CHARACTER <= limits.name_bytes
+            and not (event.id.isspace() or context.domain.isspace() or action.type.isspace())
+            and len(event.tags) + len(context.tags) <= limits.tags
+            and len(context.features or ()) <= limits.features
+            and event.outcome is None
+            and (event.timestamp is None or event.timestamp.year in _YEARS_THAT_CONVERT_TO_UTC)
+            and (event.deadline is None or event.deadline.year in _YEARS_THAT_CONVERT_TO_UTC)
+        )
+        return event if plain else None
+
+    def _plain_outcome(self, record: bytes) -> Outcome | None:
+        limits = self._limits
+        if len(record) > limits.event_bytes:
+            return None
+        event = _strict_outcome(record)
+        check_nesting(record, limits.nesting)
+        plain = (
+            len(event.episode_id.encode()) <= limits.id_bytes
+            and not event.episode_id.isspace()
+            and (event.scope is None or len(event.scope) * _MOST_BYTES_A_CHARACTER <= limits.name_bytes)
+            and (event.success is not None or event.reward is not None)
+            and (event.observed_at is None or event.observed_at.year in _YEARS_THAT_CONVERT_TO_UTC)
+        )
+        return event if plain else None
+
+    def _decode_leniently(self, kind: EventKind, json: bytes) -> Event | Refused:
+        limits = self._limits
+        try:
+            check_size("the event", len(json), limits.event_bytes, "bytes")
+            fields = parse(json, limits.nesting)
+            event = _read_action(fields) if kind == "action" else _read_outcome(fields)
+            if isinstance(event, Outcome):
+                check_size("episodeId", len(event.episode_id.encode()), limits.id_bytes, "bytes")
+                check_size("scope", len((event.scope or "").encode()), limits.name_bytes, "bytes")
+            else:
+                check_size("id", len(event.id.encode()), limits.id_bytes, "bytes")
+                check_size("tags", len(event.tags), limits.tags, "tags")
+                _check_situation(event.scope, event.context, limits)
+        except Refused as refusal:
+            return refusal.with_traceback(None)
+        return event
+
+
+def read_action(body: bytes) -> ActionEvent:
+    """Of an event that was accepted once. Limits are not applied, as they may have been lowered since."""
+    try:
+        return _strict_action(body)
+    except msgspec.ValidationError:
+        return _read_action(msgspec.json.decode(body))
+
+
+def read_outcome(body: bytes) -> Outcome:
+    """Of an event that was accepted once."""
+    try:
+        return _strict_outcome(body)
+    except msgspec.ValidationError:
+        return _read_outcome(msgspec.json.decode(body), stored=True)
+
+
+def read_turn(json: bytes, limits: Limits) -> Turn | Control:
+    check_size("the event", len(json), limits.event_bytes, "bytes")
+    fields = parse(json, limits.nesting)
+    is_control = fields.get("close") is not None or fields.get("outcome") is not None
+    if is_control and fields.get("role") is not None:
+        raise Refused("invalid", "role is given beside close or outcome; expected a turn and a control event apart")
+    event = forms.read(fields, Control) if is_control else forms.read(fields, Turn)
+    check_size("id", len(event.id.encode()), limits.id_bytes, "bytes")
+    check_size("conversationId", len(event.conversation_id.encode()), limits.id_bytes, "bytes")
+    check_size("scope", len((event.scope or "").encode()), limits.name_bytes, "bytes")
+    if isinstance(event, Turn):
+        check_size("domain", len(event.domain.encode()), limits.name_bytes, "bytes")
+        check_size("tags", len(event.tags), limits.tags, "tags")
+    elif event.outcome is not None:
+        read_feedback(event.outcome, "any")
+    return event
+
+
+def read_feedback(outcome: JsonObject, episode_id: str) -> Outcome:
+    fields = {name: value for name, value in outcome.items() if name != "episode_id"}
+    return _read_outcome(fields | {"episodeId": episode_id}, "outcome")
+
+
+def read_query(fields: dict[str, Any], limits: Limits) -> Query:
+    kind = fields.get("kind")
+    if not isinstance(kind, str) or kind not in QUERY_KINDS:
+        forms.refuse("kind", kind, "one of " + ", ".join(QUERY_KINDS))
+    query: Query = forms.read(fields, QUERY_KINDS[kind])
+    check_size("id", len((query.id or "").encode()), limits.id_bytes, "bytes")
+    if isinstance(query, GetQuery | RecommendQuery):
+        check_size("episodeId", len((query.episode_id or "").encode()), limits.id_bytes, "bytes")
+    if isinstance(query, RetrieveQuery | RecommendQuery):
+        _check_situation(query.scope, query.context, limits)
+    if isinstance(query, RetrieveQuery | ReplayQuery):
+        check_size("tags", len(query.tags), limits.tags, "tags")
+    check_size("scope", len(query.scope.encode()), limits.name_bytes, "bytes")
+    if isinstance(query, RecommendQuery):
+        check_size("candidates", len(query.candidates), limits.candidates, "candidates")
+        _check_distinct(query.candidates)
+    return query
+
+
+def carried_outcome(action_json: bytes, episode_id: str) -> bytes:
+    """The outcome inside an action, as an event of its own."""
+    return encode(_addressed(msgspec.json.decode(action_json)["outcome"], episode_id))
+
+
+def _check_distinct(candidates: Sequence[str | Action]) -> None:
+    """Actions are learned by type, so two of one type could never be told apart."""
+    first: dict[str, tuple[int, Action]] = {}
+    for index, candidate in enumerate(candidates):
+        action = Action(candidate) if isinstance(candidate, str) else candidate
+        earlier, other = first.setdefault(action.type, (index, action))
+        if other != action:
+            expected = f"a type of its own, as candidates[{earlier}] differs from it and actions are told apart by type"
+            forms.refuse(f"candidates[{index}].type", action.type, expected)
+
+
+def _check_situation(scope: str, context: Context, limits: Limits) -> None:
+    check_size("scope", len(scope.encode()), limits.name_bytes, "bytes")
+    check_size("context.domain", len(context.domain.encode()), limits.name_bytes, "bytes")
+    check_size("context.tags", len(context.tags), limits.tags, "tags")
+    check_size("context.features", len(context.features or ()), limits.features, "features")
+
+
+def _read_action(fields: dict[str, Any]) -> ActionEvent:
+    carried = fields.pop("outcome", None)
+    if carried is None:
+        return forms.read(fields, ActionEvent)
+    if not isinstance(carried, dict):
+        forms.refuse("outcome", carried, "an object")
+    if all(name in fields for name in _ADDED_BY_THE_JOIN):  # an exported episode
+        fields = {name: value for name, value in fields.items() if name not in (*_ADDED_BY_THE_JOIN, "driftAfter")}
+        if carried.get("assumed") is True:
+            return forms.read(fields, ActionEvent)
+    action = forms.read(fields, ActionEvent)
+    outcome = _read_outcome(_addressed(carried, action.id), "outcome")
+    if outcome.episode_id != action.id:
+        forms.refuse("outcome.episodeId", outcome.episode_id, "the id of the action that carries it")
+    return msgspec.structs.replace(action, outcome=outcome)
+
+
+def _addressed(outcome: dict[str, Any], episode_id: str) -> dict[str, Any]:
+    if outcome.get("episodeId") is None and outcome.get("episode_id") is None:
+        return outcome | {"episodeId": episode_id}
+    return outcome
+
+
+def _read_outcome(fields: dict[str, Any], path: str = "", *, stored: bool = False) -> Outcome:
+    if stored and fields.get("revision") == ASSUMED_REVISION:
+        return msgspec.structs.replace(_read_outcome(fields | {"revision": None}), revision=ASSUMED_REVISION)
+    outcome = forms.read(fields, Outcome, path)
+    if outcome.success is None and outcome.reward is None:
+        prefix = f"{path}." if path else ""
+        raise Refused("invalid", f"{prefix}success and {prefix}reward are both missing; one is required")
+    return outcome
+
+
+def with_scope_as_extra(outcome: Outcome, given: JsonObject) -> Outcome:
+    """For one whose `scope` does not say where it belongs, but is a field of the sender's own."""
+    return msgspec.structs.replace(outcome, scope=None, extra={**(outcome.extra or {}), "scope": given["scope"]})

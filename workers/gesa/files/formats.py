@@ -1,0 +1,43 @@
+"""Tells a file's format by its content, and opens it."""
+
+from pathlib import Path
+
+from gesa.errors import GesaError
+from gesa.files import d1, grids, records
+from gesa.files.source import Source
+from gesa.files.text import FALLBACK_ENCODING, find_encoding, open_bytes, open_text
+
+_MAGIC = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet", b"SQLite format 3\0": "d1", b"\xd0\xcf\x11\xe0": "xls"}
+_SQL = ("pragma ", "begin", "create table", "insert into", "drop table", "--", "/*")
+
+
+def open_source(
+    path: Path, format: str | None, encoding: str | None, sheet: str | None, is_wanted: grids.IsWanted, scratch: Path
+) -> tuple[Source, str | None]:
+    """Also returns what the user should know of how it is read."""
+    with open_bytes(path) as file:
+        start = file.read(16)
+    binary = next((name for magic, name in _MAGIC.items() if start.startswith(magic)), None)
+    if binary == "xls":
+        raise GesaError(f"{path} is an old or encrypted Excel file; save it as xlsx or CSV")
+    if (binary or format) == "xlsx":
+        return grids.read_xlsx(path, sheet, is_wanted), None
+    if (binary or format) == "parquet":
+        return records.read_parquet(path), None
+    if binary == "d1":
+        return d1.read_d1(path, None, scratch), None
+
+    found = find_encoding(path, encoding)
+    guessed = not encoding and found == FALLBACK_ENCODING
+    note = "The file is not UTF-8, and is read as Windows-1252; if that is wrong, set --encoding." if guessed else None
+    with open_text(path, found) as text:
+        head = text.read(1 << 20).lstrip()
+    if format == "d1" or (
+        not format and head.lower().startswith(_SQL) and (d1.TABLE in head or ".sql" in path.suffixes)
+    ):
+        return d1.read_d1(path, found, scratch), note
+    if format in ("json", "jsonl") or (
+        not format and (head[:1] == "{" or (head[:1] == "[" and head[1:].lstrip()[:1] in "{]"))
+    ):
+        return records.read_json(path, found), note
+    return grids.read_csv(path, found, is_wanted), note

@@ -1,0 +1,103 @@
+"""CSV, TSV and xlsx: grids in which the header has to be found."""
+
+import csv
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from gesa.errors import GesaError, Refused
+from gesa.files.source import Row, Source, plain
+from gesa.files.text import open_text
+
+Line = tuple[int, Sequence[Any] | Refused]
+IsWanted = Callable[[str], bool]  # whether a column's name is one that the mapping can use
+
+_SEPARATORS = ",;\t|"
+_LINES_TRIED = 60
+_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+
+
+def read_csv(path: Path, encoding: str, is_wanted: IsWanted) -> Source:
+    csv.field_size_limit(1 << 24)
+    with open_text(path, encoding) as file:
+        declared = _DECLARED.fullmatch(file.readline(100))
+
+    def lines(separator: str) -> Iterator[Line]:
+        with open_text(path, encoding) as file:
+            reader = csv.reader(file, delimiter=separator, strict=True, skipinitialspace=True)
+            while True:
+                number = reader.line_num + 1
+                try:
+                    yield number, next(reader)
+                except StopIteration:
+                    return
+                except csv.Error as error:
+                    yield (
+                        number,
+                        Refused("malformed", f"a quote is out of place, up to line {reader.line_num}: {error}"),
+                    )
+
+    separator = declared[1] if declared else max(_SEPARATORS, key=lambda each: _header(lines(each), is_wanted)[0])
+    return Source(_named(lambda: lines(separator), is_wanted), typed=False, decimal={";": ",", ",": "."}.get(separator))
+
+
+def read_xlsx(path: Path, sheet: str | None, is_wanted: IsWanted) -> Source:
+    import openpyxl
+
+    def lines(name: str) -> Iterator[Line]:
+        with path.open("rb") as file, closing(openpyxl.load_workbook(file, read_only=True, data_only=True)) as book:
+            book[name].reset_dimensions()  # some writers state them wrongly
+            yield from enumerate(book[name].iter_rows(values_only=True), 1)
+
+    with path.open("rb") as file, closing(openpyxl.load_workbook(file, read_only=True)) as book:
+        names = [each.title for each in book.worksheets]
+    if sheet is not None and sheet not in names:
+        raise GesaError(f"--sheet is {sheet!r}; expected one of {', '.join(names)}")
+    merits = {name: _header(lines(name), is_wanted)[0] for name in ([sheet] if sheet else names)}
+    best = max(merits, key=merits.__getitem__)
+    if len(rivals := [name for name in merits if merits[name][0] == merits[best][0] > 0]) > 1:
+        raise GesaError(f"the sheets {' and '.join(rivals)} have the same columns; choose one with --sheet")
+    return Source(_named(lambda: lines(best), is_wanted), typed=False, unit="row")
+
+
+def _header(lines: Iterable[Line], is_wanted: IsWanted) -> tuple[tuple[int, int], int, list[str]]:
+    """Its merit, line and names. It is the first row with the most wanted names, and then the most cells."""
+    best: tuple[tuple[int, int], int, list[str]] = (0, 0), 0, []
+    rows = [(number, cells) for number, cells in islice(lines, _LINES_TRIED) if not isinstance(cells, Refused)]
+    usual = max(Counter(len(cells) for _, cells in rows if not _is_blank(cells)).most_common(1), default=(0, 0))[0]
+    for number, cells in rows:
+        names = ["" if cell is None else str(cell).strip() for cell in cells]
+        merit = len({plain(name) for name in names if is_wanted(name)}), min(sum(map(bool, names)), usual)
+        if merit > best[0]:
+            best = merit, number, names
+    return best
+
+
+def _named(lines: Callable[[], Iterator[Line]], is_wanted: IsWanted) -> Callable[[], Iterator[Row]]:
+    _, start, names = _header(lines(), is_wanted)
+    counts = Counter(plain(name) for name in names if is_wanted(name))
+    if twice := next((name for name in names if counts[plain(name)] > 1), None):
+        raise GesaError(f"line {start}: two columns are named {twice!r}; rename one")
+
+    def rows() -> Iterator[Row]:
+        for number, cells in lines():
+            if number <= start:
+                continue
+            if isinstance(cells, Refused):
+                yield number, cells
+            elif not _is_blank(cells[len(names) :]):
+                cause = f"the row has {len(cells)} cells; expected {len(names)}. Is a separator inside a value?"
+                yield number, Refused("malformed", cause)
+            elif not _is_blank(cells) and list(cells) != names:
+                padded = [*cells, *[None] * (len(names) - len(cells))]
+                yield number, {name: cell for name, cell in zip(names, padded, strict=False) if name}
+
+    return rows
+
+
+def _is_blank(cells: Sequence[Any]) -> bool:
+    return all(cell is None or (isinstance(cell, str) and not cell.strip(" \t\xa0\x1a")) for cell in cells)

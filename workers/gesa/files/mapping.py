@@ -1,0 +1,237 @@
+"""Turns rows into action events that carry their outcomes."""
+
+import difflib
+import json
+import math
+import re
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import date
+from decimal import Decimal
+from typing import Any, Literal, NamedTuple
+
+from xxhash import xxh3_128_hexdigest
+
+from gesa.errors import GesaError, Refused
+from gesa.files.fields import Field, find_field, require_field
+from gesa.files.source import Cells, Row, Source, plain
+from gesa.files.spellings import read_number, read_time, read_truth
+from gesa.files.survey import ColumnSurvey, DateSurvey, as_text, decimal_mark
+from gesa.messages.base import encode
+
+# How to take a free-form cell: as what it looks like, as text if it is a string, or as text even if it is a number.
+Reading = Literal["auto", "text", "always text"]
+
+_NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"}  # only where text is not expected
+_NO_VALUE |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "inf", "-inf"}
+_GUARDED = re.compile(r"'+(?:[=+\-@\t\r]|\s+[=+\-@])")  # as an export writes what looks like a formula
+_REQUIRED = {"context.domain": "--set context.domain=NAME", "action.type": "--map action.type=COLUMN"}
+_MOST_COLUMNS = 5000
+
+
+class Rules(NamedTuple):
+    """As given on the command line."""
+
+    maps: Sequence[str] = ()
+    sets: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    text: Sequence[str] = ()
+    day_first: bool | None = None
+    decimal: str | None = None
+
+
+def _pairs(flag: str, shape: str, given: Sequence[str]) -> dict[Field, str]:
+    pairs: dict[Field, str] = {}
+    for pair in given:
+        name, equals, value = pair.partition("=")
+        if not equals:
+            raise GesaError(f"{flag} is {pair!r}; expected {shape}")
+        if pairs.setdefault(field := require_field(name, flag), value) != value:
+            raise GesaError(f"{flag} gives {field.name} twice, as {pairs[field]!r} and {value!r}; expected one")
+    return pairs
+
+
+class Mapper:
+    def __init__(self, rules: Rules) -> None:
+        if rules.decimal not in (None, ".", ","):
+            raise GesaError(f"--decimal is {rules.decimal!r}; expected . or ,")
+        self.rows = 0
+        self.notes: list[str] = []
+        self._rules = rules
+        self._maps = _pairs("--map", "FIELD=COLUMN", rules.maps)
+        self._sets: dict[Field, Any] = dict(_pairs("--set", "FIELD=VALUE", rules.sets))
+        for field in self._maps.keys() & self._sets.keys():
+            self.notes.append(f"{field.name} is both mapped and set; the set value is taken.")
+        self._named = set(map(plain, self._maps.values()))
+        self._missing = {"", *(text.strip() for text in rules.missing)}
+        self._fields: dict[str, list[Field]] = {}  # by column
+        self._converters: dict[tuple[str, Field], Callable[[Any], Any]] = {}
+        self._day_first = bool(rules.day_first)
+        self._typed = False
+
+    def is_wanted(self, column: str) -> bool:
+        return bool(column) and (plain(column) in self._named or find_field(column) is not None)
+
+    def survey(self, source: Source, rows: Iterable[Row]) -> None:
+        """Reads all the rows once. Raises GesaError if the rules do not fit them."""
+        self._typed = source.typed
+        given = self._maps.keys() | self._sets.keys()
+        self._maps |= {f: column for f, column in self._own(source.mapping).items() if f not in given}
+        self._sets |= {f: value for f, value in self._own(source.constants).items() if f not in given}
+        surveys: dict[str, ColumnSurvey] = defaultdict(ColumnSurvey)
+        dates = DateSurvey()
+        for line, cells in rows:
+            self.rows += 1
+            if isinstance(cells, Refused):
+                continue
+            for column, cell in cells.items():
+                for field in self._fields_of(column, cells):
+                    if isinstance(cell, str) and (text := self._cleaned(cell, is_text=False)) is not None:
+                        if field.kind == "time":
+                            dates.see(line, text)
+                        elif field.kind == "number" or (field.kind == "any" and not surveys[column].is_settled):
+                            surveys[column].see_number(line, text)
+        if self.rows:
+            self._check_columns(quiet=bool(source.mapping))
+        self._day_first = dates.day_first() if self._rules.day_first is None else self._rules.day_first
+        for column, fields in self._fields.items():
+            for field in fields:
+                self._converters[column, field] = self._converter(column, field, surveys, source.decimal)
+
+    def event(self, cells: Cells, ordinal: int) -> bytes:
+        """What cannot be converted is left as it is, for the decoder to refuse by name."""
+        event: dict[str, Any] = {}
+        for column, cell in cells.items():
+            for field in self._fields.get(column, ()):
+                _put(event, field, self._converters[column, field](cell))
+        for field, value in self._sets.items():
+            _put(event, field, self._convert(field, value, ".", "auto"))
+        outcome = event.pop("outcome", {})
+        if ("success" in outcome or "reward" in outcome) and outcome.pop("assumed", None) is not True:
+            event["outcome"] = outcome
+        if not any(field.name == "id" for field in self._mapped()):
+            # Without the outcome, which may come in a later version of the file.
+            content = json.dumps(event | {"outcome": None}, sort_keys=True, default=str)
+            event["id"] = xxh3_128_hexdigest(f"{ordinal} {content}".encode())
+        return encode({"context": {}, "action": {}} | event)
+
+    def _own(self, by_name: Mapping[str, Any]) -> dict[Field, Any]:
+        return {require_field(name, "the format"): value for name, value in by_name.items()}
+
+    def _mapped(self) -> list[Field]:
+        return [*self._sets, *(field for fields in self._fields.values() for field in fields)]
+
+    def _fields_of(self, column: str, cells: Cells) -> list[Field]:
+        if column not in self._fields:
+            fields = [field for field, name in self._maps.items() if plain(name) == plain(column)]
+            own = find_field(column)
+            within_object = (
+                own and own.kind in ("any", "number") and ".".join(column.split(".")[: len(own.path) - 1]) in cells
+            )
+            if own and own not in self._maps and own not in self._sets and not fields and not within_object:
+                fields = [own]
+            if (
+                not fields
+                and (within_object or len(self._fields) > _MOST_COLUMNS)
+                and column not in self._maps.values()
+            ):
+                return []
+            self._fields[column] = fields
+        return self._fields[column]
+
+    def _check_columns(self, *, quiet: bool) -> None:
+        columns, mapped = list(self._fields), self._mapped()
+        listing = "the columns are: " + ", ".join(map(repr, columns[:40]))
+        for field, column in self._maps.items():
+            if field not in mapped:
+                close = difflib.get_close_matches(column, columns, 1, 0.7)
+                raise GesaError(
+                    f"--map names the column {column!r}, which is not there; "
+                    + (f"did you mean {close[0]!r}?" if close else listing)
+                )
+        for column in self._rules.text:
+            if plain(column) not in map(plain, columns):
+                raise GesaError(f"--text names the column {column!r}, which is not there; {listing}")
+        names = {field.name for field in mapped}
+        if lacking := [name for name in _REQUIRED if name not in names]:
+            remedy = " ".join(map(_REQUIRED.__getitem__, lacking))
+            raise GesaError(f"no column gives {' or '.join(lacking)}; add {remedy} ({listing})")
+        if not names & {"outcome.success", "outcome.reward"}:
+            self.notes.append(
+                "No column gives an outcome, so every episode is pending; see --map outcome.success=COLUMN."
+            )
+        if (unused := [column for column, fields in self._fields.items() if not fields]) and not quiet:
+            self.notes.append(
+                f"Not used: {', '.join(map(repr, unused[:20]))}. To learn from one: --map context.features.NAME=COLUMN."
+            )
+
+    def _converter(
+        self, column: str, field: Field, surveys: Mapping[str, ColumnSurvey], suggested: str | None
+    ) -> Callable[[Any], Any]:
+        own = surveys.get(column) or ColumnSurvey()
+        reading: Reading = "auto" if own.all_truths or not own.is_text else "text"
+        if plain(column) in map(plain, self._rules.text):
+            reading = "always text"
+        elif self._typed:
+            reading = "text"
+        elif field.kind == "any" and own.spoiler:
+            line, text = own.spoiler
+            self.notes.append(
+                f"Line {line}: {text!r} is no number, so all of {column!r} is read as text; see --missing."
+            )
+        decimal = self._rules.decimal or "."
+        if not self._rules.decimal and (field.kind == "number" or reading == "auto"):
+            decimal = decimal_mark(column, own, (each for each in surveys.values() if not each.is_text), suggested)
+        return lambda cell: self._convert(field, cell, decimal, reading)
+
+    def _cleaned(self, cell: str, *, is_text: bool) -> str | None:
+        text = cell.strip()
+        if text in self._missing or (not is_text and text.casefold() in _NO_VALUE):
+            return None
+        if self._typed:
+            return cell if is_text else text
+        return text[1:] if _GUARDED.match(text) else text
+
+    def _convert(self, field: Field, cell: Any, decimal: str, reading: Reading) -> Any:
+        kind = field.kind
+        if isinstance(cell, str):
+            cell = self._cleaned(cell, is_text=kind == "text" or (kind == "any" and reading != "auto"))
+        elif isinstance(cell, date):
+            cell = cell.isoformat()
+        elif isinstance(cell, Decimal):
+            cell = float(cell)
+        elif not isinstance(cell, int | float | list | dict | None):
+            cell = str(cell)
+        if cell is None or (isinstance(cell, float) and math.isnan(cell)):
+            return None
+        if isinstance(cell, float) and math.isinf(cell):
+            return str(cell)
+        if kind == "time" and not isinstance(cell, list | dict):
+            return read_time(cell, self._day_first) or cell
+        if (kind == "text" or reading == "always text") and not isinstance(cell, list | dict):
+            return as_text(cell)
+        if not isinstance(cell, str):
+            return cell
+        if kind in ("list", "object"):
+            with suppress(ValueError, RecursionError):
+                if cell[0] in "[{":
+                    return json.loads(cell)
+            return [tag.strip() for tag in re.split(r"[,;|]", cell) if tag.strip()] if kind == "list" else cell
+        read: Any = None
+        if kind == "truth" or (reading == "auto" and cell.casefold() in ("true", "false")):
+            read = read_truth(cell)
+        elif kind == "number" or reading == "auto":
+            read = read_number(cell, decimal)
+        return cell if read is None else read
+
+
+def _put(event: dict[str, Any], field: Field, value: Any) -> None:
+    if value is None:
+        return
+    for name in field.path[:-1]:
+        event = event.setdefault(name, {})
+        if not isinstance(event, dict):
+            return  # the decoder refuses the object that is none
+    held = event.get(field.path[-1])
+    event[field.path[-1]] = value | held if isinstance(value, dict) and isinstance(held, dict) else value

@@ -1,1 +1,0 @@
-"""Readers that turn other systems' files into events."""

@@ -1,0 +1,153 @@
+"""The cold tier for a join worker, which answers most lookups of its own partitions from memory.
+
+A lookup by random id costs more the more is stored. So the worker keeps a filter of the slots that exist, and the
+halves that it stored last. Neither assumes that it writes alone: before each lookup it has ClickHouse count its
+partitions' rows, which the index alone can do. Rows are only ever added, erasures aside, so if that is the number it
+knows of, it knows them all. If not, it forgets everything. And fewer rows than before is an outage, not the truth.
+"""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from itertools import pairwise
+
+import msgspec
+import numpy as np
+
+from gesa import metrics
+from gesa.admin.erasure_store import ErasureStore
+from gesa.errors import Unavailable
+from gesa.join.bloom_filter import SlotFilter, Slots
+from gesa.join.ownership import OWNER_SHIFT
+from gesa.join.recent_events import WaitingHalves
+from gesa.join.rows import Half
+from gesa.join.store import ColdStore
+from gesa.stores.clickhouse import ClickHouse, unless_stale
+
+_LEAST_FILTER_BYTES = 1 << 18
+_BYTES_A_ROW = 2  # one lookup in 200 is then needless
+_OUTGROWN = 1  # rows for each byte of a filter
+_USELESS = 4
+_PAGE_ROWS = 250_000
+_LOADING_SECONDS = 2  # in one lookup, after which the other owners wait for the next
+_REST = 10  # times as long as loading took, before it is done again
+
+
+class _Known(msgspec.Struct):
+    slots: SlotFilter
+    rows: int
+    capacity: float
+
+
+class OwnedStore(ColdStore):
+    def __init__(
+        self, clickhouse: ClickHouse, modulus: int, owners: Callable[[], Collection[int]], max_bytes: float
+    ) -> None:
+        super().__init__(clickhouse)
+        self._modulus = modulus
+        self._owners = owners
+        self._filter_bytes = max_bytes / 2
+        self._waiting = WaitingHalves(max_bytes / 2)
+        self._known: dict[int, _Known] = {}
+        self._absent: set[int] = set()  # at the lookups since the last write
+        self._erasures = 0
+        self._erasing = False
+        self._spent_loading = self._rests_until = 0.0
+
+    def find(self, slots: Collection[int]) -> list[Half]:
+        self._verify()
+        wanted = np.fromiter(slots, np.uint64, len(slots))
+        owner_of, maybe = wanted >> np.uint64(OWNER_SHIFT), np.ones(len(wanted), np.bool_)
+        for owner, known in self._known.items():
+            own = owner_of == owner
+            maybe[own] = known.slots.may_hold(wanted[own])
+        found, unknown = self._waiting.take(wanted[maybe].tolist())
+        metrics.LOOKUPS.labels("memory").inc(len(wanted) - len(unknown))
+        metrics.LOOKUPS.labels("clickhouse").inc(len(unknown))
+        found += super().find(unknown)
+        self._absent.update(wanted[~maybe].tolist())
+        return found
+
+    def add_halves(self, halves: Sequence[Half]) -> None:
+        absent, self._absent = self._absent, set()
+        super().add_halves(halves)  # if it fails but stores them, the next count is off
+        self._least_events += 0 if self._erasing else len(halves)
+        slots = [half.slot for half in halves]
+        added: Slots = np.array(slots, np.uint64)
+        owner_of = added >> np.uint64(OWNER_SHIFT)
+        for owner, known in self._known.items():
+            own = added[owner_of == owner]
+            known.slots.add(own)
+            known.rows += len(own)
+        self._waiting.take([slot for slot in slots if slot not in absent])
+        counts = Counter(slots)
+        self._waiting.keep([half for half in halves if counts[half.slot] == 1 and half.slot in absent])
+
+    def _verify(self) -> None:
+        owners = {owner for owner in self._owners() if owner < self._modulus}
+        if lost := self._known.keys() - owners:
+            self._forget(lost)
+        rows, events, erasures = self._count_rows(self._known)
+        self._check_growth(events, erasures)
+        if rows != sum(known.rows for known in self._known.values()) or erasures != self._erasures:
+            self._forget(self._known.keys())
+            self._erasures = erasures
+            self._rests_until, self._spent_loading = time.monotonic() + _REST * self._spent_loading, 0
+        began = time.monotonic()
+        for owner in sorted(owners):
+            known = self._known.get(owner)
+            if (known is None or known.rows > known.capacity) and self._rests_until <= began:
+                self._load(owner, int(self._filter_bytes / len(owners)))
+                if time.monotonic() - began > _LOADING_SECONDS:
+                    break
+        self._spent_loading += time.monotonic() - began
+
+    def _check_growth(self, events: int, erasures: int) -> None:
+        """Only an erasure takes rows away, and it leaves a note before it begins and after it ends."""
+        if erasures > self._erasures:
+            self._erasing = not all(each.finished for each in ErasureStore(self.clickhouse).history())
+            events = self._count_rows(())[1]  # it may have ended since the first count
+        elif erasures < self._erasures or events < self._least_events:
+            raise Unavailable(
+                f"ClickHouse at {self.clickhouse.address} has {events:,} events, but had {self._least_events:,}, as "
+                "a stale replica would; if it was restored on purpose, restart this worker"
+            )
+        self._least_events = 0 if self._erasing else events
+
+    def _forget(self, owners: Collection[int]) -> None:
+        self._known = {owner: known for owner, known in self._known.items() if owner not in owners}
+        self._absent.clear()
+        self._waiting.clear()
+
+    def _load(self, owner: int, most_bytes: int) -> None:
+        expected, events, _ = self._count_rows([owner])
+        self._check_growth(events, self._erasures)
+        nbytes = min(max(_BYTES_A_ROW * expected, _LEAST_FILTER_BYTES), most_bytes)
+        known = _Known(SlotFilter(nbytes), 0, _OUTGROWN * nbytes if nbytes < most_bytes else np.inf)
+        if expected > _USELESS * nbytes:
+            known.slots, known.rows = SlotFilter.full(), expected
+        elif expected:
+            pages = expected // _PAGE_ROWS + 1
+            edges = [(owner << OWNER_SHIFT) + (page << OWNER_SHIFT) // pages for page in range(pages + 1)]
+            for first, end in pairwise(edges):
+                where = f"slot BETWEEN {first} AND {end - 1} AND {unless_stale(self._least_events)}"
+                sql = f"SELECT slot FROM $db.events WHERE {where} SETTINGS max_threads = 1"
+                page = np.frombuffer(self.clickhouse.raw(sql, "RowBinary"), "<u8")
+                known.slots.add(page)
+                known.rows += len(page)
+        if owner in self._known and self._known[owner].rows != known.rows:
+            self._absent.clear()
+            self._waiting.clear()
+        self._known[owner] = known
+
+    def _count_rows(self, owners: Collection[int]) -> tuple[int, int, int]:
+        """Of these owners in `events`, of all in `events`, and of `erasures`."""
+        spans = [f"slot BETWEEN {each << OWNER_SHIFT} AND {(each + 1 << OWNER_SHIFT) - 1}" for each in sorted(owners)]
+        total, where = "(SELECT count() FROM $db.events)", f"WHERE {' OR '.join(spans) or 0}"
+        if len(spans) == self._modulus:
+            total, where = "count()", ""
+        sql = f"SELECT count(), {total}, (SELECT count() FROM $db.erasures) FROM $db.events {where}"
+        rows, events, erasures = map(
+            int, self.clickhouse.raw(f"{sql} SETTINGS max_threads = 1", "TabSeparated").split()
+        )
+        return rows, events, erasures

@@ -1,0 +1,48 @@
+"""The halves that were stored a moment ago and wait for their other half, within a budget."""
+
+import time
+
+import msgspec
+
+from gesa.join.rows import Half
+
+_GENERATION_SECONDS = 300
+_OVERHEAD_BYTES = 140  # of an entry in a dict
+
+_pack = msgspec.msgpack.Encoder().encode
+_unpack = msgspec.msgpack.Decoder(Half).decode
+
+
+class WaitingHalves:
+    """When it is full, newcomers are turned away: evicting would lose every half of a long backlog in turn."""
+
+    def __init__(self, max_bytes: float) -> None:
+        self._max_bytes = max_bytes
+        self.clear()
+
+    def clear(self) -> None:
+        self._young: dict[int, bytes] = {}
+        self._old: dict[int, bytes] = {}
+        self._free = self._max_bytes
+        self._aged = time.monotonic()
+
+    def keep(self, halves: list[Half]) -> None:
+        if time.monotonic() - self._aged > _GENERATION_SECONDS:
+            self._free += sum(map(len, self._old.values())) + _OVERHEAD_BYTES * len(self._old)
+            self._young, self._old, self._aged = {}, self._young, time.monotonic()
+        for half in halves:
+            if self._free < 0:
+                return
+            packed = self._young[half.slot] = _pack(half)
+            self._free -= len(packed) + _OVERHEAD_BYTES
+
+    def take(self, slots: list[int]) -> tuple[list[Half], list[int]]:
+        """Removes and returns those that it has, and the other slots."""
+        young, old, found, others = self._young.pop, self._old.pop, [], []
+        for slot in slots:
+            if packed := young(slot, None) or old(slot, None):
+                found.append(packed)
+            else:
+                others.append(slot)
+        self._free += sum(map(len, found)) + _OVERHEAD_BYTES * len(found)
+        return list(map(_unpack, found)), others

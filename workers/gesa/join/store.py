@@ -1,0 +1,274 @@
+"""The cold tier, and the record: every event, episode, deadline and reject, in ClickHouse."""
+
+from collections.abc import Collection, Iterator, Sequence
+from itertools import repeat
+from operator import itemgetter
+
+import msgspec
+from msgspec.structs import astuple
+from xxhash import xxh3_64_intdigest
+
+from gesa.admin.erasure_store import ErasureStore
+from gesa.join.rows import Due, Entry, Half
+from gesa.messages.rejects import Origin, Reject
+from gesa.messages.times import from_micros, to_micros
+from gesa.stores.clickhouse import ClickHouse, unless_stale
+
+Position = tuple[int, str]  # timestamp and id: the order within a domain
+
+_EVENTS = {
+    "slot": "UInt64",
+    "id": "String",
+    "kind": "Enum8('action' = 0, 'outcome' = 1, 'erased' = 2, 'shared' = 3)",
+    "revision": "UInt64",
+    "digest": "UInt64",
+    "record_time": "Int64",
+    "sequence": "Int64",
+    "body": "String",
+    "scope_key": "UInt64",
+}
+_EPISODES = {
+    "scope": "String",
+    "domain": "String",
+    "timestamp": "Int64",
+    "id": "String",
+    "action_revision": "UInt64",
+    "state": "Enum8('pending' = 0, 'complete' = 1, 'void' = 2)",
+    "action_type": "String",
+    "outcome_revision": "UInt64",
+    "version": "UInt64",
+    "sequence": "Int64",
+    "first_reward": "Float64",
+    "observed": "Int64",
+    "body": "String",
+    "reward": "Float64",
+    "success": "Bool",
+    "source": "String",
+}
+_DEADLINES = {"owner": "UInt16", "due": "Int64", "id": "String", "settled": "Bool", "scope_key": "UInt64"}
+_REJECTS = {"topic": "String", "partition": "Int32", "offset": "Int64", "item": "UInt32", "digest": "UInt64"}
+_REJECTS |= {"record_time": "Int64"}
+_REJECTS |= dict.fromkeys(["reason", "message", "episode_id", "scope", "domain", "key", "original"], "String")
+
+_SLOTS_PER_QUERY = 4800  # 21 bytes each at most, and a server caps a bound parameter at 128 KiB
+_RESULT_BYTES = 64_000_000
+_PAGE = f"max_result_bytes = {_RESULT_BYTES}, result_overflow_mode = 'break', max_block_size = 2048"
+_PAGE_ROWS = 32_768
+_COMPLETE_IN_DOMAIN = "scope = {scope:String} AND domain = {domain:String} AND state = 'complete'"
+
+
+class DomainCounts(msgspec.Struct, frozen=True):
+    complete: int
+    pending: int
+
+
+class ColdStore:
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self.clickhouse = clickhouse
+        self._least_events = 0  # with fewer, a lookup is stale
+
+    def find(self, slots: Collection[int]) -> list[Half]:
+        """The halves filed under these slots, earliest stored first. Raises ResultTooLarge for too many bodies."""
+        columns = ", ".join("xxh3(body)" if name == "digest" else name for name in _EVENTS)  # a column costs a seek
+        cap = _RESULT_BYTES if len(slots) > 1 else 0
+        ordered = sorted(slots)
+        found: list[tuple[int, int, Half]] = []
+        for start in range(0, len(ordered), _SLOTS_PER_QUERY):
+            result = self.clickhouse.select(
+                f"""SELECT toUnixTimestamp64Micro(stored_at) AS stored, {columns} FROM $db.events
+                PREWHERE slot IN (SELECT toUInt64(arrayJoin(splitByChar(',', {{slots:String}}))))
+                WHERE {unless_stale(self._least_events)}
+                SETTINGS max_threads = 1, max_result_bytes = {cap}""",
+                {"slots": ",".join(map(str, ordered[start : start + _SLOTS_PER_QUERY]))},
+            )
+            if result:
+                found += zip(result[0], result[7], map(Half, *result[1:-1], repeat(None), result[-1]), strict=True)
+        found.sort(key=itemgetter(0, 1))
+        return [half for _, _, half in found]
+
+    def add_halves(self, halves: Sequence[Half]) -> None:
+        self.clickhouse.insert("events", _EVENTS, halves)
+
+    def add_entries(self, entries: Sequence[Entry]) -> None:
+        self.clickhouse.insert("episodes", _EPISODES, entries)
+
+    def add_dues(self, dues: Sequence[Due]) -> None:
+        self.clickhouse.insert("deadlines", _DEADLINES, dues)
+
+    def add_rejects(self, rejects: Sequence[tuple[Origin, Reject]]) -> None:
+        rows = [
+            (
+                *astuple(origin)[:4],
+                xxh3_64_intdigest(origin.original),
+                to_micros(reject.recorded_at),
+                reject.reason,
+                reject.message,
+                *(text or "" for text in (reject.episode_id, reject.scope, reject.domain)),
+                origin.key or b"",
+                origin.original,
+            )
+            for origin, reject in rejects
+        ]
+        self.clickhouse.insert("rejects", _REJECTS, rows)
+
+    def without_erased(self, rejects: Sequence[tuple[Origin, Reject]]) -> list[tuple[Origin, Reject]]:
+        digests = [xxh3_64_intdigest(origin.original) for origin, _ in rejects]
+        erased = ErasureStore(self.clickhouse).marked("reject", digests)
+        return [each for each, digest in zip(rejects, digests, strict=True) if digest not in erased]
+
+    def flush(self) -> None:
+        """Writes are durable at once, unless a subclass holds them back."""
+
+    def entries(
+        self, scope: str, domain: str, start: Position | None = None, end: Position | None = None
+    ) -> Iterator[list[Entry]]:
+        """Pages of a domain's rows in order, from `start` up to, and without, `end`."""
+        start, end, comparison = start or (-(2**63), ""), end or (2**63 - 1, ""), ">="
+        while True:
+            where = f"""scope = {{scope:String}} AND domain = {{domain:String}}
+                AND timestamp BETWEEN {{start:Int64}} AND {{until:Int64}}
+                AND (timestamp, id) {comparison} ({{start:Int64}}, {{start_id:String}})
+                AND (timestamp, id) < ({{end:Int64}}, {{end_id:String}})"""
+            bounds = {"scope": scope, "domain": domain, "start": start[0], "start_id": start[1]}
+            bounds |= {"end": end[0], "end_id": end[1], "until": end[0]}
+            # FINAL reads its whole range whatever the limit, so the range is first cut down to a page.
+            sql = f"SELECT timestamp FROM $db.episodes WHERE {where} ORDER BY timestamp LIMIT 1 OFFSET {_PAGE_ROWS}"
+            if beyond := self.clickhouse.rows(sql, bounds):
+                bounds["until"] = beyond[0][0]
+            page = self.clickhouse.select(
+                f"""SELECT {", ".join(_EPISODES)} FROM $db.episodes FINAL WHERE {where}
+                ORDER BY timestamp, id LIMIT {_PAGE_ROWS} SETTINGS {_PAGE}""",
+                bounds,
+            )
+            if not page:
+                return
+            entries = list(map(Entry, *page))
+            yield entries
+            if not beyond and _is_last(entries, _PAGE_ROWS):
+                return
+            start, comparison = (entries[-1].timestamp, entries[-1].id), ">"
+
+    def latest_observed(self, scope: str, domain: str, as_of: int, count: int) -> Iterator[Entry]:
+        """The complete episodes whose outcomes were the last to be observed by then, the very last first."""
+        before = (as_of + 1, -(2**63), "")
+        while count and (
+            page := self.clickhouse.select(
+                f"""SELECT {", ".join(_EPISODES)} FROM $db.episodes FINAL
+                WHERE {_COMPLETE_IN_DOMAIN} AND (timestamp, id) IN (
+                    SELECT timestamp, id FROM $db.episodes FINAL WHERE {_COMPLETE_IN_DOMAIN}
+                        AND (observed, sequence, id) < ({{observed:Int64}}, {{sequence:Int64}}, {{id:String}})
+                    ORDER BY observed DESC, sequence DESC, id DESC LIMIT {min(count, _PAGE_ROWS)})
+                ORDER BY observed DESC, sequence DESC, id DESC SETTINGS {_PAGE}""",
+                {"scope": scope, "domain": domain, "observed": before[0], "sequence": before[1], "id": before[2]},
+                patient=True,
+            )
+        ):
+            entries = list(map(Entry, *page))
+            yield from entries
+            if _is_last(entries, min(count, _PAGE_ROWS)):
+                return
+            count, before = count - len(entries), (entries[-1].observed, entries[-1].sequence, entries[-1].id)
+
+    def first_completed(self, scope: str, domain: str, count: int) -> list[tuple[int, str, float, int]]:
+        """Sequence, id, first reward and time observed of the episodes that completed first."""
+        return self.clickhouse.rows(
+            f"""SELECT sequence, id, first_reward, observed FROM $db.episodes FINAL WHERE {_COMPLETE_IN_DOMAIN}
+            ORDER BY sequence, id LIMIT {{count:UInt32}}""",
+            {"scope": scope, "domain": domain, "count": count},
+            patient=True,
+        )
+
+    def domains(self, scope: str | None = None) -> list[tuple[str, str]]:
+        """(scope, domain) pairs in order, of one scope or of all."""
+        where = "" if scope is None else "WHERE scope = {scope:String}"
+        sql = f"SELECT DISTINCT scope, domain FROM $db.episodes {where} ORDER BY scope, domain"
+        return self.clickhouse.rows(sql, None if scope is None else {"scope": scope}, patient=True)
+
+    def pending_since(self, sequence: int) -> list[tuple[str, str, int, str]]:
+        """Scope, domain, timestamp and id of the pending episodes whose action arrived after that time."""
+        return self.clickhouse.rows(
+            """SELECT scope, domain, timestamp, id FROM $db.episodes FINAL
+            WHERE state = 'pending' AND sequence > {after:Int64}""",
+            {"after": sequence},
+            patient=True,
+        )
+
+    def next_dues(self, owners: Collection[int], limit: int) -> list[Due]:
+        rows = self.clickhouse.rows(
+            """SELECT owner, due, id, settled, scope_key FROM $db.deadlines FINAL
+            WHERE owner IN {owners:Array(UInt16)} AND NOT settled ORDER BY due LIMIT {limit:UInt32}""",
+            {"owners": sorted(owners), "limit": limit},
+        )
+        return [Due(*row) for row in rows]
+
+    def raced_episodes(self) -> list[tuple[int, str]]:
+        """Scope key and id of those of which overlapping workers stored one revision in two forms."""
+        return self.clickhouse.rows(
+            """SELECT DISTINCT scope_key, id FROM $db.events GROUP BY slot, id, kind, revision, scope_key
+            HAVING kind < 'erased' AND (min(digest) != max(digest) OR min(record_time) != max(record_time))
+            SETTINGS optimize_aggregation_in_order = 1""",
+            patient=True,
+        )
+
+    def count_episodes(self) -> dict[str, DomainCounts]:
+        rows = self.clickhouse.rows(
+            """SELECT domain, countIf(state = 'complete'), countIf(state = 'pending') FROM $db.episodes FINAL
+            WHERE state != 'void' GROUP BY domain ORDER BY domain""",
+            patient=True,
+        )
+        return {domain: DomainCounts(complete, pending) for domain, complete, pending in rows}
+
+    def count_orphans(self) -> int:
+        """Those whose slot has no action for them, less the few whose action is in the id's other slot."""
+        return self._count(
+            """SELECT count() FROM (SELECT 1 FROM $db.events WHERE (id, scope_key) IN (
+                SELECT id, arrayJoin(arrayFilter(key -> NOT (hasAny(taken, [key, 0]) OR key = 0 AND claimed), waiting))
+                FROM (SELECT id, groupArrayIf(scope_key, kind = 'outcome') AS waiting,
+                        groupArrayIf(scope_key, kind IN ('action', 'erased')) AS taken,
+                        countIf(kind IN ('action', 'erased') AND revision > 0) > 0 AS claimed
+                    FROM $db.events GROUP BY slot, id))
+            GROUP BY id, scope_key HAVING countIf(kind != 'outcome') = 0)
+            SETTINGS optimize_aggregation_in_order = 1"""
+        )
+
+    def count_rejects(self) -> int:
+        return self._count("SELECT count() FROM $db.rejects FINAL")
+
+    def rejects(self) -> Iterator[Reject]:
+        seen = 0
+        while page := self.clickhouse.rows(
+            f"""SELECT reason, message, topic, partition, offset, item, record_time, original, episode_id, scope, domain
+            FROM $db.rejects FINAL ORDER BY topic, partition, offset, item, digest
+            LIMIT {_PAGE_ROWS} OFFSET {{seen:UInt64}} SETTINGS {_PAGE}""",
+            {"seen": seen},
+            patient=True,
+        ):
+            seen += len(page)
+            for reason, message, topic, partition, offset, item, time, original, *about in page:
+                position = topic, partition, offset, item
+                subject = [text or None for text in about]
+                yield Reject(reason, message, *position, from_micros(time), original, False, None, *subject).readable()
+
+    def recall(self, name: str, *, first: bool = False) -> str | None:
+        """The latest value remembered under a name, or the first."""
+        order = "ASC" if first else "DESC"
+        sql = f"SELECT value FROM $db.meta WHERE name = {{name:String}} ORDER BY stored_at {order}, value LIMIT 1"
+        return next((str(value) for (value,) in self.clickhouse.rows(sql, {"name": name})), None)
+
+    def remember(self, name: str, value: str) -> None:
+        self.clickhouse.insert("meta", {"name": "String", "value": "String"}, [(name, value)])
+
+    def modulus(self, proposed: int) -> int:
+        """The number of partitions that own ids. The first proposal holds for good, as it is part of every slot."""
+        while (stored := self.recall("modulus", first=True)) is None:
+            self.remember("modulus", str(proposed))
+        return int(stored)
+
+    def _count(self, sql: str) -> int:
+        return sum(count for (count,) in self.clickhouse.rows(sql, patient=True))
+
+
+def _is_last(page: Sequence[Entry], limit: int) -> bool:
+    """Whether it was surely cut neither by rows nor by bytes, which spares a small domain half of its queries."""
+    texts = (len(row.body) + 4 * len(row.scope + row.domain + row.id + row.action_type) for row in page)
+    return len(page) < limit and sum(texts) < _RESULT_BYTES / 8

@@ -1,1 +1,0 @@
-"""The model behind the `learned` policy: a pure function of a domain's latest episodes. No I/O."""

@@ -1,0 +1,55 @@
+"""What `gesa evaluate` reports."""
+
+from gesa.messages.base import Message
+
+
+class Interval(Message, frozen=True):
+    """An estimate with its 95% confidence interval, which is null where one value cannot give it."""
+
+    value: float
+    low: float | None
+    high: float | None
+
+
+class SourceResult(Message, frozen=True):
+    episodes: int
+    success: Interval
+    reward: Interval
+
+
+class PolicyEstimate(Message, frozen=True):
+    """The mean reward that a policy would have earned. `snips` is null if it never agrees with the log."""
+
+    policy: str
+    episodes: int
+    ips: Interval
+    snips: Interval | None
+    doubly_robust: Interval
+    effective_sample_size: float
+    reliable: bool
+
+
+class CalibrationBin(Message, frozen=True):
+    episodes: int
+    confidence: float  # the mean, from 0 to 100
+    success: Interval
+
+
+class Calibration(Message, frozen=True):
+    episodes: int
+    error: float  # the mean gap between confidence and success rate, from 0 to 1
+    bins: tuple[CalibrationBin, ...]
+
+
+class Evaluation(Message, frozen=True):
+    """Of one domain. The warnings say what its data cannot support."""
+
+    scope: str
+    domain: str
+    complete: int
+    pending: int
+    by_source: dict[str, SourceResult]
+    logged: Interval | None  # the mean reward of the episodes on which the policies are judged
+    policies: tuple[PolicyEstimate, ...]
+    calibration: Calibration | None
+    warnings: tuple[str, ...]

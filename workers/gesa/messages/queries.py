@@ -1,0 +1,90 @@
+"""The questions that can be asked."""
+
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from gesa.messages.base import Message
+from gesa.messages.events import Action, Context, Name, Probability, Time
+
+Polarity = Literal["success", "failure"]
+
+
+class _Unlisted(tuple[()]):
+    """Unlike an empty list of candidates, which says that nothing is eligible."""
+
+
+UNLISTED = _Unlisted()
+
+
+class BaseQuery(Message, frozen=True, kw_only=True, tag_field="kind"):
+    id: Name | None = None
+    scope: str = ""
+    reply_to: Name | None = None
+
+
+class GetQuery(BaseQuery, frozen=True, tag="get"):
+    """Look one episode up by its id."""
+
+    episode_id: Name
+    history: bool = False
+
+
+class RetrieveQuery(BaseQuery, frozen=True, tag="retrieve"):
+    """Find the complete episodes that are most like a situation."""
+
+    context: Context
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 10
+    temperature: float | None = None
+    polarity: Polarity | None = None
+    tags: tuple[str, ...] = ()
+    action_type: Name | None = None
+    cross_domain: bool = False
+    as_of: Time | None = None
+
+
+class RecommendQuery(BaseQuery, frozen=True, tag="recommend"):
+    """Ask what to do in a situation. Asking records nothing."""
+
+    context: Context
+    candidates: tuple[Name | Action, ...] = UNLISTED
+    default: Name | Action | None = None
+    episode_id: Name | None = None
+    max_exploration: Probability | None = None
+    as_of: Time | None = None
+
+    @property
+    def excludes_everything(self) -> bool:
+        return not self.candidates and self.candidates is not UNLISTED
+
+
+class ReplayQuery(BaseQuery, frozen=True, tag="replay"):
+    """Ask how a goal like this one was reached in earlier conversations."""
+
+    goal: Name
+    domain: Name | None = None
+    conversation_id: Name | None = None
+    limit: Annotated[int, Meta(ge=1, le=1000)] = 5
+    min_similarity: Annotated[float, Meta(ge=-1, le=1)] = 0.45
+    max_chars: Annotated[int, Meta(ge=1, le=1_000_000)] = 800
+    tags: tuple[str, ...] = ()
+
+
+class Selection(Message, frozen=True):
+    """Which episodes to export. `until` is not included."""
+
+    scope: str | None = None
+    domain: str | None = None
+    since: Time | None = None
+    until: Time | None = None
+    action_type: str | None = None
+    success: bool | None = None
+
+
+Query = GetQuery | RetrieveQuery | RecommendQuery | ReplayQuery
+QUERY_KINDS: dict[str, type[Query]] = {
+    "get": GetQuery,
+    "retrieve": RetrieveQuery,
+    "recommend": RecommendQuery,
+    "replay": ReplayQuery,
+}

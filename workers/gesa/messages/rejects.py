@@ -1,0 +1,55 @@
+"""What could not be taken, and why."""
+
+import msgspec
+
+from gesa.errors import RejectReason
+from gesa.messages.base import Message
+from gesa.messages.events import Time
+
+PUBLISHED_BYTES = 64 * 1024
+NO_PARTITION = -1
+
+
+class Origin(msgspec.Struct, gc=False):
+    """Where an event came from, with its bytes. One that never was in Kafka has its line number as the offset."""
+
+    topic: str
+    partition: int
+    offset: int
+    item: int  # its place in a record of several events
+    key: bytes | None
+    original: bytes
+
+
+class Reject(Message, frozen=True):
+    """An input that was refused. `original` repeats `originalBase64` as text, where it is UTF-8."""
+
+    reason: RejectReason
+    message: str
+    topic: str
+    partition: int
+    offset: int
+    item: int
+    recorded_at: Time
+    original_base64: bytes
+    truncated: bool
+    original: str | None = None
+    episode_id: str | None = None
+    scope: str | None = None
+    domain: str | None = None
+
+    def readable(self, max_bytes: int | None = None) -> "Reject":
+        kept = self.original_base64[:max_bytes]
+        truncated = len(kept) < len(self.original_base64)
+        try:
+            text = kept.decode(errors="ignore" if truncated else "strict")
+        except UnicodeDecodeError:
+            text = None
+        return msgspec.structs.replace(self, original_base64=kept, truncated=truncated, original=text)
+
+
+class Receipt(msgspec.Struct):
+    """What can be told at once of the events that were recorded. Over Kafka, that is only which are unreadable."""
+
+    rejects: list[Reject] = []
+    erased: list[int] = []  # the offsets of those that were dropped, as their ids were erased

@@ -1,0 +1,149 @@
+"""The answers to queries."""
+
+from typing import Literal, cast
+
+import msgspec
+
+from gesa.messages.base import Message
+from gesa.messages.events import Action, ActionEvent, Episode, EpisodeOutcome, JsonObject, Time
+from gesa.messages.turns import Step
+
+EpisodeStatus = Literal["complete", "pending", "orphan", "unknown"]
+Tier = Literal["hot", "cold"]
+Decision = Literal["execute", "confirm", "queue", "wait"]
+
+
+class Failure(Message, frozen=True):
+    code: Literal["malformed", "invalid", "too_large", "unavailable", "internal"]
+    message: str
+
+
+class ErrorReply(Message, frozen=True):
+    """The reply to a query that could not be answered. Its kind is null where the query's was unreadable."""
+
+    query_id: str
+    kind: str | None
+    error: Failure
+
+
+class Answer(Message, frozen=True):
+    query_id: str
+    kind: str
+
+    @property
+    def error(self) -> None:
+        """Lets callers test any reply with `reply.error`."""
+
+
+class PastEvent(Message, frozen=True):
+    """One stored revision of a half."""
+
+    kind: Literal["action", "outcome"]
+    revision: int
+    recorded_at: Time
+    event: JsonObject
+
+
+class GetReply(Answer, frozen=True):
+    """The state of one episode."""
+
+    status: EpisodeStatus
+    tier: Tier
+    episode: Episode | None = None
+    history: tuple[PastEvent, ...] | None = None
+
+
+class Match(Message, frozen=True):
+    episode: Episode
+    similarity: float
+    weight: float
+    score: float
+
+
+class RetrieveReply(Answer, frozen=True):
+    """The most similar episodes, best first."""
+
+    matches: tuple[Match, ...]
+
+
+class Alternative(Message, frozen=True):
+    """One action that was weighed. Its expected reward is null where nothing is known of it."""
+
+    type: str
+    expected_reward: float | None
+    support: int
+    pending: int
+    probability: float
+
+
+class Fetch(Message, frozen=True):
+    """Whether to act at all. Both are null where the context lacks the figures."""
+
+    score: float | None
+    decision: Decision | None
+
+
+class WouldChoose(Message, frozen=True):
+    """In apprentice mode, what gesa would have recommended in place of the caller's default."""
+
+    strategy: Action
+    probability: float
+    confidence: float
+    episode_refs: tuple[str, ...]
+
+
+class Recommendation(Answer, frozen=True):
+    """What to do, and why. Publish `event` unchanged once the strategy has really been carried out."""
+
+    domain: str
+    strategy: Action | None
+    probability: float
+    confidence: float
+    episodic_support: int
+    episode_refs: tuple[str, ...]
+    alternatives_considered: tuple[Alternative, ...]
+    temperature: float
+    exploration_bias: float
+    gap_velocity: float
+    reasoning: str
+    cold_start: bool
+    fetch: Fetch
+    event: ActionEvent | None
+    scope: str = ""
+    standing: bool = False
+    would_choose: WouldChoose | None = None
+
+
+class Replay(Message, frozen=True):
+    """How one goal was pursued. It has failed if its outcome says so."""
+
+    episode_id: str
+    session_id: str
+    conversation_id: str
+    goal: str
+    similarity: float
+    score: float
+    failed: bool
+    summary: str
+    steps: tuple[Step, ...]
+    outcome: EpisodeOutcome | None = None
+
+
+class ReplayReply(Answer, frozen=True):
+    """Closed episodes with a similar goal, best first."""
+
+    replays: tuple[Replay, ...]
+
+
+Reply = GetReply | RetrieveReply | Recommendation | ReplayReply | ErrorReply
+_REPLY_KINDS: dict[str, type[Reply]] = {
+    "get": GetReply,
+    "retrieve": RetrieveReply,
+    "recommend": Recommendation,
+    "replay": ReplayReply,
+}
+
+
+def read_reply(json: bytes) -> Reply:
+    fields = msgspec.json.decode(json)
+    return cast(Reply, msgspec.convert(fields, ErrorReply if "error" in fields else _REPLY_KINDS[fields["kind"]]))

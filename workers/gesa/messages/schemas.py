@@ -1,0 +1,84 @@
+"""Generates schemas/ from the model: python -m gesa.messages.schemas FOLDER"""
+
+import json
+import sys
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+
+from gesa.messages.events import ActionEvent, Episode, Outcome
+from gesa.messages.queries import Query
+from gesa.messages.rejects import Reject
+from gesa.messages.replies import ErrorReply, GetReply, Recommendation, ReplayReply, RetrieveReply
+from gesa.messages.turns import Control, LifecycleEvent, Turn
+
+
+class Channel(NamedTuple):
+    schema: str
+    message: Any
+    inbound: bool
+    key: str
+
+
+CHANNELS = {
+    "actions": Channel("action", ActionEvent, True, "the episode id"),
+    "outcomes": Channel("outcome", Outcome, True, "the episode id"),
+    "turns": Channel("turn", Turn | Control, True, "the conversation id"),
+    "queries": Channel("query", Query, True, "anything; the domain is best"),
+    "episodes": Channel("episode", Episode, False, "the episode id"),
+    "recommendations": Channel("recommendation", Recommendation | ErrorReply, False, "the domain"),
+    "answers": Channel("answer", GetReply | RetrieveReply | ReplayReply | ErrorReply, False, "the query id"),
+    "lifecycle": Channel("lifecycle", LifecycleEvent, False, "the conversation id"),
+    "rejects": Channel("reject", Reject, False, "the key of the refused record"),
+}
+
+
+def generate() -> dict[str, str]:
+    documents = {f"{channel.schema}.schema.json": json_schema(channel) for channel in CHANNELS.values()}
+    documents["asyncapi.json"] = _asyncapi()
+    return {name: json.dumps(document, indent=2) + "\n" for name, document in documents.items()}
+
+
+def json_schema(channel: Channel) -> dict[str, Any]:
+    options, definitions = msgspec.json.schema_components(getattr(channel.message, "__args__", [channel.message]))
+    for name, definition in definitions.items():
+        # Unknown fields are kept on the way in, and later releases may add fields on the way out.
+        del definition["additionalProperties"]
+        if name == Outcome.__name__:
+            definition["anyOf"] = [{"required": ["success"]}, {"required": ["reward"]}]
+            if channel.message is ActionEvent:
+                definition["required"].remove("episodeId")
+    return {
+        "$schema": "https://json-schema.org/draft/2020-12/schema",
+        "title": f"gesa {channel.schema}",
+        **(options[0] if len(options) == 1 else {"anyOf": list(options)}),
+        "$defs": definitions,
+    }
+
+
+def _asyncapi() -> dict[str, Any]:
+    return {
+        "asyncapi": "3.0.0",
+        "info": {"title": "gesa", "version": version("gesa")},
+        "defaultContentType": "application/json",
+        "channels": {
+            name: {
+                "address": f"{{prefix}}.{name}",
+                "description": f"The key is {channel.key}.",
+                "parameters": {"prefix": {"default": "gesa"}},
+                "messages": {channel.schema: {"payload": {"$ref": f"./{channel.schema}.schema.json"}}},
+            }
+            for name, channel in CHANNELS.items()
+        },
+        "operations": {
+            name: {"action": "receive" if channel.inbound else "send", "channel": {"$ref": f"#/channels/{name}"}}
+            for name, channel in CHANNELS.items()
+        },
+    }
+
+
+if __name__ == "__main__":
+    for file_name, text in generate().items():
+        (Path(sys.argv[1]) / file_name).write_text(text)

@@ -1,0 +1,90 @@
+"""Allows for outcomes that are still to come, where one kind of news travels faster than the other.
+
+An action that has been pending for longer than successes take is probably a failure. Silence that is common to all
+actions, and outlasts successes and failures alike, says nothing.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gesa.policies.learned.examples import Lesson
+from gesa.retrieval.features import Floats
+
+_ROUNDS = 12
+_LEAST_SILENCE = 0.01
+_PLAIN = 0.15  # log odds below which a pending episode is no news
+_TRUSTED_AFTER = 5  # outcomes of each kind
+
+
+class Pending(NamedTuple):
+    arms: NDArray[np.intp]
+    timestamps: NDArray[np.int64]
+    each: int  # how many pending episodes each of these stands for
+
+
+class Delays:
+    """Of the lessons that a model has fitted. `arms` has the arm of each; `since` is when their record begins."""
+
+    def __init__(self, lessons: Sequence[Lesson], arms: NDArray[np.intp], arm_count: int, since: int | None) -> None:
+        timestamps = np.array([lesson.timestamp for lesson in lessons])
+        observed = np.array([lesson.order[0] for lesson in lessons])
+        success = np.array([lesson.success for lesson in lessons])
+        delays = np.maximum(observed - timestamps, 0)
+        self.since = since
+        ages = observed.max() - timestamps
+        self._arm_count = arm_count
+        self._longest = int(delays.max())
+        self._counts = np.bincount(arms, minlength=arm_count)
+        self._successes = np.bincount(arms, success, arm_count)
+        self._mature = np.bincount(arms, ages > self._longest, arm_count)
+        # Late news of actions from before the record began stands in for as many that are pending now.
+        self._stand_ins = np.bincount(arms, timestamps < since, arm_count) if since else np.zeros(arm_count)
+        # A long delay can only have been seen of an old action, so it stands for more.
+        ages = np.sort(ages)
+        weights = len(ages) / np.maximum(len(ages) - ages.searchsorted(delays), len(ages) / 20)
+        self._kinds = [_survival(delays[success == kind], weights[success == kind]) for kind in (False, True)]
+
+    def rates(self, pending: Pending, now: int, arm_count: int) -> tuple[Floats, Floats] | None:
+        """Each arm's success rate as seen and as it is likely to end; None if there is nothing to allow for."""
+        known = pending.arms < self._arm_count
+        pending = Pending(pending.arms[known], pending.timestamps[known], pending.each)
+        if not len(pending.arms):
+            return None
+        ages = np.maximum(now - pending.timestamps, 0)
+        never = self._share_never_heard_of(pending.arms[ages > self._longest], pending.each)
+        # The fewer of a kind that an action has shown, the likelier that its own take longer than any seen so far.
+        unknown = 1 / (1 + np.array([self._counts - self._successes, self._successes]))[:, pending.arms]
+        slower = np.array([later[delays.searchsorted(ages)] for delays, later in self._kinds])
+        if_failure, if_success = 1 - (1 - never) * (1 - unknown) * (1 - slower)
+        odds = if_success / if_failure
+        if np.abs(np.log(odds)).max() < _PLAIN:
+            return None
+        waiting = np.bincount(pending.arms, minlength=self._arm_count)
+        unmatched = np.maximum(waiting * pending.each - self._stand_ins, 0)
+        prior = (self._successes.sum() + 1) / (self._counts.sum() + 2)
+        seen = final = (self._successes + prior) / (self._counts + 1)
+        for _ in range(_ROUNDS):
+            chance = final[pending.arms]
+            hope = np.bincount(pending.arms, chance * odds / (chance * odds + 1 - chance), self._arm_count)
+            expected = hope * unmatched / np.maximum(waiting, 1)
+            final = (self._successes + prior + expected) / (self._counts + 1 + unmatched)
+        newer = np.full(arm_count - self._arm_count, prior)
+        return np.append(seen, newer), np.append(final, newer)
+
+    def _share_never_heard_of(self, overdue_arms: NDArray[np.intp], each: int) -> float:
+        overdue = np.bincount(overdue_arms, minlength=self._arm_count) * each
+        totals = overdue + self._mature
+        pooled = overdue.sum() / max(totals.sum(), 1)
+        shares = ((overdue + 10 * pooled) / (totals + 10))[totals > 0]
+        rarer = min(len(delays) for delays, _ in self._kinds)
+        return max(float(shares.min(initial=pooled)) * rarer / (rarer + _TRUSTED_AFTER), _LEAST_SILENCE)
+
+
+def _survival(delays: NDArray[np.int64], weights: Floats) -> tuple[NDArray[np.int64], Floats]:
+    """The delays in order, and the share at or beyond each, as if one more were yet to come."""
+    order = np.argsort(delays, kind="stable")
+    later = np.append(weights[order][::-1].cumsum()[::-1], 0) + 1
+    return delays[order], later / later[0]

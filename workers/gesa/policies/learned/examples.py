@@ -1,0 +1,92 @@
+"""What the model keeps of an episode."""
+
+import sys
+from array import array
+from collections.abc import Mapping
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from gesa.join.rows import Entry, read_episode
+from gesa.messages.events import Context, EpisodeOutcome, fold, signed_drift
+from gesa.retrieval.features import LARGEST, FeatureKey, as_numbers
+
+Layout = tuple[FeatureKey, ...]
+
+_LESSON_BYTES = 650
+
+
+class Situation(NamedTuple):
+    layout: Layout
+    values: bytes  # one float64 for each key of the layout
+
+
+class Lesson(msgspec.Struct, eq=False, gc=False):
+    order: tuple[int, int, str]  # when the outcome was observed, when the episode completed, and the id
+    id: str
+    scope: str
+    timestamp: int
+    action_type: str
+    situation: Situation
+    reward: float
+    success: bool
+    base_weight: float = 1.0
+    detailed: bool = False  # whether the action has a description or parameters
+    version: int = 0
+    action_revision: int = 1
+    outcome_revision: int = 1
+
+    @property
+    def observed(self) -> int:
+        return self.order[0]
+
+    @property
+    def nbytes(self) -> int:
+        return _LESSON_BYTES + len(self.id) + len(self.situation.values)
+
+
+def situation_of(context: Context, tags: tuple[str, ...] = ()) -> Situation:
+    """Drift, dimension and tags count as features, under names that start with a zero byte."""
+    features = dict(context.features or {})
+    if (drift := signed_drift(context)) is not None:
+        features["\0drift"] = drift
+    if dimension := fold(context.dimension or ""):
+        features["\0dimension"] = dimension
+    for tag in tags + context.tags:
+        features["\0tag " + tag] = True
+    numbers = as_numbers(features)
+    return Situation(_shared(tuple(numbers)), array("d", numbers.values()).tobytes())
+
+
+def learned_reward(outcome: EpisodeOutcome, weights: Mapping[str, float]) -> float:
+    metrics = outcome.metrics or {}
+    terms = [outcome.reward, *(weight * metrics.get(name, 0) for name, weight in weights.items())]
+    return sum(max(-LARGEST, min(LARGEST, term)) for term in terms)
+
+
+def lesson_of(entry: Entry, reward_weights: Mapping[str, float]) -> Lesson:
+    """The entry must be complete."""
+    episode = read_episode(entry.body)
+    assert episode.outcome
+    return Lesson(
+        (entry.observed, entry.sequence, entry.id),
+        entry.id,
+        sys.intern(entry.scope),
+        entry.timestamp,
+        sys.intern(entry.action_type),
+        situation_of(episode.context, episode.tags),
+        learned_reward(episode.outcome, reward_weights),
+        episode.outcome.success,
+        episode.base_weight,
+        bool(episode.action.description or episode.action.parameters),
+        entry.version,
+        entry.action_revision,
+        entry.outcome_revision,
+    )
+
+
+@lru_cache(4096)
+def _shared(layout: Layout) -> Layout:
+    """Most episodes have the same feature names, and can hold one copy of them."""
+    return layout

@@ -1,0 +1,197 @@
+"""Keeps one domain's model, temperature and gap velocity in step with its episodes."""
+
+import time
+from collections.abc import Iterable
+from concurrent.futures import Executor, Future
+from functools import cache
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from gesa.join.rows import Entry
+from gesa.join.store import ColdStore
+from gesa.messages import times
+from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, steady_temperature
+from gesa.policies.learned.censoring import Pending
+from gesa.policies.learned.examples import Lesson, lesson_of
+from gesa.policies.learned.model import Model
+from gesa.policies.learned.selection import Knowledge
+from gesa.policies.learned.window import Window, capacity
+from gesa.policies.signals import VELOCITY_EPISODES, Velocity, gap_velocity
+from gesa.retrieval.index import DomainIndex
+from gesa.retrieval.search import recent_drifts
+from gesa.settings import DomainSettings
+
+_QUICK_FIT = 500  # lessons; a reply may wait for a model this small, as the last one would be much worse
+_REST = 3  # times as long as the last fit took
+_PENDING_SAMPLE = 2000
+_VELOCITIES_KEPT = 64
+
+
+class _Fitted:
+    def __init__(self, lessons: list[Lesson], settings: DomainSettings) -> None:
+        began = time.monotonic()
+        since = lessons[0].observed if len(lessons) == settings.window else None
+        with _thread_pools().limit(limits=1):  # for small matrices, more threads only wait for each other
+            self.model = Model(lessons, settings.tau_days * times.DAY, since)
+        self.lessons = lessons
+        self.rests_until = began + (1 + _REST) * (time.monotonic() - began)
+        self._fresh: list[Lesson] = []
+
+    def follow(self, fresh: list[Lesson]) -> None:
+        if fresh[: len(self._fresh)] != self._fresh:
+            self.model.unlearn()
+            self._fresh = []
+        for lesson in fresh[len(self._fresh) :]:
+            self.model.learn(lesson)
+        self._fresh = fresh
+
+
+class Learner:
+    """Loads what it needs on first use. Given a background, large models are fitted there while the last one serves."""
+
+    def __init__(
+        self,
+        place: tuple[str, str],
+        settings: DomainSettings,
+        index: DomainIndex,
+        cold: ColdStore,
+        background: Executor | None,
+    ) -> None:
+        self.index = index
+        self.is_behind = False
+        self._place = place
+        self._settings = settings
+        self._cold = cold
+        self._background = background
+        self._cooling: AdaptiveCooling | None = None
+        self._window: Window | None = None
+        self._present: _Fitted | None = None
+        self._next: Future[_Fitted] | None = None
+        self._past: _Fitted | None = None
+        self._past_as_of: int | None = None
+        self._velocities: dict[tuple[str, int | None], Velocity] = {}
+        self._known: tuple[object, Knowledge] | None = None
+
+    @property
+    def nbytes(self) -> int:
+        parts = self._cooling, self._window, self._present and self._present.model, self._past and self._past.model
+        return sum(part.nbytes for part in parts if part)
+
+    @property
+    def fits_in_background(self) -> bool:
+        return bool(self._background and self._present and len(self._present.lessons) >= _QUICK_FIT)
+
+    def apply(self, news: Iterable[Entry]) -> None:
+        for entry in news:
+            self._known = self._past_as_of = None
+            self._velocities.clear()
+            if self._cooling and entry.body:
+                self._cooling.add(entry)
+            elif self._cooling and entry.state == "void" and self._cooling.holds(entry.id):
+                self._cooling = None
+            if self._window:
+                self._revise(self._window, entry)
+
+    def temperature(self, episodes: int, as_of: int | None) -> float:
+        if self._settings.cooling != "adaptive":
+            return steady_temperature(self._settings.cooling, episodes)
+        self._cooling = self._cooling or AdaptiveCooling(self._cold.first_completed(*self._place, FOLLOWED))
+        return self._cooling.temperature(episodes, as_of)
+
+    def velocity(self, dimension: str, as_of: int | None) -> Velocity:
+        if (dimension, as_of) not in self._velocities:
+            if len(self._velocities) == _VELOCITIES_KEPT:
+                self._velocities.clear()
+            drifts = recent_drifts(self.index, dimension, as_of, VELOCITY_EPISODES)
+            self._velocities[dimension, as_of] = gap_velocity(drifts)
+        return self._velocities[dimension, as_of]
+
+    def knowledge(self, episodes: int, as_of: int | None) -> Knowledge | None:
+        """None if the store has lost the episodes that the index still counts."""
+        window = self._window = self._window or self._load(times.LATEST)
+        if as_of is not None and window.lessons and as_of < window.lessons[-1].observed:
+            model = self._model_as_of(window, episodes, as_of)
+        else:
+            model = self.catch_up()
+        if model is None:
+            return None
+        now = times.now() if as_of is None else as_of
+        moment = model, as_of, now // times.SECOND
+        if self._known is None or self._known[0] != moment:
+            rates = model.delays.rates(self._pending(model, as_of), now, len(model.support))
+            self._known = moment, Knowledge(model, rates)
+        return self._known[1]
+
+    def catch_up(self) -> Model | None:
+        if self._present and not self.is_behind:
+            return self._present.model
+        episodes = self.index.count_complete(None)
+        while not (self._window and (split := self._window.split(episodes, None))):
+            self._window = self._load(times.LATEST)
+        lessons, fresh = split
+        if not lessons:
+            self._present = None
+            return None
+        if self._next and self._next.done():
+            finished, self._next = self._next, None
+            self._present = finished.result()
+        present = self._present
+        if present and present.lessons != lessons and self._background and self.fits_in_background:
+            if self._next is None and time.monotonic() >= present.rests_until:
+                self._next = self._background.submit(_Fitted, lessons, self._settings)
+            return present.model
+        if present is None or present.lessons != lessons:
+            present = self._present = _Fitted(lessons, self._settings)
+        present.follow(fresh)
+        self.is_behind, self._next = False, None
+        return present.model
+
+    def _model_as_of(self, window: Window, episodes: int, as_of: int) -> Model | None:
+        if self._past is None or self._past_as_of != as_of:
+            split = window.split(episodes, as_of) or self._load(as_of).split(episodes, as_of)
+            if not (split and split[0]):
+                return None
+            if self._past is None or self._past.lessons != split[0]:
+                self._past = _Fitted(split[0], self._settings)
+            self._past.follow(split[1])
+            self._past_as_of = as_of
+        return self._past.model
+
+    def _load(self, as_of: int) -> Window:
+        entries = self._cold.latest_observed(*self._place, as_of, capacity(self._settings.window))
+        return Window(self._settings.window, (lesson_of(entry, self._settings.reward_weights) for entry in entries))
+
+    def _revise(self, window: Window, entry: Entry) -> None:
+        if held := window.held(entry.id):
+            held_rank = held.action_revision, held.outcome_revision
+            if entry.body:
+                outranked = (entry.action_revision, entry.outcome_revision) > held_rank
+            else:
+                outranked = entry.state == "void" and entry.timestamp == held.timestamp
+                outranked &= entry.action_revision >= held.action_revision
+            if not outranked:
+                return
+            window.remove(held)
+            self.is_behind = True
+        if entry.body:
+            self.is_behind = True
+            if window.admits((entry.observed, entry.sequence, entry.id)):
+                window.add(lesson_of(entry, self._settings.reward_weights))
+
+    def _pending(self, model: Model, as_of: int | None) -> Pending:
+        found = list(self.index.waiting(model.delays.since, as_of))
+        each = sum(len(rows) for _, rows in found) // _PENDING_SAMPLE + 1
+        arms, timestamps = [np.empty(0, np.intp)], [np.empty(0, np.int64)]
+        for columns, rows in found:
+            arm_of_code = np.array([model.arms.get(type, len(model.arms)) for type in columns.codes["action"]])
+            arms.append(arm_of_code[columns["action"][rows]])
+            timestamps.append(columns["timestamp"][rows])
+        all_arms, all_timestamps = np.concatenate(arms), np.concatenate(timestamps)
+        sample = np.lexsort((all_timestamps, all_arms))[each // 2 :: each]
+        return Pending(all_arms[sample], all_timestamps[sample], each)
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()

@@ -1,0 +1,40 @@
+"""The figures that every policy shares: Fetch and gap velocity."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gesa.messages.events import Context
+from gesa.messages.replies import Decision, Fetch
+
+COLD_START_EPISODES = 20
+VELOCITY_EPISODES = 20
+_DECISIONS: list[tuple[float, Decision]] = [(1000, "execute"), (500, "confirm"), (100, "queue"), (-math.inf, "wait")]
+
+
+class Velocity(NamedTuple):
+    slope: float = 0.0  # of the drift's magnitude, per episode
+    widening: bool = False  # by more than chance would give
+
+
+def fetch(context: Context) -> Fetch:
+    score = context.fetch_score
+    chirp, drift, perch, wake = context.chirp, context.drift_score, context.perch, context.wake
+    if score is None and chirp is not None and drift is not None and perch is not None and wake is not None:
+        score = chirp * abs(drift) * min(perch, wake) / 100
+    if score is None or not math.isfinite(score):
+        return Fetch(None, None)
+    return Fetch(score, next(decision for floor, decision in _DECISIONS if score > floor))
+
+
+def gap_velocity(drifts: Sequence[float]) -> Velocity:
+    """The least-squares slope of drifts in time order."""
+    count, scale = len(drifts), max(drifts, default=0)
+    if count < 2 or not scale:
+        return Velocity()
+    mean = sum(drift / scale for drift in drifts) / count
+    points = [(step - (count - 1) / 2, drift / scale - mean) for step, drift in enumerate(drifts)]
+    width = sum(x * x for x, _ in points)
+    slope = sum(x * y for x, y in points) / width
+    noise = sum((y - slope * x) ** 2 for x, y in points)
+    return Velocity(slope * scale, count > 2 and slope > 1e-12 + 2 * math.sqrt(noise / (count - 2) / width))

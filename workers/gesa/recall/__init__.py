@@ -1,1 +1,0 @@
-"""Exact retrieval of similar episodes. No I/O."""

@@ -1,0 +1,176 @@
+"""The fingerprints of a few thousand episodes, in NumPy columns."""
+
+import math
+import sys
+from collections import Counter
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gesa.join.rows import STATE_ORDER, Entry, read_episode
+from gesa.messages.events import fold
+from gesa.retrieval.features import FeatureKey, Floats, as_numbers
+
+Rows = NDArray[np.intp]
+Counts = Counter[tuple[int, str]]  # by state and action type
+
+PENDING, COMPLETE = STATE_ORDER["pending"], STATE_ORDER["complete"]
+
+# None: the narrowest unsigned type that holds the values. Drift and temperature are NaN where unknown.
+_TYPES: dict[str, Any] = {
+    "timestamp": np.int64,
+    "id": np.bytes_,
+    "action_revision": None,
+    "state": np.uint8,
+    "outcome_revision": None,
+    "version": np.uint64,
+    "action": None,
+    "dimension": None,
+    "tags": None,
+    "observed": np.int64,
+    "success": np.bool_,
+    "drift": np.float64,
+    "temperature": np.float64,
+    "base_weight": np.float64,
+}
+_ARRAY_OVERHEAD = 130
+
+
+def pack_id(id: str) -> bytes:
+    """NumPy drops trailing zero bytes, so they are escaped, in a way that keeps the order."""
+    return id.encode().replace(b"\1", b"\1\2").replace(b"\0", b"\1\1")
+
+
+def unpack_id(packed: bytes) -> str:
+    return b"\0".join(part.replace(b"\1\2", b"\1") for part in packed.split(b"\1\1")).decode()
+
+
+class Columns:
+    """Rows in no order, one for each place. Action types, dimensions and sets of tags are held as codes."""
+
+    def __init__(self) -> None:
+        self.arrays: dict[str, NDArray[Any]] = {name: np.empty(0, kind or np.uint8) for name, kind in _TYPES.items()}
+        self.codes: dict[str, dict[Any, int]] = {"action": {}, "dimension": {}, "tags": {}}
+        self.features: dict[FeatureKey, tuple[NDArray[Any], Floats]] = {}  # the rows that have it, and their values
+        self._vocabulary_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self.arrays["timestamp"])
+
+    def __getitem__(self, name: str) -> NDArray[Any]:
+        return self.arrays[name]
+
+    @property
+    def nbytes(self) -> int:
+        arrays = [*self.arrays.values(), *(array for pair in self.features.values() for array in pair)]
+        return sum(array.nbytes + _ARRAY_OVERHEAD for array in arrays) + self._vocabulary_bytes
+
+    def counts(self) -> Counts:
+        types = list(self.codes["action"])
+        totals = np.bincount(self["action"].astype(np.intp) * 3 + self["state"])
+        return Counter({(code % 3, types[code // 3]): int(totals[code]) for code in np.flatnonzero(totals).tolist()})
+
+    def upsert(self, entries: Sequence[Entry]) -> list[Entry]:
+        """Take the entries that outrank what their places hold, and return them."""
+        size = len(self)
+        times = np.array(sorted({entry.timestamp for entry in entries} | {2**63 - 1}))
+        same_time = np.flatnonzero(times[times.searchsorted(self["timestamp"])] == self["timestamp"])
+        held = (self[name][same_time].tolist() for name in list(_TYPES)[:5])
+        places = {
+            (time, id): (row, tuple(rank)) for row, time, id, *rank in zip(same_time.tolist(), *held, strict=True)
+        }
+        winners: dict[int, Entry] = {}
+        for entry in entries:
+            place = entry.timestamp, pack_id(entry.id)
+            rank = entry.action_revision, STATE_ORDER[entry.state], entry.outcome_revision
+            row, held_rank = places.get(place, (size, ()))
+            if rank > held_rank:
+                places[place], winners[row], size = (row, rank), entry, max(size, row + 1)
+        if winners:
+            self._write(winners, size)
+        return list(winners.values())
+
+    def take(self, rows: Rows) -> "Columns":
+        part = Columns()
+        part.arrays = {name: array[rows] for name, array in self.arrays.items()}
+        for name, codes in self.codes.items():
+            values = list(codes)
+            used, recoded = np.unique(part[name], return_inverse=True)
+            for code in used.tolist():
+                part._code(name, values[code])
+            part.arrays[name] = _narrow(recoded)
+        moved_to = np.full(len(self), -1)
+        moved_to[rows] = np.arange(len(rows))
+        for key, (held, values_held) in self.features.items():
+            if (kept := moved_to[held] >= 0).any():
+                part.features[key] = _narrow(moved_to[held][kept]), values_held[kept]
+        return part
+
+    def _write(self, winners: dict[int, Entry], size: int) -> None:
+        rows = np.fromiter(winners, np.intp)
+        replaced = rows[rows < len(self)]
+        if (self["state"][replaced] == COMPLETE).any():
+            self._drop_features(replaced)
+
+        features: dict[FeatureKey, tuple[list[int], list[float]]] = {}
+        fingerprints = [self._fingerprint(row, entry, features) for row, entry in winners.items()]
+        for (name, kind), values in zip(_TYPES.items(), zip(*fingerprints, strict=True), strict=True):
+            new = np.array(values, kind) if kind else _narrow(values)
+            old = self[name]
+            if size > len(old) or new.itemsize > old.itemsize:
+                self.arrays[name] = np.empty(size, np.promote_types(old.dtype, new.dtype))
+                self[name][: len(old)] = old
+            self[name][rows] = new
+        for key, (held, numbers) in features.items():
+            added = np.array(held, np.min_scalar_type(size)), np.array(numbers)
+            if before := self.features.get(key):
+                added = np.concatenate((before[0], added[0])), np.concatenate((before[1], added[1]))
+            self.features[key] = added
+
+    def _drop_features(self, rows: Rows) -> None:
+        stays = np.ones(len(self), bool)
+        stays[rows] = False
+        kept = ((key, stays[held], held, values) for key, (held, values) in self.features.items())
+        self.features = {key: (held[mask], values[mask]) for key, mask, held, values in kept if mask.any()}
+
+    def _fingerprint(
+        self, row: int, entry: Entry, features: dict[FeatureKey, tuple[list[int], list[float]]]
+    ) -> tuple[Any, ...]:
+        key = entry.timestamp, pack_id(entry.id), entry.action_revision, STATE_ORDER[entry.state]
+        head = *key, entry.outcome_revision, entry.version, self._code("action", entry.action_type)
+        episode = read_episode(entry.body) if entry.body else None
+        if episode is None or episode.outcome is None:
+            return *head, self._code("dimension", None), self._code("tags", ()), 0, False, math.nan, math.nan, 1.0
+        context = episode.context
+        if context.features:
+            for name, number in as_numbers(context.features).items():
+                held, numbers = features.get(name) or features.setdefault(name, ([], []))
+                held.append(row)
+                numbers.append(number)
+        sign = -1 if context.drift_sign == "negative" else 0 if context.drift_sign == "zero" else 1
+        return (
+            *head,
+            self._code("dimension", fold(context.dimension or "") or None),
+            self._code("tags", episode.tags + context.tags),
+            entry.observed,
+            episode.outcome.success,
+            math.nan if episode.drift_before is None else sign * episode.drift_before,
+            math.nan if episode.temperature is None else episode.temperature,
+            episode.base_weight,
+        )
+
+    def _code(self, column: str, value: Hashable) -> int:
+        codes = self.codes[column]
+        code = codes.get(value)
+        if code is None:
+            code = codes[value] = len(codes)
+            parts = (value, *value) if isinstance(value, tuple) else (value,)
+            self._vocabulary_bytes += 70 + sum(map(sys.getsizeof, parts))
+        return code
+
+
+def _narrow(values: Any) -> NDArray[Any]:
+    array = np.asarray(values, np.uint64)
+    return array.astype(np.min_scalar_type(int(array.max(initial=0))))

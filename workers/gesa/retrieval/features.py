@@ -1,0 +1,57 @@
+"""Features as numbers, and how alike two sets of them are, whatever their units."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from gesa.messages.events import Feature
+
+Floats = NDArray[np.float64]
+FeatureKey = tuple[str, bool]  # the name, and whether the value is a number
+
+MISSING_DISTANCE = 0.5
+SHARPNESS = 3.0
+LARGEST = 1e100  # squares stay finite
+
+
+class Moments(NamedTuple):
+    size: int
+    mean: float
+    squares: float  # about the mean
+
+
+def as_numbers(features: Mapping[str, Feature]) -> dict[FeatureKey, float]:
+    """Numbers stay; strings and booleans become hashes that a float holds exactly."""
+    numbers = {}
+    for name, value in features.items():
+        if isinstance(value, (str, bool)):
+            numbers[name, False] = float(xxh3_64_intdigest(repr(value).encode()) >> 11)
+        else:
+            numbers[name, True] = float(value) if -LARGEST < value < LARGEST else LARGEST if value > 0 else -LARGEST
+    return numbers
+
+
+def moments_of(values: Floats) -> Moments:
+    mean = float(values.mean())
+    return Moments(len(values), mean, float(np.square(values - mean).sum()))
+
+
+def standard_deviation(parts: Iterable[Moments]) -> float:
+    parts = list(parts)
+    size = sum(part.size for part in parts)
+    if not size:
+        return 0.0
+    mean = sum(part.size * part.mean for part in parts) / size
+    return math.sqrt(sum(part.squares + part.size * (part.mean - mean) ** 2 for part in parts) / size)
+
+
+def distances(values: Floats, wanted: float, spread: float | None) -> Floats:
+    """From 0 for equal towards 1. Without a spread, the values are categories."""
+    if not spread:
+        return np.asarray(values != wanted, np.float64)
+    gap = np.abs(values - wanted)
+    return gap / (gap + spread)

@@ -1,0 +1,180 @@
+"""One domain's fingerprints, in blocks that divide its timeline."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from operator import attrgetter
+
+import numpy as np
+
+from gesa.join.rows import Entry
+from gesa.retrieval.columns import COMPLETE, PENDING, Columns, Counts, Rows, unpack_id
+from gesa.retrieval.features import FeatureKey, Moments, moments_of, standard_deviation
+from gesa.retrieval.summary import Summary, summarise
+
+Position = tuple[int, str]
+ReadRange = Callable[[Position | None, Position | None], Iterable[Sequence[Entry]]]
+
+BLOCK_ROWS = 4096
+_BLOCK_OVERHEAD = 2500
+_BEGINNING: Position = (-(2**63), "")
+
+
+class Block:
+    """The places from `start` up to the next block's."""
+
+    def __init__(self, start: Position) -> None:
+        self.start = start
+        self.columns: Columns | None = None
+        self.counts: Counts = Counter()
+        self.nbytes = 0
+
+    @cached_property
+    def summary(self) -> Summary | None:
+        return None if self.columns is None else summarise(self.columns)
+
+    @cached_property
+    def moments(self) -> dict[FeatureKey, Moments]:
+        features = {} if self.columns is None else self.columns.features
+        return {key: moments_of(values) for key, (_, values) in features.items() if key[1]}
+
+    def hold(self, columns: Columns) -> None:
+        self.columns, self.counts, self.nbytes = columns, columns.counts(), columns.nbytes + _BLOCK_OVERHEAD
+        self.__dict__.pop("summary", None)
+        self.__dict__.pop("moments", None)
+
+    def drop_columns(self) -> None:
+        self.summary, self.moments  # noqa: B018 - cached while the columns are still here
+        self.columns, self.nbytes = None, _BLOCK_OVERHEAD
+
+
+class DomainIndex:
+    """Holds what `read` gives, plus what `apply` is told. Either may be ahead of the other, or repeat it.
+
+    `resized` hears of every change in bytes held, and may call `drop_oldest` in return.
+    """
+
+    def __init__(self, read: ReadRange, resized: Callable[[], None], block_rows: int = BLOCK_ROWS) -> None:
+        self.blocks: list[Block] = []
+        self.counts: Counts = Counter()
+        self.nbytes = 0
+        self._read = read
+        self._resized = resized
+        self._block_rows = block_rows
+        self._outdated: set[Block] = set()
+
+    def load(self) -> None:
+        for page in self._read(None, None):
+            for at in range(0, len(page), self._block_rows):
+                self._append((page[at].timestamp, page[at].id), page[at : at + self._block_rows])
+        if not self.blocks:
+            self._append(_BEGINNING, [])
+
+    def apply(self, entries: Iterable[Entry]) -> list[Entry]:
+        """Returns those that may be news: all but the repeats and the outranked."""
+        news = []
+        by_block: dict[Block, list[Entry]] = defaultdict(list)
+        for entry in entries:
+            by_block[self.blocks[self._number_at((entry.timestamp, entry.id))]].append(entry)
+        for block, changes in by_block.items():
+            if block.columns is None:
+                self._outdated.add(block)
+                news += changes
+            elif taken := block.columns.upsert(changes):
+                self._hold_or_split(block, block.columns)
+                news += taken
+        return news
+
+    def refresh(self) -> None:
+        """Read again the dropped blocks that have changed. Call it before any question."""
+        for block in list(self._outdated):
+            self._hold_or_split(block, self.columns_of(block))
+
+    def columns_of(self, block: Block) -> Columns:
+        if block.columns is not None:
+            return block.columns
+        following = self._number_at(block.start) + 1
+        columns = Columns()
+        for page in self._read(block.start, self.blocks[following].start if following < len(self.blocks) else None):
+            columns.upsert(page)
+        self._outdated.discard(block)
+        self._hold(block, columns)
+        return columns
+
+    def drop_oldest(self) -> bool:
+        block = next((block for block in self.blocks if block.columns is not None), None)
+        if block is None:
+            return False
+        before = block.nbytes
+        block.drop_columns()
+        self._account(block.nbytes - before)
+        return True
+
+    def newest_first(self, as_of: int | None) -> Iterator[tuple[Block, Summary]]:
+        """The blocks that have a complete episode whose outcome was known by then."""
+        for block in reversed(self.blocks):
+            summary = block.summary
+            if summary and (as_of is None or summary.first_observed <= as_of):
+                yield block, summary
+
+    def count_complete(self, as_of: int | None) -> int:
+        total = sum(count for (state, _), count in self.counts.items() if state == COMPLETE)
+        if as_of is not None:
+            for block in self.blocks:
+                summary = block.summary
+                if summary and summary.first_observed > as_of:
+                    total -= sum(count for (state, _), count in block.counts.items() if state == COMPLETE)
+                elif summary and summary.last_observed > as_of:
+                    columns = self.columns_of(block)
+                    total -= int(np.count_nonzero((columns["state"] == COMPLETE) & (columns["observed"] > as_of)))
+        return total
+
+    def count_pending(self, action_type: str) -> int:
+        return self.counts[PENDING, action_type]
+
+    def waiting(self, since: int | None, as_of: int | None) -> Iterator[tuple[Columns, Rows]]:
+        """The episodes from that time on whose action had been taken, and whose outcome was not yet known."""
+        for block in self.blocks[0 if since is None else self._number_at((since, "")) :]:
+            hidden = as_of is not None and block.summary and block.summary.last_observed > as_of
+            if hidden or any(state == PENDING for state, _ in block.counts):
+                columns = self.columns_of(block)
+                mask = columns["state"] == PENDING
+                if as_of is not None:
+                    mask = (mask | (columns["observed"] > as_of)) & (columns["timestamp"] <= as_of)
+                yield columns, np.flatnonzero(mask if since is None else mask & (columns["timestamp"] >= since))
+
+    def spread(self, feature: FeatureKey) -> float:
+        return standard_deviation(block.moments[feature] for block in self.blocks if feature in block.moments)
+
+    def _number_at(self, position: Position) -> int:
+        return bisect_right(self.blocks, position, key=attrgetter("start")) - 1
+
+    def _append(self, start: Position, entries: Sequence[Entry]) -> None:
+        columns = Columns()
+        columns.upsert(entries)
+        self.blocks.append(Block(start if self.blocks else _BEGINNING))
+        self._hold(self.blocks[-1], columns)
+
+    def _hold_or_split(self, block: Block, columns: Columns) -> None:
+        if len(columns) <= self._block_rows:
+            self._hold(block, columns)
+            return
+        order = np.lexsort((columns["id"], columns["timestamp"]))
+        first, *others = np.array_split(order, len(order) // self._block_rows + 1)
+        new = [Block((int(columns["timestamp"][rows[0]]), unpack_id(columns["id"][rows[0]]))) for rows in others]
+        at = self._number_at(block.start) + 1
+        self.blocks[at:at] = new
+        for part, rows in zip([block, *new], [first, *others], strict=True):
+            self._hold(part, columns.take(rows))
+
+    def _hold(self, block: Block, columns: Columns) -> None:
+        counts, nbytes = block.counts, block.nbytes
+        block.hold(columns)
+        self.counts.subtract(counts)
+        self.counts.update(block.counts)
+        self._account(block.nbytes - nbytes)
+
+    def _account(self, change: int) -> None:
+        self.nbytes += change
+        self._resized()

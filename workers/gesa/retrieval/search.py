@@ -1,0 +1,95 @@
+"""The exact best episodes, reading only the blocks that could hold one."""
+
+import math
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from gesa.retrieval.columns import COMPLETE, Columns, unpack_id
+from gesa.retrieval.index import DomainIndex
+from gesa.retrieval.scoring import Scorer
+from gesa.retrieval.summary import Summary
+
+
+class Hit(NamedTuple):
+    """Sorts best first: by score, then newer, then by id."""
+
+    negative_log_score: float
+    negative_timestamp: int
+    id: str
+    similarity: float
+    log_weight: float
+    version: int
+    action_revision: int
+    outcome_revision: int
+    scope: str
+
+
+def search(domains: Iterable[tuple[DomainIndex, Scorer]], limit: int) -> list[Hit]:
+    best: list[Hit] = []
+    floor = -math.inf
+    for index, scorer in domains:
+        action_type = scorer.query.action_type
+        for block, summary in index.newest_first(scorer.as_of):
+            if scorer.ceiling(summary.newest) < floor:
+                break
+            bound = scorer.bound(summary)
+            if bound is None or bound < floor or (action_type and not block.counts[COMPLETE, action_type]):
+                continue
+            best = sorted(best + _best_of(index.columns_of(block), summary, scorer, limit, floor))[:limit]
+            if len(best) == limit:
+                floor = -best[-1].negative_log_score
+    return best
+
+
+def _best_of(columns: Columns, summary: Summary, scorer: Scorer, limit: int, floor: float) -> list[Hit]:
+    with np.errstate(divide="ignore", over="ignore"):
+        similarity = scorer.similarity(columns)
+        rows = np.flatnonzero(scorer.eligible(columns) & (similarity >= scorer.least_similarity(summary, floor)))
+        if not len(rows):
+            return []
+        log_weight = scorer.log_weight(columns, rows)
+        scores = np.log(similarity[rows]) + log_weight
+    kept = np.flatnonzero(scores >= (floor if len(rows) <= limit else max(floor, np.partition(scores, -limit)[-limit])))
+    if len(kept) > limit:
+        kept = kept[np.lexsort((columns["id"][rows[kept]], -columns["timestamp"][rows[kept]], -scores[kept]))[:limit]]
+    rows = rows[kept]
+    return list(
+        map(
+            Hit,
+            (-scores[kept]).tolist(),
+            (-columns["timestamp"][rows]).tolist(),
+            map(unpack_id, columns["id"][rows].tolist()),
+            similarity[rows].tolist(),
+            log_weight[kept].tolist(),
+            *(columns[name][rows].tolist() for name in ("version", "action_revision", "outcome_revision")),
+            [scorer.query.scope] * len(rows),
+        )
+    )
+
+
+def recent_drifts(index: DomainIndex, dimension: str | None, as_of: int | None, count: int) -> list[float]:
+    """The magnitudes of the latest complete episodes' drifts, oldest first."""
+    drifts: list[float] = []
+    for block, summary in index.newest_first(as_of):
+        if summary.drift.low > summary.drift.high or (
+            dimension and dimension not in (summary.dimensions or [dimension])
+        ):
+            continue
+        columns = index.columns_of(block)
+        mask = ~np.isnan(columns["drift"])
+        if as_of is not None:
+            mask &= columns["observed"] <= as_of
+        if dimension:
+            code = columns.codes["dimension"].get(dimension)
+            mask &= False if code is None else columns["dimension"] == code
+        rows = np.flatnonzero(mask)
+        if len(rows) > count:
+            times = columns["timestamp"][rows]
+            rows = rows[times >= np.partition(times, -count)[-count]]
+        rows = rows[np.lexsort((columns["id"][rows], columns["timestamp"][rows]))]
+        drifts = (np.abs(columns["drift"][rows]).tolist() + drifts)[-count:]
+        if len(drifts) == count:
+            break
+    return drifts

@@ -1,1 +1,0 @@
-"""Synchronous services: a batch in, stores written, messages out."""
