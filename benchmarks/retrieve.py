@@ -11,9 +11,9 @@ from gesa.installation import connect_installation
 from gesa.messages.events import Context
 from gesa.messages.queries import RetrieveQuery
 from gesa.messages.times import DAY, from_micros
-from gesa.query.domain_cache import Memory
+from gesa.query.domain_cache import DomainCache
 from gesa.query.retriever import Retriever
-from gesa.retrieval.reader import Archive
+from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import load_settings
 
 NOW = 20_000 * DAY
@@ -78,8 +78,8 @@ def measure(stack, options):
 def _compare(installation, dimensions):
     settings = load_settings(installation.env)
     stores = connect_installation(settings, settings.partitions)
-    memory = Memory(stores.cold, settings)
-    retriever = Retriever(settings, memory, Archive(*stores))
+    memory = DomainCache(stores.cold, settings)
+    retriever = Retriever(settings, memory, EpisodeReader(*stores))
     loading, _ = _timed(memory.index, "", "bench")
     dice = random.Random(0)
     wishes = [
@@ -106,7 +106,7 @@ def _bytes_an_episode(stack):
     with installation_on(stack) as installation:
         store_episodes(installation, _MEMORY_SAMPLE, 365)
         settings = load_settings(installation.env)
-        memory = Memory(connect_installation(settings, settings.partitions).cold, settings)
+        memory = DomainCache(connect_installation(settings, settings.partitions).cold, settings)
         tracemalloc.start()
         memory.index("", "bench")
         held, _ = tracemalloc.get_traced_memory()

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from gesa.conversations.embedder import Embedder
-from gesa.conversations.evidence import EARLIER_TURNS, Exchange, Heard, features_of
+from gesa.conversations.evidence import EARLIER_TURNS, EmbeddedTurn, Exchange, features_of
 from gesa.settings import Settings
 from training import dialogs
 
@@ -27,7 +27,7 @@ def corpus():
 
 def hear(some, embedder):
     texts = sorted({text for dialog in some for _, text, _ in dialog.turns})
-    return {text: Heard(text, vector) for text, vector in zip(texts, embedder.embed(texts), strict=True)}
+    return {text: EmbeddedTurn(text, vector) for text, vector in zip(texts, embedder.embed(texts), strict=True)}
 
 
 def examples(some, heard):

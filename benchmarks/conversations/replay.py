@@ -13,7 +13,7 @@ import gesa
 from benchmarks.conversations.relations import record_dialogs
 from benchmarks.harness import print_table
 from gesa.conversations.embedder import Embedder
-from gesa.conversations.rows import Recollection
+from gesa.conversations.rows import GoalRow
 from gesa.messages.times import DAY, now
 from gesa.settings import Settings
 from training import dialogs
@@ -97,12 +97,12 @@ def _store_goals(memory, real, model):
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
     steps = json.dumps([{"turnId": str(n), "role": "assistant", "text": "A step. " * 12} for n in range(6)]).encode()
     rows = [
-        Recollection("", f"e{n}", 1, f"c{n}", f"s{n}", "conversation", now() - n * DAY // 300, "finalized", [])
+        GoalRow("", f"e{n}", 1, f"c{n}", f"s{n}", "conversation", now() - n * DAY // 300, "finalized", [])
         for n in range(_STORED)
     ]
     for row, vector in zip(rows, vectors, strict=True):
         row.goal, row.model, row.vector, row.outline = "A goal", model, vector.tobytes(), steps
-    memory._replayer._store.add_recollections(rows)
+    memory._replayer._store.add_goals(rows)
 
 
 def _seconds(function, *arguments):

@@ -21,10 +21,10 @@ from gesa.messages.queries import RecommendQuery
 from gesa.messages.times import now
 from gesa.policies.protocol import Evidence
 from gesa.query.adviser import Adviser
-from gesa.query.domain_cache import Memory
+from gesa.query.domain_cache import DomainCache
 from gesa.query.recommendation import recommend
 from gesa.query.retriever import Retriever
-from gesa.retrieval.reader import Archive
+from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import load_settings
 
 ACTIONS = [f"a{number}" for number in range(10)]
@@ -54,8 +54,8 @@ def measure(options):
 def _compare(installation, sizes, features, rival):
     settings = load_settings(installation.env)
     stores = connect_installation(settings, settings.partitions)
-    memory = Memory(stores.cold, settings)
-    adviser = Adviser(settings, memory, Retriever(settings, memory, Archive(*stores)))
+    memory = DomainCache(stores.cold, settings)
+    adviser = Adviser(settings, memory, Retriever(settings, memory, EpisodeReader(*stores)))
 
     def decide(domain, cited, round):
         query = RecommendQuery(Context(domain, features=features[round]), tuple(ACTIONS))

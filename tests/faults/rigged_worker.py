@@ -10,7 +10,7 @@ from gesa.agents.join import JoinWorker
 from gesa.cli.main import run
 from gesa.conversations.store import ConversationStore
 from gesa.join.owned_store import OwnedStore
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.kafka.publisher import Publisher
 from gesa.stores.redis import RedisStore
 
@@ -44,11 +44,11 @@ def after(owner, name, step):
 
 def rig():
     after(OwnedStore, "find", "lookup")
-    after(ColdStore, "add_halves", "events")
-    after(ColdStore, "add_entries", "episodes")
+    after(JoinStore, "add_events", "events")
+    after(JoinStore, "add_episodes", "episodes")
     after(RedisStore, "put", "redis")
     after(ConversationStore, "add_traces", "traces")
-    after(ConversationStore, "add_recollections", "recollections")
+    after(ConversationStore, "add_goals", "recollections")
     publish, handle, consumer = Publisher.publish, JoinWorker.handle, faust_internals._Consumer
     commit, fetch = consumer.force_commit, consumer._getmany
 

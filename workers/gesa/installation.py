@@ -6,7 +6,7 @@ from typing import NamedTuple
 from gesa.admin.backup import is_half_restored
 from gesa.conversations.store import ConversationStore
 from gesa.errors import SettingsError, Unavailable
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.settings import Settings
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import HotStore, MemoryStore
@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 class Installation(NamedTuple):
-    cold: ColdStore
+    cold: JoinStore
     hot: HotStore
     modulus: int
 
@@ -26,8 +26,8 @@ class Installation(NamedTuple):
         return ConversationStore(self.cold.clickhouse, self.hot)
 
 
-def connect_cold_store(settings: Settings) -> ColdStore:
-    return ColdStore(ClickHouse.server(settings))
+def connect_cold_store(settings: Settings) -> JoinStore:
+    return JoinStore(ClickHouse.server(settings))
 
 
 def open_hot_store(settings: Settings) -> HotStore:

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from gesa.errors import StoreError
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.messages import times
 from gesa.messages.events import Time
 from gesa.stores.disk import sync, write_atomically
@@ -35,7 +35,7 @@ class Manifest(msgspec.Struct, rename="camel"):
     rows: dict[str, int] = {}  # format 3 did not count them
 
 
-def write_backup(cold: ColdStore, folder: Path, offsets: Offsets) -> None:
+def write_backup(cold: JoinStore, folder: Path, offsets: Offsets) -> None:
     """The offsets must have been read first."""
     manifest = Manifest(max(scripts()), times.from_micros(times.now()), offsets, {})
     erasures, least = cold.clickhouse.rows("SELECT count() FROM $db.erasures"), {}
@@ -81,17 +81,17 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def check_restorable(cold: ColdStore) -> None:
+def check_restorable(cold: JoinStore) -> None:
     tables = (table for table in TABLES if table != "meta")
     if not is_half_restored(cold) and any(cold.clickhouse.rows(f"SELECT 1 FROM $db.{each} LIMIT 1") for each in tables):
         raise StoreError(f"the store at {cold.clickhouse.address} is not empty; restore into a new one")
 
 
-def is_half_restored(cold: ColdStore) -> bool:
+def is_half_restored(cold: JoinStore) -> bool:
     return cold.recall(_RESTORING) == "yes"
 
 
-def load_backup(cold: ColdStore, folder: Path, manifest: Manifest) -> None:
+def load_backup(cold: JoinStore, folder: Path, manifest: Manifest) -> None:
     """It may be run again after an interruption."""
     cold.remember(_RESTORING, "yes")
     for table in manifest.sha256:
@@ -119,7 +119,7 @@ def _current(table: str) -> str:
     return f"{table} FINAL" if _is_replacing(table) else table
 
 
-def _count(cold: ColdStore, table: str) -> int:
+def _count(cold: JoinStore, table: str) -> int:
     """Of the rows that only an erasure can take away. A deadline expires a day after it is settled."""
     where = "WHERE NOT settled OR stored_at > now() - INTERVAL 12 HOUR" if table == "deadlines" else ""
     return int(cold.clickhouse.rows(f"SELECT count() FROM $db.{_current(table)} {where}", patient=True)[0][0])

@@ -10,7 +10,7 @@ from gesa.admin.findings import Finding
 from gesa.admin.loss_store import LossStore
 from gesa.errors import GesaError, Unavailable
 from gesa.installation import connect_cold_store
-from gesa.join.rows import Entry
+from gesa.join.rows import EpisodeRow
 from gesa.settings import Settings
 from gesa.stores.redis import RedisStore
 
@@ -56,7 +56,7 @@ def _redis(settings: Settings) -> Iterator[Finding]:
     if not settings.redis_url:
         yield Finding("warn", "there is no hot tier, so replies are slower; set GESA_REDIS_URL")
         return
-    store, probe = RedisStore(settings), Entry("", "", 0, f"doctor-{uuid.uuid4()}", 0, "void", body=b"probe")
+    store, probe = RedisStore(settings), EpisodeRow("", "", 0, f"doctor-{uuid.uuid4()}", 0, "void", body=b"probe")
     store.put_or_raise([probe])
     store.delete([(probe.id, probe.version)])
     yield Finding("ok", f"Redis at {store.address}")

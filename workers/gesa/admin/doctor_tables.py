@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from gesa.admin.backup import is_half_restored
 from gesa.admin.erasure_store import ErasureStore
 from gesa.admin.findings import Finding, Level
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.migrate import definitions, missing_migrations
 
@@ -14,7 +14,7 @@ _MANY_PARTS = 300
 _LONG_DELAY_SECONDS = 60
 
 
-def check_tables(cold: ColdStore, modulus: list[int]) -> Iterator[Finding]:
+def check_tables(cold: JoinStore, modulus: list[int]) -> Iterator[Finding]:
     """Adds the store's modulus to the list."""
     clickhouse, within = cold.clickhouse, {"name": cold.clickhouse.name}
     yield Finding("ok", f"ClickHouse {clickhouse.rows('SELECT version()')[0][0]} at {clickhouse.address}")

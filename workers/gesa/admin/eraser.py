@@ -16,9 +16,9 @@ from gesa.conversations.store import trace_key
 from gesa.errors import Refused
 from gesa.installation import Installation
 from gesa.join.episode_events import version_of
-from gesa.join.lookup import Dossiers, EpisodeKey
+from gesa.join.lookup import EpisodeKey, EventLookup
 from gesa.join.ownership import scope_key, slots
-from gesa.join.rows import NO_SCOPE, Half
+from gesa.join.rows import NO_SCOPE, StoredEvent
 from gesa.join.shared_ids import Address
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
@@ -55,7 +55,7 @@ class Eraser:
     def __init__(self, installation: Installation) -> None:
         self._cold, self._hot, self._modulus = installation
         self._store = ErasureStore(self._cold.clickhouse)
-        self._dossiers = Dossiers(self._cold, self._modulus)
+        self._lookup = EventLookup(self._cold, self._modulus)
 
     def history(self) -> list[Erasure]:
         return self._store.history()
@@ -71,8 +71,8 @@ class Eraser:
             _check_one_scope_each(target, episodes, rejects)
         if target.kind == "episode" and not target.scope:
             key, found = NO_SCOPE if target.scope is None else scope_key(""), {id for _, id in episodes}
-            waiting = self._dossiers.read([(NO_SCOPE, id) for id in target.names if id not in found])
-            episodes |= {(key, id) for (_, id), dossier in waiting.items() if dossier.status == "orphan"}
+            waiting = self._lookup.read([(NO_SCOPE, id) for id in target.names if id not in found])
+            episodes |= {(key, id) for (_, id), episode in waiting.items() if episode.status == "orphan"}
         return Extent(episodes, conversations, _covered(rejects, target, episodes, conversations))
 
     def forget(
@@ -114,12 +114,12 @@ class Eraser:
         self._store.mark("conversation", self._store.doomed_controls() if extent.conversations else ())
         keys, orphans_too = sorted(extent.episodes), target.kind == "episode" and not target.scope
         for start in range(0, len(keys), _MARKED_AT_ONCE):
-            found, now = self._dossiers.namesakes(keys[start : start + _MARKED_AT_ONCE]), times.now()
+            found, now = self._lookup.shared_ids(keys[start : start + _MARKED_AT_ONCE]), times.now()
             homes = zip(slots([id for _, id in found], self._modulus), found.items(), strict=True)
-            self._cold.add_halves(
+            self._cold.add_events(
                 [
-                    namesakes.tombstone(Address(home, id, key), now, with_unscoped_orphans=orphans_too)
-                    for home, ((key, id), namesakes) in homes
+                    shared_id.tombstone(Address(home, id, key), now, with_unscoped_orphans=orphans_too)
+                    for home, ((key, id), shared_id) in homes
                 ]
             )
             self._cold.flush()
@@ -127,7 +127,7 @@ class Eraser:
     def _delete(self, records: Sequence[Erasure], deleted: Callable[[], None]) -> None:
         for erasure in records:
             self._store.note(erasure, "deleting")
-        self._hot.delete(_cached_under(self._store.doomed_halves()))
+        self._hot.delete(_cached_under(self._store.doomed_events()))
         self._hot.delete([*self._store.doomed_versions(), *map(trace_key, self._store.doomed_links())])
         self._store.delete(self._store.doomed_tables())
         deleted()
@@ -178,13 +178,13 @@ def _covered(
     return {reject.digest for reject in rejects if is_covered(reject)}
 
 
-def _cached_under(halves: Sequence[Half]) -> list[Key]:
+def _cached_under(events: Sequence[StoredEvent]) -> list[Key]:
     """Any revision of an action may have been joined with any of its outcome, which may have named no scope."""
-    by_id = defaultdict[tuple[str, str], defaultdict[int, list[Half]]](lambda: defaultdict(list))
-    for half in halves:
-        by_id[half.id, half.kind][half.scope_key].append(half)
+    by_id = defaultdict[tuple[str, str], defaultdict[int, list[StoredEvent]]](lambda: defaultdict(list))
+    for event in events:
+        by_id[event.id, event.kind][event.scope_key].append(event)
     keys = []
-    for action in (half for half in halves if half.kind == "action"):
+    for action in (event for event in events if event.kind == "action"):
         outcomes = by_id[action.id, "outcome"]
         scopes = list(outcomes) if action.scope_key == NO_SCOPE else [action.scope_key, NO_SCOPE]
         keys += [(action.id, version_of(action, outcome)) for scope in scopes for outcome in outcomes[scope]]

@@ -8,7 +8,7 @@ from typing import Literal
 from xxhash import xxh3_64_intdigest
 
 from gesa.errors import StoreError
-from gesa.join.rows import Half
+from gesa.join.rows import StoredEvent
 from gesa.messages import times
 from gesa.messages.erasures import Erasure
 from gesa.stores.clickhouse import ClickHouse
@@ -75,11 +75,11 @@ class ErasureStore:
         types = {"kind": "Enum8('conversation' = 0, 'reject' = 1)", "digest": "UInt64"}
         self._clickhouse.insert("tombstones", types, [(kind, digest) for digest in digests])
 
-    def doomed_halves(self) -> list[Half]:
+    def doomed_events(self) -> list[StoredEvent]:
         """Of the erased episodes whose events are still stored, without their bodies."""
         columns = "slot, id, kind, revision, digest, record_time, sequence, '' AS body, NULL, scope_key"
         sql = f"SELECT {columns} FROM $db.events WHERE {_DOOMED['events']}"
-        return [Half(*row) for row in self._clickhouse.rows(sql, patient=True)]
+        return [StoredEvent(*row) for row in self._clickhouse.rows(sql, patient=True)]
 
     def doomed_controls(self) -> list[int]:
         """The digests of the control events in erased conversations."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.messages.losses import Loss
 from gesa.messages.times import from_micros, to_micros
 
@@ -12,7 +12,7 @@ _NONE = -1
 
 
 class LossStore:
-    def __init__(self, cold: ColdStore) -> None:
+    def __init__(self, cold: JoinStore) -> None:
         self._cold = cold
 
     def add(self, losses: Sequence[Loss]) -> None:

@@ -11,7 +11,7 @@ from gesa.conversations.state import decision_of, payload_of
 from gesa.conversations.store import ConversationStore
 from gesa.decoding import forms
 from gesa.evaluation.estimators import rate
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.messages.times import from_micros
 from gesa.messages.turns import Turn
 from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, steady_temperature
@@ -28,7 +28,7 @@ _TRACES_SHOWN = 300
 
 
 class Overview:
-    def __init__(self, cold: ColdStore, settings: Settings) -> None:
+    def __init__(self, cold: JoinStore, settings: Settings) -> None:
         self._cold = cold
         self._settings = settings
         self._summaries = Summaries(cold.clickhouse)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import msgspec
 
 from gesa.admin.loss_store import LossStore
-from gesa.join.store import ColdStore, DomainCounts
+from gesa.join.store import DomainCounts, JoinStore
 from gesa.messages.losses import Loss
 
 
@@ -19,7 +19,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     lost: list[Loss] = []
 
 
-def read_status(cold: ColdStore, lag: int, unnoted: Iterable[Loss] = ()) -> Status:
+def read_status(cold: JoinStore, lag: int, unnoted: Iterable[Loss] = ()) -> Status:
     domains = cold.count_episodes()
     complete = sum(counts.complete for counts in domains.values())
     pending = sum(counts.pending for counts in domains.values())

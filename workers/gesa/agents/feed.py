@@ -13,7 +13,7 @@ from gesa.conversations.replayer import Replayer
 from gesa.join.intake import Record
 from gesa.kafka import wire
 from gesa.kafka.connection import lone_consumer
-from gesa.query.domain_cache import Memory
+from gesa.query.domain_cache import DomainCache
 
 log = logging.getLogger(__name__)
 
@@ -21,11 +21,11 @@ _RECORDS_AT_ONCE = 500  # queries wait while these are applied
 
 
 class Feed:
-    def __init__(self, worker: Worker, memory: Memory, replayer: Replayer) -> None:
+    def __init__(self, worker: Worker, cache: DomainCache, replayer: Replayer) -> None:
         self.following = asyncio.Event()
         self._worker = worker
         self._names = worker.publisher.names
-        self._memory = memory
+        self._cache = cache
         self._replayer = replayer
         self._erasures: list[Callable[[str], bool]] = []
 
@@ -59,7 +59,7 @@ class Feed:
         self.following.set()
 
     def _drop(self, in_scope: Callable[[str], bool]) -> None:
-        self._memory.clear(in_scope)
+        self._cache.clear(in_scope)
         self._replayer.clear(in_scope)
         metrics.TEMPERATURE.clear()
 
@@ -69,8 +69,8 @@ class Feed:
             await self._worker.call(self._apply, records)
 
     def _apply(self, records: Sequence[tuple[str, Record]]) -> None:
-        holds_nothing = self._memory.is_empty and self._replayer.is_empty
-        entries, recollections = [], []
+        holds_nothing = self._cache.is_empty and self._replayer.is_empty
+        rows, goals = [], []
         for topic, record in records:
             value, is_notice = record.value or b"", topic == self._names.index
             try:
@@ -79,13 +79,13 @@ class Feed:
                 elif holds_nothing:
                     continue
                 elif not is_notice:
-                    entries.append(wire.read_episode_record(value, record.headers))
-                elif record.key == wire.RECOLLECTIONS_KEY:
-                    recollections += wire.read_recollections(value)
+                    rows.append(wire.read_episode_record(value, record.headers))
+                elif record.key == wire.GOALS_KEY:
+                    goals += wire.read_goals(value)
                 else:
-                    entries += wire.read_notices(value)
+                    rows += wire.read_notices(value)
             except ValueError as error:
                 log.warning("skipping a record on %s that gesa did not write: %s", topic, error)
-        self._memory.apply(entries)
-        self._replayer.apply(entries)
-        self._replayer.remember(recollections)
+        self._cache.apply(rows)
+        self._replayer.apply(rows)
+        self._replayer.remember(goals)

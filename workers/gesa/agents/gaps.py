@@ -68,14 +68,22 @@ class Gaps:
         if mine.items() <= self._ids.items():
             return
         self._ids = await self._call(self._store.topic_ids)
-        changed = {place: id for place, id in mine.items() if self._ids.get(place, id) != id}
-        if unread := {place: id for place, id in changed.items() if self._rewound.get(place) != id}:
+        changed = {
+            topic_partition: id for topic_partition, id in mine.items() if self._ids.get(topic_partition, id) != id
+        }
+        if unread := {
+            topic_partition: id for topic_partition, id in changed.items() if self._rewound.get(topic_partition) != id
+        }:
             now, topics = times.from_micros(times.now()), sorted({topic for topic, _ in unread})
             await self._report([Loss(topic, "made_anew", None, now, topic_id=ids[topic]) for topic in topics])
-            self._inbox.rewinds.update(TopicPartition(*place) for place in unread)
+            self._inbox.rewinds.update(TopicPartition(*topic_partition) for topic_partition in unread)
             self._rewound |= unread
         # A new id is noted one look later, once the rewound offsets have been committed.
-        settled = {place: id for place, id in mine.items() if place not in unread and self._ids.get(place) != id}
+        settled = {
+            topic_partition: id
+            for topic_partition, id in mine.items()
+            if topic_partition not in unread and self._ids.get(topic_partition) != id
+        }
         await self._call(self._store.note_topic_ids, settled)
         self._ids |= settled
 

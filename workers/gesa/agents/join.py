@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.timed import TimedWorker
 from gesa.installation import connect_cold_store
-from gesa.join.gauges import Census
+from gesa.join.gauges import StoreGauges
 from gesa.join.intake import Input
 from gesa.join.joiner import Joined, Joiner
 from gesa.join.owned_store import OwnedStore
@@ -30,21 +30,21 @@ class JoinWorker(TimedWorker[Joined]):
         # With an arena for each thread, glibc would keep each one's peak, though a batch passes from one to the next.
         if mallopt := getattr(ctypes.CDLL(None), "mallopt", None):
             mallopt(_M_ARENA_MAX, 1)
-        self._census = Census(connect_cold_store(settings))
+        self._gauges = StoreGauges(connect_cold_store(settings))
 
     def before_scrape(self) -> None:
         """The totals are the whole store's, so one worker reports them."""
         if 0 in self.inbox.partitions:
-            self._census.refresh()
+            self._gauges.refresh()
         else:
-            self._census.withdraw()
+            self._gauges.withdraw()
 
     async def prepare(self) -> None:
         cold, hot, modulus = self.installation
         owned = OwnedStore(cold.clickhouse, modulus, lambda: self.inbox.partitions, self.settings.join_memory_mb * 1e6)
         self._joiner = Joiner(self.settings, owned, hot, modulus)
         sweeper = Sweeper(self._joiner)
-        await self.persist(lambda: self.call(sweeper.adopt_settings))
+        await self.retry_while_unavailable(lambda: self.call(sweeper.adopt_settings))
         self.spawn(self.keep(sweeper))
         # A batch holds a few hundred thousand objects with no cycles, which the collector would walk again and again.
         gc.freeze()

@@ -21,10 +21,10 @@ from gesa.kafka.publisher import Outbox, Outgoing
 from gesa.kafka.wire import CORRELATION_HEADER
 from gesa.messages.base import encode
 from gesa.messages.replies import ErrorReply, Failure
-from gesa.query.domain_cache import Memory
-from gesa.query.service import Answered, Answerer
+from gesa.query.domain_cache import DomainCache
+from gesa.query.service import Answered, QueryService
 from gesa.query.standing import Watcher
-from gesa.retrieval.reader import Archive
+from gesa.retrieval.reader import EpisodeReader
 
 log = logging.getLogger(__name__)
 
@@ -37,24 +37,31 @@ class QueryWorker(Worker):
     role = "query"
 
     async def prepare(self) -> None:
-        self._memory = Memory(self.installation.cold, self.settings, ThreadPoolExecutor(1, "fit"))
+        self._cache = DomainCache(self.installation.cold, self.settings, ThreadPoolExecutor(1, "fit"))
         most = self.publisher.topics[self.publisher.names.answers].max_bytes
         embedder = Embedder(self.settings.embedding_model)
         self._replayer = Replayer(self.settings, self.installation, embedder)
-        self._answerer = Answerer(self.settings, self._memory, Archive(*self.installation), self._replayer, most)
-        feed = Feed(self, self._memory, self._replayer)
+        self._queries = QueryService(
+            self.settings, self._cache, EpisodeReader(*self.installation), self._replayer, most
+        )
+        feed = Feed(self, self._cache, self._replayer)
         self._following = feed.following
-        self.spawn(self.persist(feed.follow))
+        self.spawn(self.retry_while_unavailable(feed.follow))
         await self._following.wait()
-        self.spawn(self._every(_TENDING_SECONDS, lambda: self.call(self._memory.tend)))
-        metrics.INDEX_BYTES.labels("query").set_function(lambda: self._memory.nbytes)
-        metrics.DOMAINS_LOADED.labels("query").set_function(lambda: len(self._memory))
-        self._watcher = Watcher(self.settings, self._answerer.adviser, self.installation.cold)
+        self.spawn(self._every(_TENDING_SECONDS, lambda: self.call(self._cache.tend)))
+        metrics.INDEX_BYTES.labels("query").set_function(lambda: self._cache.nbytes)
+        metrics.DOMAINS_LOADED.labels("query").set_function(lambda: len(self._cache))
+        self._watcher = Watcher(self.settings, self._queries.adviser, self.installation.cold)
         self.spawn(self._every(self.settings.watch_interval, self._watch))
         sys.setswitchinterval(0.0005)  # a reply takes the interpreter back from a fit many times
 
     async def handle(self, fetches: Sequence[Fetch]) -> None:
-        records = [(place, each) for fetch in fetches for place, some in fetch.records.items() for each in some]
+        records = [
+            (topic_partition, each)
+            for fetch in fetches
+            for topic_partition, some in fetch.records.items()
+            for each in some
+        ]
         for start in range(0, len(records), _REPLIES_AT_ONCE):
             await self._following.wait()
             answers = await self.call(self._answer, records[start : start + _REPLIES_AT_ONCE])
@@ -72,7 +79,7 @@ class QueryWorker(Worker):
                 continue
             asking.append(record)
             queries.append((record.value, f"{topic}/{partition}/{record.offset}/{record.timestamp}"))
-        answers = self._answerer.answer_records(queries)
+        answers = self._queries.answer_records(queries)
         return [(record, answered) for record, some in zip(asking, answers, strict=True) for answered in some]
 
     async def _post(self, record: Record, answered: Answered, outbox: Outbox) -> None:
@@ -98,13 +105,13 @@ class QueryWorker(Worker):
             failure = Failure("too_large", f"the reply has {len(value):,} bytes, more than Kafka takes; ask for less")
             value = encode(ErrorReply(reply.query_id, reply.kind, failure))
         for topic, key in keys.items():
-            outbox[publisher.place(topic, key.encode())].append((key.encode(), value, headers, None))
+            outbox[publisher.partition_for(topic, key.encode())].append((key.encode(), value, headers, None))
 
     async def _every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> NoReturn:
         while True:
             await asyncio.sleep(seconds)
             await self._following.wait()
-            await self.persist(work)
+            await self.retry_while_unavailable(work)
 
     async def _watch(self) -> None:
         """A domain is watched by the worker that gets the queries keyed by it."""
@@ -112,13 +119,13 @@ class QueryWorker(Worker):
         if not self.flowing:
             return
         news = await self.call(
-            self._watcher.look, lambda domain: publisher.place(names.queries, domain.encode())[1] in mine
+            self._watcher.look, lambda domain: publisher.partition_for(names.queries, domain.encode())[1] in mine
         )
         for name, leader, reply in news:
             key, outbox = reply.domain.encode(), Outbox()
             record: Outgoing = key, encode(reply), [], None
             if publisher.fits(names.recommendations, record):
-                outbox[publisher.place(names.recommendations, key)].append(record)
+                outbox[publisher.partition_for(names.recommendations, key)].append(record)
             else:
                 log.error("a standing recommendation for %r is too large for %s", reply.domain, names.recommendations)
             await publisher.publish(outbox)

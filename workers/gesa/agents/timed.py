@@ -50,7 +50,7 @@ class TimedWorker(Worker, Generic[Piece]):
     async def keep(self, timers: Timers[Piece]) -> None:
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            await self.persist(lambda: self._sweep(timers))
+            await self.retry_while_unavailable(lambda: self._sweep(timers))
 
     async def _sweep(self, timers: Timers[Piece]) -> None:
         if not await self._has_due(timers, times.now()):

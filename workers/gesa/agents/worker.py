@@ -75,7 +75,7 @@ class Worker:
     async def call(self, function: Callable[..., T], *arguments: Any) -> T:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
 
-    async def persist(self, attempt: Callable[[], Awaitable[T]]) -> T:
+    async def retry_while_unavailable(self, attempt: Callable[[], Awaitable[T]]) -> T:
         """Try until no server is unavailable."""
         silent_until = 0.0
 
@@ -101,7 +101,7 @@ class Worker:
         return result
 
     def recovered(self, attempt: Callable[[], Awaitable[Any]]) -> None:
-        """Ends the outage that `persist` noted. An attempt that never returns calls it once it works again."""
+        """Ends the outage that was noted for the attempt. One that never returns calls this once it works again."""
         if self.health.outages.pop(attempt, None):
             log.info("going on")
 
@@ -129,8 +129,8 @@ class Worker:
         _exit(EXIT_CRASHED)
 
     async def _start(self) -> None:
-        await self.persist(self.publisher.start)
-        self.installation = await self.persist(
+        await self.retry_while_unavailable(self.publisher.start)
+        self.installation = await self.retry_while_unavailable(
             lambda: self.call(connect_installation, self.settings, self.publisher.input_partitions)
         )
         self._gaps = Gaps(self.inbox, LossStore(self.installation.cold), self.call)
@@ -211,7 +211,7 @@ class Worker:
 
     async def _finish(self, attempt: Callable[[], Awaitable[None]]) -> bool:
         """False if the batch was given up, so as not to hold up a rebalance or a stop. It will come again."""
-        work = asyncio.create_task(self.persist(attempt))
+        work = asyncio.create_task(self.retry_while_unavailable(attempt))
         while self.flowing and not work.done():
             await asyncio.wait([work], timeout=0.1)
         if not work.done():

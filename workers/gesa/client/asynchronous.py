@@ -10,7 +10,7 @@ from weakref import WeakSet
 from gesa.admin.status import Status
 from gesa.client import requests
 from gesa.client.base import Client
-from gesa.client.requests import Candidates, Situation, Wire, expect, to_json
+from gesa.client.requests import Candidates, ContextLike, Wire, expect, to_json
 from gesa.errors import GesaError, TimedOut, Unavailable
 from gesa.messages.base import freeze
 from gesa.messages.events import ActionEvent, Outcome, fold
@@ -118,11 +118,11 @@ class AsyncClient:
     async def get(self, episode_id: str, *, timeout: float | None = None, **fields: Any) -> GetReply:
         return expect(GetReply, await self.ask(requests.get_query(episode_id, fields), timeout=timeout))
 
-    async def retrieve(self, context: Situation, *, timeout: float | None = None, **fields: Any) -> RetrieveReply:
+    async def retrieve(self, context: ContextLike, *, timeout: float | None = None, **fields: Any) -> RetrieveReply:
         return expect(RetrieveReply, await self.ask(requests.retrieve_query(context, fields), timeout=timeout))
 
     async def recommend(
-        self, context: Situation, candidates: Candidates = None, *, timeout: float | None = None, **fields: Any
+        self, context: ContextLike, candidates: Candidates = None, *, timeout: float | None = None, **fields: Any
     ) -> Recommendation:
         query = requests.recommend_query(context, candidates, fields)
         return expect(Recommendation, await self.ask(query, timeout=timeout))

@@ -22,7 +22,7 @@ from gesa.admin.overview import Overview
 from gesa.admin.status import Status
 from gesa.client.requests import (
     Candidates,
-    Situation,
+    ContextLike,
     Wire,
     expect,
     get_query,
@@ -41,7 +41,7 @@ from gesa.evaluation.report import DEFAULT_POLICIES, Advance
 from gesa.installation import Installation
 from gesa.join.intake import LocalRecord
 from gesa.join.rows import read_episode
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.messages import times
 from gesa.messages.base import Message, freeze
 from gesa.messages.erasures import Erasure, Names, Target, target_of
@@ -51,7 +51,7 @@ from gesa.messages.queries import Query, Selection
 from gesa.messages.rejects import Receipt, Reject
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 from gesa.messages.turns import Control, LifecycleEvent, Turn
-from gesa.retrieval.reader import Archive
+from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import Settings
 from gesa.stores.hot import MemoryStore
 
@@ -88,11 +88,11 @@ class Client(ABC):
     def get(self, episode_id: str, **fields: Any) -> GetReply:
         return expect(GetReply, self.ask(get_query(episode_id, fields)))
 
-    def retrieve(self, context: Situation, **fields: Any) -> RetrieveReply:
+    def retrieve(self, context: ContextLike, **fields: Any) -> RetrieveReply:
         """The context may be just a domain. Other fields are those of the query, in snake_case."""
         return expect(RetrieveReply, self.ask(retrieve_query(context, fields)))
 
-    def recommend(self, context: Situation, candidates: Candidates = None, **fields: Any) -> Recommendation:
+    def recommend(self, context: ContextLike, candidates: Candidates = None, **fields: Any) -> Recommendation:
         """The context may be just a domain. Other fields are those of the query, in snake_case."""
         return expect(Recommendation, self.ask(recommend_query(context, candidates, fields)))
 
@@ -111,7 +111,7 @@ class Client(ABC):
         return (freeze(read_episode(body)) for body in self.export_json(selection))
 
     def export_json(self, selection: Selection | None = None) -> Iterator[bytes]:
-        return self._archive().export(selection or Selection())
+        return self._reader().export(selection or Selection())
 
     def evaluate(
         self,
@@ -208,11 +208,11 @@ class Client(ABC):
         self.close()
 
     @abstractmethod
-    def _cold_store(self) -> ColdStore:
+    def _cold_store(self) -> JoinStore:
         """With all that was recorded in view, as far as this client can see to that."""
 
     @abstractmethod
-    def _archive(self) -> Archive: ...
+    def _reader(self) -> EpisodeReader: ...
 
     @abstractmethod
     def _installation(self) -> Installation: ...

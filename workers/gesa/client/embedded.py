@@ -23,15 +23,15 @@ from gesa.installation import Installation
 from gesa.join.buffered_store import BufferedStore
 from gesa.join.intake import Input, LocalRecord, take_in
 from gesa.join.joiner import Joined, Joiner
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.join.sweeper import Sweeper
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
 from gesa.messages.rejects import NO_PARTITION, Receipt, Reject
 from gesa.messages.replies import Reply
-from gesa.query.domain_cache import Memory
-from gesa.query.service import Answerer
-from gesa.retrieval.reader import Archive
+from gesa.query.domain_cache import DomainCache
+from gesa.query.service import QueryService
+from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import Settings
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import MemoryStore
@@ -68,12 +68,12 @@ class EmbeddedClient(Client):
             self._joiner = Joiner(settings, *stores)
             self._sweeper = Sweeper(self._joiner)
             self._sweeper.adopt_settings()
-            self._memory = Memory(self._cold, settings)
-            self._episodes = Archive(*stores)
+            self._cache = DomainCache(self._cold, settings)
+            self._episodes = EpisodeReader(*stores)
             conversations, embedder = stores.conversations, Embedder(settings.embedding_model)
             self._stitcher = Stitcher(settings, self._cold, conversations, embedder)
             self._replayer = Replayer(settings, stores, embedder)
-            self._answerer = Answerer(settings, self._memory, self._episodes, self._replayer)
+            self._queries = QueryService(settings, self._cache, self._episodes, self._replayer)
             self._resources = resources.pop_all()
         threading.Thread(target=self._flush_now_and_then, name="gesa-flush", daemon=True).start()
         self._flush_at_exit()
@@ -87,7 +87,7 @@ class EmbeddedClient(Client):
         for query in queries:
             with self._lock:
                 self._keep_deadlines()
-                reply = self._answerer.answer(query, str(uuid.uuid4())).reply
+                reply = self._queries.answer(query, str(uuid.uuid4())).reply
             self._tell_listeners(reply)
             yield reply
 
@@ -154,25 +154,25 @@ class EmbeddedClient(Client):
         """Does what the topics do between the workers."""
         done: list[Joined | Stitched] = []
         for stitched in pieces:
-            halves: dict[InputKind, list[tuple[str, bytes]]] = {
+            events: dict[InputKind, list[tuple[str, bytes]]] = {
                 "action": stitched.actions,
                 "outcome": stitched.outcomes,
             }
             now = times.now() // 1000
-            inputs = [self._input(kind, [LocalRecord(0, now, body) for _, body in own]) for kind, own in halves.items()]
+            inputs = [self._input(kind, [LocalRecord(0, now, body) for _, body in own]) for kind, own in events.items()]
             done += stitched, *self._apply(self._joiner.process(inputs))
             self._cold.flush()
-            self._replayer.remember(stitched.recollections)
+            self._replayer.remember(stitched.goals)
         return done
 
-    def _cold_store(self) -> ColdStore:
+    def _cold_store(self) -> JoinStore:
         with self._lock:
             self._keep_deadlines()
             self._cold.flush()
-            return ColdStore(self._cold.clickhouse)
+            return JoinStore(self._cold.clickhouse)
 
-    def _archive(self) -> Archive:
-        return Archive(*self._installation())
+    def _reader(self) -> EpisodeReader:
+        return EpisodeReader(*self._installation())
 
     def _installation(self) -> Installation:
         return self._stores._replace(cold=self._cold_store())
@@ -183,7 +183,7 @@ class EmbeddedClient(Client):
 
     def _forget(self, target: Target) -> Erasure:
         def drop_indexes(_: object) -> None:
-            self._memory.clear()
+            self._cache.clear()
             self._replayer.clear()
 
         with self._lock:
@@ -206,7 +206,7 @@ class EmbeddedClient(Client):
     def _apply(self, pieces: Iterable[Joined]) -> list[Joined | Stitched]:
         done: list[Joined | Stitched] = []
         for joined in pieces:
-            self._memory.apply(joined.episodes + joined.notices)
+            self._cache.apply(joined.episodes + joined.notices)
             self._replayer.apply(joined.episodes)
             self._episodes.follow(joined.episodes)
             done.append(joined)

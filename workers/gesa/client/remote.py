@@ -27,7 +27,7 @@ from gesa.errors import GesaError, Refused
 from gesa.installation import Installation, connect_cold_store, open_hot_store
 from gesa.join.intake import Input, LocalRecord, take_in
 from gesa.join.ownership import partitions
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.kafka.progress import await_workers, progress_of
 from gesa.kafka.publisher import Outbox, Outgoing
 from gesa.kafka.wire import pack_erasure, pack_rejects
@@ -37,7 +37,7 @@ from gesa.messages.losses import Loss
 from gesa.messages.rejects import NO_PARTITION, Origin, Receipt, Reject
 from gesa.messages.replies import Reply, read_reply
 from gesa.query.service import refuse_query
-from gesa.retrieval.reader import Archive
+from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import Settings
 from gesa.stores.hot import MemoryStore
 from gesa.stores.migrate import migrate
@@ -103,7 +103,7 @@ class KafkaClient(Client):
         for origin, reject in rejects:
             record: Outgoing = (reject.episode_id or "").encode() or None, origin.original, [], None
             if self._publisher.fits(topic, record):
-                outgoing.append((*self._publisher.place(topic, record[0]), record))
+                outgoing.append((*self._publisher.partition_for(topic, record[0]), record))
             else:
                 self._keep_oversized(origin, reject)
         with self._lock, self._handover:
@@ -135,7 +135,7 @@ class KafkaClient(Client):
         return read_status(self._cold, *self._run(self._unread(LossStore(self._cold).topic_ids())))
 
     @cached_property
-    def _cold(self) -> ColdStore:
+    def _cold(self) -> JoinStore:
         cold = connect_cold_store(self.settings)
         migrate(cold.clickhouse)
         return cold
@@ -144,11 +144,11 @@ class KafkaClient(Client):
     def _modulus(self) -> int:
         return self._cold.modulus(self._publisher.input_partitions)
 
-    def _cold_store(self) -> ColdStore:
+    def _cold_store(self) -> JoinStore:
         return self._cold
 
-    def _archive(self) -> Archive:
-        return Archive(self._cold, MemoryStore(0, 0), self._modulus)
+    def _reader(self) -> EpisodeReader:
+        return EpisodeReader(self._cold, MemoryStore(0, 0), self._modulus)
 
     def _installation(self) -> Installation:
         return Installation(self._cold, open_hot_store(self.settings), self._modulus)
@@ -205,11 +205,11 @@ class KafkaClient(Client):
         """Each event as a record of its own, on the partition that its key belongs to."""
         topic, limits = source.topic, self.settings.limits
         if source.kind == "turn":
-            utterances, rejects = take_turns([source], limits)
-            events = [(each.event.conversation_id.encode(), each.body, each.record_time) for each in utterances]
+            incoming_turns, rejects = take_turns([source], limits)
+            events = [(each.event.conversation_id.encode(), each.body, each.record_time) for each in incoming_turns]
         else:
             intake = take_in([source], limits, 1)
-            events = [(each.half.id.encode(), each.original, each.half.record_time) for each in intake.owned]
+            events = [(each.event.id.encode(), each.original, each.event.record_time) for each in intake.owned]
             rejects = intake.rejects
         numbers = partitions([key for key, _, _ in events], self._publisher.topics[topic].partitions).tolist()
         placed = zip(numbers, events, strict=True)

@@ -10,7 +10,7 @@ from gesa.messages.events import Action, Context
 from gesa.messages.replies import ErrorReply, GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 
 Wire = Mapping[str, Any]
-Situation = Context | Wire | str
+ContextLike = Context | Wire | str
 Candidates = Iterable[Action | Wire | str] | None
 R = TypeVar("R", GetReply, RetrieveReply, Recommendation, ReplayReply)
 
@@ -19,11 +19,11 @@ def get_query(episode_id: str, fields: Wire) -> Wire:
     return {"kind": "get", "episodeId": episode_id, **fields}
 
 
-def retrieve_query(context: Situation, fields: Wire) -> Wire:
+def retrieve_query(context: ContextLike, fields: Wire) -> Wire:
     return {"kind": "retrieve", "context": _as_context(context), **fields}
 
 
-def recommend_query(context: Situation, candidates: Candidates, fields: Wire) -> Wire:
+def recommend_query(context: ContextLike, candidates: Candidates, fields: Wire) -> Wire:
     listed = candidates if candidates is None or isinstance(candidates, str) else list(candidates)
     return {"kind": "recommend", "context": _as_context(context), "candidates": listed, **fields}
 
@@ -39,7 +39,7 @@ def expect(kind: type[R], reply: Reply) -> R:
     return reply
 
 
-def _as_context(context: Situation) -> Context | Wire:
+def _as_context(context: ContextLike) -> Context | Wire:
     return {"domain": context} if isinstance(context, str) else context
 
 

@@ -34,7 +34,7 @@ class Session:
             token = uuid.uuid4().hex.encode()
             replies[token] = asyncio.get_running_loop().create_future()
             record: Outgoing = key, query, [(CORRELATION_HEADER, token)], None
-            outbox[self.publisher.place(self.publisher.names.queries, key)].append(record)
+            outbox[self.publisher.partition_for(self.publisher.names.queries, key)].append(record)
         self._awaited |= replies
         try:
             await self.publisher.publish(outbox)

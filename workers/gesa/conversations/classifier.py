@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 
 from gesa.conversations.embedder import Embedder
-from gesa.conversations.evidence import EARLIER_TURNS, Exchange, Heard, Vector
-from gesa.conversations.relations import Classifier, Verdict, Weights
+from gesa.conversations.evidence import EARLIER_TURNS, EmbeddedTurn, Exchange, Vector
+from gesa.conversations.relations import Classification, RelationModel, Weights
 from gesa.conversations.rows import Payload
-from gesa.conversations.state import Said
+from gesa.conversations.state import StitchedTurn
 from gesa.errors import SettingsError
 from gesa.messages.turns import Turn
 from gesa.settings import Settings
@@ -19,7 +19,7 @@ from gesa.settings import Settings
 _LOOK_BACK = 200  # turns
 
 
-def context_of(said: Sequence[Said]) -> list[Said]:
+def context_of(said: Sequence[StitchedTurn]) -> list[StitchedTurn]:
     """The turns that classifying the next one may draw on, latest first."""
     recent = said[: -_LOOK_BACK - 1 : -1]
     earlier = [each for each in recent if each.role == "user"][:EARLIER_TURNS]
@@ -27,18 +27,18 @@ def context_of(said: Sequence[Said]) -> list[Said]:
     return [each for each in recent if each.role == "assistant" and each.position > since] + earlier
 
 
-class Listener:
+class TurnClassifier:
     def __init__(self, settings: Settings, embedder: Embedder) -> None:
         self._embedder = embedder
         self._vectors: dict[str, Vector] = {}
         own = settings.relation_weights
         source = Path(own) if own else files("gesa.conversations") / "relation_weights.json"
         try:
-            self._classifier = Classifier(msgspec.json.decode(source.read_bytes(), type=Weights))
+            self._classifier = RelationModel(msgspec.json.decode(source.read_bytes(), type=Weights))
         except (OSError, ValueError) as error:
             raise SettingsError(f"cannot read the relation weights in {source}: {error}") from None
 
-    def prepare(self, conversations: Iterable[tuple[Sequence[Said], Sequence[Turn]]]) -> None:
+    def prepare(self, conversations: Iterable[tuple[Sequence[StitchedTurn], Sequence[Turn]]]) -> None:
         """Takes each conversation's turns so far and its new ones. Embeds what classifying those will need."""
         texts = []
         for said, turns in conversations:
@@ -61,7 +61,7 @@ class Listener:
             return Payload(body)
         return Payload(body, self._embedder.model, self._vectors[turn.words].astype(np.float16).tobytes())
 
-    def classify(self, turn: Turn, said: Sequence[Said], gap: int) -> Verdict:
+    def classify(self, turn: Turn, said: Sequence[StitchedTurn], gap: int) -> Classification:
         lacking = None
         if not self._vectors:
             lacking = "no embedding model, so cues and word overlap alone decide"
@@ -71,8 +71,8 @@ class Listener:
         reply = next(((each, text) for each, text in context if each.role == "assistant" and text), None)
         earlier = [(each, text) for each, text in context if each.role == "user"]
 
-        def hear(each: Said | None, text: str) -> Heard:
-            return Heard(text, None if lacking else self._vector(each, text))
+        def hear(each: StitchedTurn | None, text: str) -> EmbeddedTurn:
+            return EmbeddedTurn(text, None if lacking else self._vector(each, text))
 
         heard = [hear(*each) for each in earlier] or [hear(*reply) if reply else hear(None, "")]
         return self._classifier.classify(Exchange(hear(None, turn.words), reply and hear(*reply), heard), gap, lacking)
@@ -81,7 +81,7 @@ class Listener:
         """A folder counts if its path has the model's name."""
         return self._classifier.model.rpartition("/")[2].lower() in self._embedder.model.lower()
 
-    def _vector(self, said: Said | None, text: str) -> Vector:
+    def _vector(self, said: StitchedTurn | None, text: str) -> Vector:
         if said and said.vector and said.model == self._embedder.model:
             return np.frombuffer(said.vector, np.float16).astype(np.float32)
         if text not in self._vectors:

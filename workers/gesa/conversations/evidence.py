@@ -40,15 +40,15 @@ _MARKS = [
 _INVITES_MORE = re.compile(r"(?:any|some)(?:thing| ?\w*) (?:else|more|other|further)|what else|还有|其他")
 
 
-class Heard(NamedTuple):
+class EmbeddedTurn(NamedTuple):
     text: str
     vector: Vector | None = None
 
 
 class Exchange(NamedTuple):
-    turn: Heard
-    reply: Heard | None  # the assistant's last words since the user's previous turn
-    earlier: Sequence[Heard]  # the user's turns, latest first; there is at least one
+    turn: EmbeddedTurn
+    reply: EmbeddedTurn | None  # the assistant's last words since the user's previous turn
+    earlier: Sequence[EmbeddedTurn]  # the user's turns, latest first; there is at least one
 
 
 def is_mostly_cjk(text: str) -> bool:
@@ -67,7 +67,7 @@ def points_back(text: str) -> bool:
     return bool(_POINTS_BACK.search(text[:_READ].lower()))
 
 
-def awaits_answer(reply: Heard | None) -> bool:
+def awaits_answer(reply: EmbeddedTurn | None) -> bool:
     ending = reply.text[-200:].lower().rstrip() if reply else ""
     return ending.endswith(("?", "\uff1f")) and not _INVITES_MORE.search(ending)
 

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gesa.conversations.evidence import Vector
-from gesa.conversations.rows import Recollection
+from gesa.conversations.rows import GoalRow
 from gesa.messages.events import EpisodeOutcome, fold
 from gesa.messages.queries import ReplayQuery
 from gesa.messages.times import to_micros
@@ -26,7 +26,7 @@ _read_tags = msgspec.json.Decoder(list[str]).decode
 
 
 class Found(NamedTuple):
-    row: Recollection
+    row: GoalRow
     similarity: float
     log_score: float
     outcome: EpisodeOutcome | None
@@ -39,7 +39,7 @@ class GoalIndex:
         self.has_outlines = True
         self._tau_of = tau_of
         self._numbers: dict[str, int] = {}
-        self._rows: list[Recollection] = []
+        self._rows: list[GoalRow] = []
         self._outcomes: dict[str, EpisodeOutcome] = {}
         self._text_bytes = 0
         self._vectors = np.empty((0, dimensions), np.float16)
@@ -51,7 +51,7 @@ class GoalIndex:
     def nbytes(self) -> int:
         return self._vectors.nbytes + self._text_bytes + _ROW_BYTES * (len(self._rows) + len(self._outcomes))
 
-    def add(self, rows: Iterable[Recollection]) -> None:
+    def add(self, rows: Iterable[GoalRow]) -> None:
         """A row is found only if it is finalized and has a vector."""
         changed = {}
         for row in rows:
@@ -117,14 +117,14 @@ class GoalIndex:
             rows, weights, bounds = rows[left], weights[left], bounds[left]
         return [Found(self._rows[at], cosine, score, self._outcome(self._rows[at])) for score, cosine, at in best]
 
-    def _outcome(self, row: Recollection) -> EpisodeOutcome | None:
+    def _outcome(self, row: GoalRow) -> EpisodeOutcome | None:
         """Feedback from before the last reopening was about an answer that has since been mended."""
         outcome = self._outcomes.get(row.episode_id)
         if outcome is None or outcome.revision <= row.stale_feedback:
             return None
         return outcome if row.stale_feedback or to_micros(outcome.observed_at) >= row.reopened_at else None
 
-    def _log_weight(self, row: Recollection) -> float:
+    def _log_weight(self, row: GoalRow) -> float:
         outcome = self._outcome(row)
         return math.log(FAILURE_WEIGHT) if outcome and not outcome.success else 0.0
 

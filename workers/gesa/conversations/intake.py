@@ -14,7 +14,7 @@ from gesa.messages.times import LATEST, now
 from gesa.messages.turns import Control, Turn
 
 
-class Utterance(msgspec.Struct):
+class IncomingTurn(msgspec.Struct):
     event: Turn | Control
     body: bytes
     record_time: int
@@ -26,8 +26,8 @@ class Utterance(msgspec.Struct):
         )
 
 
-def take_turns(inputs: Sequence[Input], limits: Limits) -> tuple[list[Utterance], list[tuple[Origin, Reject]]]:
-    utterances, rejects = [], []
+def take_turns(inputs: Sequence[Input], limits: Limits) -> tuple[list[IncomingTurn], list[tuple[Origin, Reject]]]:
+    incoming_turns, rejects = [], []
     for source in inputs:
         for record in source.records:
             time = record.timestamp * 1000 if 0 <= record.timestamp * 1000 <= LATEST else now()
@@ -36,7 +36,7 @@ def take_turns(inputs: Sequence[Input], limits: Limits) -> tuple[list[Utterance]
                 original = record.value if len(bodies) == 1 and record.value else body
                 origin = Origin(source.topic, source.partition, record.offset, item, record.key, original)
                 try:
-                    utterances.append(Utterance(read_turn(body, limits), body, time, origin))
+                    incoming_turns.append(IncomingTurn(read_turn(body, limits), body, time, origin))
                 except Refused as refusal:
                     rejects.append((origin, make_reject(refusal, origin, time, subject_of("turn", body, limits))))
-    return utterances, rejects
+    return incoming_turns, rejects

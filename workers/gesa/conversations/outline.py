@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gesa.conversations.state import Said
+from gesa.conversations.state import StitchedTurn
 from gesa.messages.base import encode
 from gesa.messages.turns import Step, Turn
 
@@ -21,7 +21,7 @@ def clip(text: str, most: int) -> str:
     return text[: most - 1 - tail] + _GAP + text[len(text) - tail :] if most > 0 else ""
 
 
-def outline(said: Sequence[Said]) -> list[Step]:
+def outline(said: Sequence[StitchedTurn]) -> list[Step]:
     steps = [_step(each, each.turn) for each in said if each.turn and each.role != "system"]
     steps = [step for step in steps if step.text]
     room, kept = _OUTLINE_CHARS, []
@@ -34,21 +34,21 @@ def outline(said: Sequence[Said]) -> list[Step]:
 
 def summarise(steps: Sequence[Step], failed: bool, most: int) -> str:
     """One line a step, in time order, in at most that many characters."""
-    heading = ["FAILED"] * failed
+    header = ["FAILED"] * failed
     whole = [f"{step.role}: {step.text}" for step in steps]
-    if len("\n".join(heading + whole)) <= most:
-        return "\n".join(heading + whole)
+    if len("\n".join(header + whole)) <= most:
+        return "\n".join(header + whole)
     lines: dict[int, str] = {}
     for rank, number in enumerate(_by_importance(steps)):
         trial = lines | {number: clip(whole[number], most // 3 if rank == 0 else max(most // 6, 20))}
-        if len(_joined(heading, trial)) <= most:
+        if len(_joined(header, trial)) <= most:
             lines = trial
-    return _joined(heading, lines)[:most]
+    return _joined(header, lines)[:most]
 
 
-def _joined(heading: list[str], lines: dict[int, str]) -> str:
+def _joined(header: list[str], lines: dict[int, str]) -> str:
     gapped = ([_GAP] * (number > 0 and number - 1 not in lines) + [lines[number]] for number in sorted(lines))
-    return "\n".join(heading + [line for some in gapped for line in some])
+    return "\n".join(header + [line for some in gapped for line in some])
 
 
 def _by_importance(steps: Sequence[Step]) -> list[int]:
@@ -59,7 +59,7 @@ def _by_importance(steps: Sequence[Step]) -> list[int]:
     return list(dict.fromkeys(latest_first[:1] + goal + turns[:2] + latest_first[:_ENDING] + turns + latest_first))
 
 
-def _step(said: Said, turn: Turn) -> Step:
+def _step(said: StitchedTurn, turn: Turn) -> Step:
     parts, tool = [turn.words], turn.tool
     if tool:
         call = f"{tool.name or 'tool'}({clip(_as_text(tool.input), _STEP_CHARS // 3)})"

@@ -24,7 +24,7 @@ _PAUSE = 10 * 60 * SECOND  # a gap of this length doubles the odds of a new task
 _TELLING_WORDS = 2
 
 
-class Verdict(NamedTuple):
+class Classification(NamedTuple):
     relation: Relation
     confidence: float
     reason: str
@@ -38,35 +38,35 @@ class Weights(msgspec.Struct):
     revision: list[float]  # given that the task is the same
 
 
-class Classifier:
+class RelationModel:
     def __init__(self, weights: Weights) -> None:
         self.model = weights.model
         self._weights = np.array([weights.new_task, weights.revision])
 
-    def classify(self, exchange: Exchange, gap: int, lacking: str | None) -> Verdict:
+    def classify(self, exchange: Exchange, gap: int, lacking: str | None) -> Classification:
         """`lacking` says why the exchange has no vectors that the model can use, if so."""
         text, note = exchange.turn.text, f"; {lacking}" if lacking else ""
         if cue := find_cue(text):
-            return Verdict(cue[0], _CUE_CONFIDENCE, cue[1] + note)
+            return Classification(cue[0], _CUE_CONFIDENCE, cue[1] + note)
         if lacking or is_mostly_cjk(text):
             return _by_overlap(exchange, gap, note or "; the model knows only English")
         new_task, revision = self.chances(features_of(exchange), gap)
         if new_task > 0.5:
-            return Verdict("new_task", round(new_task, 4), "the model")
+            return Classification("new_task", round(new_task, 4), "the model")
         relation: Relation = "revision" if revision > 0.5 else "follow_up"
-        return Verdict(relation, round((1 - new_task) * max(revision, 1 - revision), 4), "the model")
+        return Classification(relation, round((1 - new_task) * max(revision, 1 - revision), 4), "the model")
 
     def chances(self, features: Vector, gap: int) -> list[float]:
         logits = self._weights[:, :-1] @ features + self._weights[:, -1] + [math.log1p(gap / _PAUSE), 0]
         return [1 / (1 + math.exp(-logit)) for logit in logits.tolist()]
 
 
-def _by_overlap(exchange: Exchange, gap: int, note: str) -> Verdict:
+def _by_overlap(exchange: Exchange, gap: int, note: str) -> Classification:
     words = words_of(exchange.turn.text)
     before = [*exchange.earlier, *([exchange.reply] if exchange.reply else [])]
     shared = len(words & {word for each in before for word in words_of(each.text)})
     reason = f"word overlap of {shared} in {len(words)}{note}"
     answers = awaits_answer(exchange.reply) and gap < _PAUSE
     if shared * 8 > len(words) or len(words) < _TELLING_WORDS or answers or points_back(exchange.turn.text):
-        return Verdict("follow_up", round(0.55 + 0.4 * shared / max(len(words), 1), 4), reason)
-    return Verdict("new_task", round(0.5 + min(len(words), 10) / 40, 4), reason)
+        return Classification("follow_up", round(0.55 + 0.4 * shared / max(len(words), 1), 4), reason)
+    return Classification("new_task", round(0.5 + min(len(words), 10) / 40, 4), reason)

@@ -11,12 +11,12 @@ from gesa.admin.overlap import OverlapGuard
 from gesa.conversations.embedder import Embedder
 from gesa.conversations.goals import GoalIndex
 from gesa.conversations.outline import summarise
-from gesa.conversations.rows import Recollection
+from gesa.conversations.rows import GoalRow
 from gesa.decoding.decode import read_action
 from gesa.installation import Installation
-from gesa.join.lookup import Dossiers
+from gesa.join.lookup import EventLookup
 from gesa.join.ownership import scope_key
-from gesa.join.rows import Entry, read_episode
+from gesa.join.rows import EpisodeRow, read_episode
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.events import EpisodeOutcome
@@ -37,7 +37,7 @@ class Replayer:
     def __init__(self, settings: Settings, installation: Installation, embedder: Embedder) -> None:
         self._settings = settings
         self._cold, self._store = installation.cold, installation.conversations
-        self._dossiers = Dossiers(installation.cold, installation.modulus)
+        self._lookup = EventLookup(installation.cold, installation.modulus)
         self._guard = OverlapGuard(installation)
         self._embedder = embedder
         self._indexes: OrderedDict[str, GoalIndex] = OrderedDict()  # least recently used first
@@ -60,7 +60,7 @@ class Replayer:
             replays.append(Replay(*names, similarity, math.exp(log_score), failed, summary, steps, outcome))
         return tuple(replays)
 
-    def remember(self, rows: Iterable[Recollection]) -> None:
+    def remember(self, rows: Iterable[GoalRow]) -> None:
         by_scope = defaultdict(list)
         for row in rows:
             if row.scope in self._indexes:
@@ -70,11 +70,11 @@ class Replayer:
         if by_scope:
             self._keep_budget()
 
-    def apply(self, entries: Iterable[Entry]) -> None:
-        for entry in entries:
-            index = self._indexes.get(entry.scope) if entry.action_type == CONVERSATION and entry.body else None
-            if index and (outcome := read_episode(entry.body).outcome):
-                index.add_outcome(entry.id, outcome)
+    def apply(self, rows: Iterable[EpisodeRow]) -> None:
+        for row in rows:
+            index = self._indexes.get(row.scope) if row.action_type == CONVERSATION and row.body else None
+            if index and (outcome := read_episode(row.body).outcome):
+                index.add_outcome(row.id, outcome)
 
     def clear(self, in_scope: Callable[[str], bool] = lambda scope: True) -> None:
         for scope in list(filter(in_scope, self._indexes)):
@@ -86,7 +86,7 @@ class Replayer:
             index = GoalIndex(dimensions, lambda domain: self._settings.domain(domain).tau_days * times.DAY)
             for id, outcome in self._store.outcomes(scope):
                 index.add_outcome(id, _read_outcome(outcome))
-            for page in self._store.recollections(scope):
+            for page in self._store.goals(scope):
                 index.add(self._brought_up_to_date(page))
                 if index.has_outlines and index.nbytes > self._settings.replay_memory_mb * 1e6:
                     index.drop_outlines()
@@ -95,7 +95,7 @@ class Replayer:
         self._indexes.move_to_end(scope)
         return self._indexes[scope]
 
-    def _brought_up_to_date(self, rows: Sequence[Recollection]) -> Sequence[Recollection]:
+    def _brought_up_to_date(self, rows: Sequence[GoalRow]) -> Sequence[GoalRow]:
         """Goals that were stitched with another model or none, or without their tags, are completed and stored so."""
         lacking = [row for row in rows if row.goal and row.model != self._embedder.model]
         outdated = [row for row in rows if row.goal and (row.model != self._embedder.model or not row.tags)]
@@ -108,17 +108,17 @@ class Replayer:
             row.vector = row.vector if row.goal else b""
         return rows
 
-    def _store_again(self, rows: Sequence[Recollection]) -> None:
+    def _store_again(self, rows: Sequence[GoalRow]) -> None:
         """Any of them may have been erased since it was read, and then loses its goal."""
         with self._guard.writing() as overlap:
             keys = [(scope_key(row.scope), row.episode_id) for row in rows]
-            found = self._dossiers.read(keys)
-            for row, dossier in zip(rows, map(found.__getitem__, keys), strict=True):
-                if dossier.erased:
+            found = self._lookup.read(keys)
+            for row, episode in zip(rows, map(found.__getitem__, keys), strict=True):
+                if episode.erased:
                     row.goal = ""
-                elif dossier.action and not row.tags:
-                    row.tags = encode(read_action(dossier.action.body).tags)
-            self._store.add_recollections([row for row in rows if row.goal])
+                elif episode.action and not row.tags:
+                    row.tags = encode(read_action(episode.action.body).tags)
+            self._store.add_goals([row for row in rows if row.goal])
             overlap.undo()
 
     def _keep_budget(self) -> None:

@@ -7,10 +7,10 @@ from typing import Any, Literal
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from gesa.conversations.relations import Verdict
+from gesa.conversations.relations import Classification
 from gesa.conversations.rows import Decision, Payload, Trace
-from gesa.conversations.sealing import recollect, seal
-from gesa.conversations.state import LATE_TURN, Conversation, Thread
+from gesa.conversations.sealing import goal_row, seal
+from gesa.conversations.state import LATE_TURN, Conversation, ConversationEpisode
 from gesa.decoding.decode import read_feedback, with_scope_as_extra
 from gesa.messages.base import encode
 from gesa.messages.times import LATEST, SECOND, from_micros, to_micros
@@ -34,7 +34,7 @@ def idle_at(conversation: Conversation, settings: Settings) -> int:
     return min(conversation.last_time + round(settings.idle_timeout * SECOND), LATEST)
 
 
-class Move:
+class Transition:
     """One trace in the making. Call one of the public methods, once; it changes the conversation."""
 
     def __init__(self, conversation: Conversation, settings: Settings, slot: int, record_time: int) -> None:
@@ -43,9 +43,9 @@ class Move:
         self._slot = slot
         self._decision = Decision(record_time, record_time)
         self._payload = Payload()
-        self._touched: dict[str, Thread] = {}
+        self._touched: dict[str, ConversationEpisode] = {}
 
-    def turn(self, turn: Turn, given: Payload, classify: Callable[[int], Verdict]) -> Trace:
+    def turn(self, turn: Turn, given: Payload, classify: Callable[[int], Classification]) -> Trace:
         """`given` has the turn's bytes and embedding. `classify` takes the gap since the last turn."""
         conversation, decision = self._conversation, self._decision
         self._payload = given
@@ -56,26 +56,26 @@ class Move:
         latest = conversation.latest
         close_again = None
         if latest is None or (turn.role == "user" and latest.goal is None and not conversation.open):
-            thread = self._start(turn)
+            episode = self._start(turn)
         elif turn.role == "user" and latest.goal is not None:
-            thread = self._route(turn, latest, self._verdict(turn, classify))
+            episode = self._route(turn, latest, self._verdict(turn, classify))
         elif self._is_full(latest):
-            thread = self._continue(turn, latest)
+            episode = self._continue(turn, latest)
         else:
-            thread = latest
+            episode = latest
             if not conversation.open:
-                close_again = thread.status, thread.close_reason
-                self._reopen(thread, turn, LATE_TURN)
-        self._emit("episode.turn_added", thread.id, thread.session_id, turn.id, turn_id=turn.id)
+                close_again = episode.status, episode.close_reason
+                self._reopen(episode, turn, LATE_TURN)
+        self._emit("episode.turn_added", episode.id, episode.session_id, turn.id, turn_id=turn.id)
         said = conversation.said[-1]
         said.turn, said.model, said.vector = turn, given.model, given.vector
         if close_again:
             status, reason = close_again
-            answered_at_last = reason == _NO_REPLY and thread.has_reply
+            answered_at_last = reason == _NO_REPLY and episode.has_reply
             finalize = status == "finalized" or answered_at_last
-            self._close(thread, "finalize" if finalize else "abandon", _IDLE if answered_at_last else reason)
-        self._touched[thread.id] = thread
-        return self._finish("turn", turn.id, digest_of(turn), thread.id)
+            self._close(episode, "finalize" if finalize else "abandon", _IDLE if answered_at_last else reason)
+        self._touched[episode.id] = episode
+        return self._finish("turn", turn.id, digest_of(turn), episode.id)
 
     def control(self, control: Control, body: bytes) -> Trace:
         conversation, decision = self._conversation, self._decision
@@ -89,7 +89,7 @@ class Move:
         target = conversation.latest
         if control.outcome is not None and control.turn_id is not None:
             named = conversation.by_id.get(control.turn_id)
-            target = conversation.threads[named.episode_id] if named and named.kind == "turn" else None
+            target = conversation.episodes[named.episode_id] if named and named.kind == "turn" else None
         if target is None:
             field, value = ("turnId", control.turn_id) if conversation.latest else ("conversationId", conversation.id)
             decision.refusal = f"{field} is {encode(value).decode()}; expected one that an earlier turn had. "
@@ -117,13 +117,13 @@ class Move:
         self._close_idle()
         return self._finish("timer", "", 0, episode_id)
 
-    def _verdict(self, turn: Turn, classify: Callable[[int], Verdict]) -> Verdict:
+    def _verdict(self, turn: Turn, classify: Callable[[int], Classification]) -> Classification:
         gap = max(self._decision.time - self._conversation.last_time, 0)
         if turn.relation:
-            return Verdict(turn.relation, 1.0, "given by the producer")
-        return Verdict("new_task", 1.0, "a gap of over 2 hours") if gap > NEW_TASK_AFTER else classify(gap)
+            return Classification(turn.relation, 1.0, "given by the producer")
+        return Classification("new_task", 1.0, "a gap of over 2 hours") if gap > NEW_TASK_AFTER else classify(gap)
 
-    def _route(self, turn: Turn, latest: Thread, verdict: Verdict) -> Thread:
+    def _route(self, turn: Turn, latest: ConversationEpisode, verdict: Classification) -> ConversationEpisode:
         relation = self._decision.relation = verdict.relation
         joins = relation == "revision" or (relation == "follow_up" and self._settings.merge_follow_ups)
         stays = joins and not self._is_full(latest)
@@ -145,43 +145,45 @@ class Move:
             self._close(latest, "finalize", relation)
         return self._start(turn, None if relation == "new_task" else latest.session_id)
 
-    def _start(self, turn: Turn, session_id: str | None = None, meta: dict[str, str] | None = None) -> Thread:
+    def _start(
+        self, turn: Turn, session_id: str | None = None, meta: dict[str, str] | None = None
+    ) -> ConversationEpisode:
         id = self._name("episode", turn.id)
         self._emit("episode.started", id, session_id or self._name("session", turn.id), "", turn_id=turn.id, meta=meta)
-        return self._conversation.threads[id]
+        return self._conversation.episodes[id]
 
-    def _continue(self, turn: Turn, full: Thread) -> Thread:
+    def _continue(self, turn: Turn, full: ConversationEpisode) -> ConversationEpisode:
         if self._conversation.open:
             self._close(full, "finalize", _CAPPED, {"continuedBy": self._name("episode", turn.id)})
         return self._start(turn, full.session_id, {"continues": full.id})
 
-    def _reopen(self, thread: Thread, turn: Turn, reason: str) -> None:
+    def _reopen(self, episode: ConversationEpisode, turn: Turn, reason: str) -> None:
         details: dict[str, Any] = {"turn_id": turn.id, "reason": reason, "meta": {"reopenReason": reason}}
-        self._emit("episode.reopened", thread.id, thread.session_id, thread.revision, **details)
+        self._emit("episode.reopened", episode.id, episode.session_id, episode.revision, **details)
 
     def _close_idle(self) -> None:
-        if thread := self._conversation.open:
-            how: tuple[Close, str] = ("finalize", _IDLE) if thread.has_reply else ("abandon", _NO_REPLY)
-            self._close(thread, *how, time=idle_at(self._conversation, self._settings))
+        if episode := self._conversation.open:
+            how: tuple[Close, str] = ("finalize", _IDLE) if episode.has_reply else ("abandon", _NO_REPLY)
+            self._close(episode, *how, time=idle_at(self._conversation, self._settings))
 
     def _close(
         self,
-        thread: Thread,
+        episode: ConversationEpisode,
         how: Close,
         reason: str | None,
         meta: dict[str, str] | None = None,
         time: int | None = None,
     ) -> None:
         type: LifecycleType = "episode.finalized" if how == "finalize" else "episode.abandoned"
-        revision = thread.revision + 1
-        self._emit(type, thread.id, thread.session_id, revision, time, reason=reason, revision=revision, meta=meta)
-        self._payload.actions.append((thread.id, seal(self._conversation, thread, meta or {}, self._settings.limits)))
-        self._touched[thread.id] = thread
+        revision = episode.revision + 1
+        self._emit(type, episode.id, episode.session_id, revision, time, reason=reason, revision=revision, meta=meta)
+        self._payload.actions.append((episode.id, seal(self._conversation, episode, meta or {}, self._settings.limits)))
+        self._touched[episode.id] = episode
 
-    def _is_full(self, thread: Thread) -> bool:
+    def _is_full(self, episode: ConversationEpisode) -> bool:
         """By count, or by the room that its trace ids take in the sealed event."""
-        ids = encode([said.id for said in thread.said])
-        return len(thread.said) >= self._settings.max_turns or len(ids) > self._settings.limits.event_bytes // 4
+        ids = encode([said.id for said in episode.said])
+        return len(episode.said) >= self._settings.max_turns or len(ids) > self._settings.limits.event_bytes // 4
 
     def _emit(
         self, type: LifecycleType, episode_id: str, session_id: str, mark: object, time: int | None = None, **more: Any
@@ -199,12 +201,12 @@ class Move:
     def _finish(self, kind: Literal["turn", "control", "timer"], id: str, digest: int, episode_id: str) -> Trace:
         conversation = self._conversation
         position, follows = len(conversation.traces), conversation.traces[-1].link if conversation.traces else 0
-        self._payload.recollections = [
-            recollect(conversation, thread, position, self._settings.limits) for thread in self._touched.values()
+        self._payload.goals = [
+            goal_row(conversation, episode, position, self._settings.limits) for episode in self._touched.values()
         ]
         decision, payload = encode(self._decision), msgspec.msgpack.encode(self._payload)
         link = xxh3_64_intdigest(decision + payload, seed=follows)
-        place = self._slot, conversation.scope, conversation.id, position, follows, link
-        trace = Trace(*place, kind, id, digest, episode_id, decision, payload)
+        own_position = self._slot, conversation.scope, conversation.id, position, follows, link
+        trace = Trace(*own_position, kind, id, digest, episode_id, decision, payload)
         conversation.append(trace, self._decision)
         return trace

@@ -40,7 +40,7 @@ class Decision(msgspec.Struct, rename="camel", omit_defaults=True):
     refusal: str | None = None
 
 
-class Recollection(msgspec.Struct, gc=False, array_like=True):
+class GoalRow(msgspec.Struct, gc=False, array_like=True):
     """A row of `conversation_episodes`. The highest version holds."""
 
     scope: str
@@ -69,10 +69,10 @@ class Payload(msgspec.Struct, omit_defaults=True):
     vector: bytes = b""
     actions: list[tuple[str, bytes]] = []  # episode id and event
     outcomes: list[tuple[str, bytes]] = []
-    recollections: list[Recollection] = []
+    goals: list[GoalRow] = msgspec.field(default_factory=list, name="recollections")
 
 
-class Head(msgspec.Struct, gc=False):
+class ConversationRow(msgspec.Struct, gc=False):
     """A row of `conversations`: how many traces have been published, and when the open episode goes idle."""
 
     slot: int

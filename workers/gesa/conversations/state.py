@@ -12,7 +12,7 @@ _read_decision = msgspec.json.Decoder(Decision).decode
 _read_payload = msgspec.msgpack.Decoder(Payload).decode
 
 
-class Said(msgspec.Struct, eq=False):
+class StitchedTurn(msgspec.Struct, eq=False):
     """A turn in its episode. Its content is there only if it has been read."""
 
     id: str
@@ -24,14 +24,14 @@ class Said(msgspec.Struct, eq=False):
     vector: bytes = b""
 
 
-class Thread(msgspec.Struct, eq=False):
+class ConversationEpisode(msgspec.Struct, eq=False):
     """An episode of a conversation."""
 
     id: str
     session_id: str
     timestamp: int
-    continues: "Thread | None"
-    said: list[Said] = []
+    continues: "ConversationEpisode | None"
+    said: list[StitchedTurn] = []
     status: Status = "open"
     close_reason: str | None = None
     revision: int = 0
@@ -39,7 +39,7 @@ class Thread(msgspec.Struct, eq=False):
     stale_feedback: int = 0
     reopened_at: int = -(2**63)
     reopen_reason: str | None = None
-    goal: Said | None = None
+    goal: StitchedTurn | None = None
 
     @property
     def has_reply(self) -> bool:
@@ -55,9 +55,9 @@ class Conversation:
         self.id = id
         self.traces: list[Trace] = []
         self.by_id: dict[str, Trace] = {}
-        self.threads: dict[str, Thread] = {}
-        self.latest: Thread | None = None
-        self.said: list[Said] = []
+        self.episodes: dict[str, ConversationEpisode] = {}
+        self.latest: ConversationEpisode | None = None
+        self.said: list[StitchedTurn] = []
         self.last_time = self.last_record_time = -(2**63)
         for trace in traces:
             decision = decision_of(trace)
@@ -66,34 +66,34 @@ class Conversation:
             self.append(trace, decision)
 
     @property
-    def open(self) -> Thread | None:
+    def open(self) -> ConversationEpisode | None:
         return self.latest if self.latest and self.latest.status == "open" else None
 
     def note(self, event: LifecycleEvent, decision: Decision) -> None:
         if event.type == "episode.started":
             continued = self.latest if event.meta and "continues" in event.meta else None
-            self.latest = Thread(event.episode_id, event.session_id, to_micros(event.timestamp), continued)
+            self.latest = ConversationEpisode(event.episode_id, event.session_id, to_micros(event.timestamp), continued)
             self.latest.goal = continued.goal if continued else None
-            self.threads[event.episode_id] = self.latest
+            self.episodes[event.episode_id] = self.latest
         if event.type in ("episode.started", "episode.relation_classified"):
             return
-        thread = self.threads[event.episode_id]
+        episode = self.episodes[event.episode_id]
         if event.type == "episode.turn_added":
             assert event.turn_id and decision.role
-            said = Said(event.turn_id, decision.role, decision.relation, len(self.traces))
-            thread.said.append(said)
+            said = StitchedTurn(event.turn_id, decision.role, decision.relation, len(self.traces))
+            episode.said.append(said)
             self.said.append(said)
-            if thread.goal is None and said.role == "user":
-                thread.goal = said
+            if episode.goal is None and said.role == "user":
+                episode.goal = said
         elif event.type == "episode.reopened":
-            thread.status = "open"
+            episode.status = "open"
             if event.reason != LATE_TURN:
-                thread.reopen_reason, thread.reopened_at = event.reason, decision.time
-                thread.stale_feedback = thread.feedback
+                episode.reopen_reason, episode.reopened_at = event.reason, decision.time
+                episode.stale_feedback = episode.feedback
         else:
-            thread.status = "finalized" if event.type == "episode.finalized" else "abandoned"
-            thread.close_reason = event.reason
-            thread.revision += 1
+            episode.status = "finalized" if event.type == "episode.finalized" else "abandoned"
+            episode.close_reason = event.reason
+            episode.revision += 1
 
     def append(self, trace: Trace, decision: Decision) -> None:
         self.traces.append(trace)
@@ -103,7 +103,7 @@ class Conversation:
             self.last_time = max(self.last_time, decision.time)
             self.last_record_time = max(self.last_record_time, decision.record_time)
         if decision.feedback:
-            self.threads[trace.episode_id].feedback += 1
+            self.episodes[trace.episode_id].feedback += 1
 
 
 def decision_of(trace: Trace) -> Decision:

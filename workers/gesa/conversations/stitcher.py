@@ -9,17 +9,17 @@ import msgspec
 
 from gesa import metrics
 from gesa.admin.erasure_store import ErasureStore, conversation_digest
-from gesa.conversations.classifier import Listener, context_of
+from gesa.conversations.classifier import TurnClassifier, context_of
 from gesa.conversations.embedder import Embedder
-from gesa.conversations.intake import Utterance, take_turns
-from gesa.conversations.routing import Move, digest_of, idle_at
-from gesa.conversations.rows import NEVER, ConversationKey, Head, Recollection, Trace
+from gesa.conversations.intake import IncomingTurn, take_turns
+from gesa.conversations.routing import Transition, digest_of, idle_at
+from gesa.conversations.rows import NEVER, ConversationKey, ConversationRow, GoalRow, Trace
 from gesa.conversations.state import Conversation, decision_of, payload_of
 from gesa.conversations.store import ConversationStore, slot_of
 from gesa.decoding import forms
 from gesa.errors import Refused
 from gesa.join.intake import Input
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import SECOND, now
 from gesa.messages.turns import Control, LifecycleEvent, Turn
@@ -37,7 +37,7 @@ class Stitched(msgspec.Struct):
     lifecycle: list[LifecycleEvent] = []
     actions: list[tuple[str, bytes]] = []
     outcomes: list[tuple[str, bytes]] = []
-    recollections: list[Recollection] = []
+    goals: list[GoalRow] = []
     rejects: list[tuple[Origin, Reject]] = []
     erased: list[Origin] = []  # dropped, as their conversations were erased
 
@@ -46,24 +46,24 @@ class Stitcher:
     """Keeps nothing between batches. Safe to interrupt anywhere, and to run twice on the same input, even at once."""
 
     def __init__(
-        self, settings: Settings, cold: ColdStore, store: ConversationStore, embedder: Embedder, grace: int = 0
+        self, settings: Settings, cold: JoinStore, store: ConversationStore, embedder: Embedder, grace: int = 0
     ) -> None:
         """No timer is set for sooner than `grace` from now, as more of a backlog of old turns may be on its way."""
         self._settings = settings
         self._cold = cold
         self._store = store
-        self._listener = Listener(settings, embedder)
+        self._classifier = TurnClassifier(settings, embedder)
         self._grace = grace
         self._owners: Collection[int] = ()
         self._next_look = 0
 
     def process(self, inputs: Sequence[Input]) -> Iterator[Stitched]:
         """Yields in pieces. Publish each before asking for the next."""
-        utterances, rejects = take_turns(inputs, self._settings.limits)
+        incoming_turns, rejects = take_turns(inputs, self._settings.limits)
         if rejects:
             yield self._keep(Stitched(rejects=rejects))
-        for start in range(0, len(utterances), _AT_ONCE):
-            some, unplaced = self._by_conversation(utterances[start : start + _AT_ONCE])
+        for start in range(0, len(incoming_turns), _AT_ONCE):
+            some, unplaced = self._by_conversation(incoming_turns[start : start + _AT_ONCE])
             if unplaced.rejects or unplaced.erased:
                 yield self._keep(unplaced)
             while not (decided := self._decide(some)):
@@ -86,7 +86,7 @@ class Stitcher:
         due = {(head.scope, head.conversation_id): head for head in heads}
         conversations = self._load(due)
         timers = [
-            Move(conversation, self._settings, due[key].slot, horizon).timer()
+            Transition(conversation, self._settings, due[key].slot, horizon).timer()
             for key, conversation in conversations.items()
             if conversation.open and len(conversation.traces) == due[key].published
         ]
@@ -94,19 +94,19 @@ class Stitcher:
             yield from self._announce(conversations, [], [], {key: head.owner for key, head in due.items()})
 
     def _by_conversation(
-        self, utterances: Sequence[Utterance]
-    ) -> tuple[dict[ConversationKey, list[Utterance]], Stitched]:
+        self, incoming_turns: Sequence[IncomingTurn]
+    ) -> tuple[dict[ConversationKey, list[IncomingTurn]], Stitched]:
         """And those that go to none. A control event without a scope goes to the one that has its conversation."""
-        unscoped = [each.event for each in utterances if each.event.scope is None]
+        unscoped = [each.event for each in incoming_turns if each.event.scope is None]
         known = self._store.scopes({event.conversation_id for event in unscoped})
-        names = {(each.event.scope, each.event.conversation_id) for each in utterances}
+        names = {(each.event.scope, each.event.conversation_id) for each in incoming_turns}
         names |= {(scope, id) for id, scopes in known.items() for scope in scopes}
         digests = {*starmap(conversation_digest, names), *map(digest_of, unscoped)}
         erased = ErasureStore(self._cold.clickhouse).marked("conversation", digests)
-        grouped: dict[ConversationKey, list[Utterance]] = defaultdict(list)
+        grouped: dict[ConversationKey, list[IncomingTurn]] = defaultdict(list)
         unplaced = Stitched()
-        for utterance in utterances:
-            event, id = utterance.event, utterance.event.conversation_id
+        for incoming in incoming_turns:
+            event, id = incoming.event, incoming.event.conversation_id
             scope, scopes, is_erased = event.scope, known[id], False
             if scope is None:
                 live = {name: held for name, held in scopes.items() if conversation_digest(name, id) not in erased}
@@ -114,14 +114,14 @@ class Stitcher:
                 is_erased = digest_of(event) in erased or (was_erased and not live)
                 scope = _scope_meant(event.id, live, shared_with_an_erased=was_erased)
             if is_erased or (scope is not None and conversation_digest(scope, id) in erased):
-                unplaced.erased.append(utterance.origin)
+                unplaced.erased.append(incoming.origin)
             elif scope is None:
                 message = f"scope is missing; expected it, as several scopes have used the conversation id {id}"
-                unplaced.rejects.append(utterance.reject(Refused("conflict", message), "", ""))
+                unplaced.rejects.append(incoming.reject(Refused("conflict", message), "", ""))
             else:
                 if isinstance(event, Turn):
                     scopes[scope] = True, scopes.get(scope, (True, []))[1]
-                grouped[scope, id].append(utterance)
+                grouped[scope, id].append(incoming)
         metrics.TURNS.labels("erased").inc(len(unplaced.erased))
         return grouped, unplaced
 
@@ -143,43 +143,43 @@ class Stitcher:
         return conversations
 
     def _decide(
-        self, utterances: dict[ConversationKey, list[Utterance]]
+        self, incoming_turns: dict[ConversationKey, list[IncomingTurn]]
     ) -> tuple[Conversations, list[Trace], list[tuple[Origin, Reject]]] | None:
         """Stores the new traces. Returns also those that were sent again; None if another worker came between."""
-        conversations, listener = self._load(utterances), self._listener
-        listener.prepare(
+        conversations, classifier = self._load(incoming_turns), self._classifier
+        classifier.prepare(
             (known.said, [u.event for u in own if isinstance(u.event, Turn) and u.event.id not in known.by_id])
-            for known, own in zip(conversations.values(), utterances.values(), strict=True)
+            for known, own in zip(conversations.values(), incoming_turns.values(), strict=True)
         )
         new, repeated, rejects = [], [], []
-        for key, own in utterances.items():
+        for key, own in incoming_turns.items():
             conversation = conversations[key]
-            for utterance in own:
-                trace = conversation.by_id.get(utterance.event.id)
+            for incoming in own:
+                trace = conversation.by_id.get(incoming.event.id)
                 if trace is None:
-                    new.append(trace := self._move(conversation, utterance))
-                elif trace.digest == digest_of(utterance.event):
+                    new.append(trace := self._move(conversation, incoming))
+                elif trace.digest == digest_of(incoming.event):
                     repeated.append(trace)
                 else:
                     message = f"id is {trace.id!r}, which this conversation has with other content; expected a new id"
-                    rejects.append(utterance.reject(Refused("conflict", message), key[0], trace.episode_id))
+                    rejects.append(incoming.reject(Refused("conflict", message), key[0], trace.episode_id))
                     continue
                 if not trace.episode_id:
-                    rejects.append(utterance.reject(Refused("invalid", decision_of(trace).refusal or ""), key[0], ""))
-        listener.forget()
+                    rejects.append(incoming.reject(Refused("invalid", decision_of(trace).refusal or ""), key[0], ""))
+        classifier.forget()
         if not self._store.add_traces(new):
             return None
         metrics.TURNS.labels("stored").inc(len(new))
         metrics.TURNS.labels("duplicate").inc(len(repeated))
         return conversations, repeated, rejects
 
-    def _move(self, conversation: Conversation, utterance: Utterance) -> Trace:
-        move = Move(conversation, self._settings, slot_of(conversation.id), utterance.record_time)
-        event, listener = utterance.event, self._listener
+    def _move(self, conversation: Conversation, incoming: IncomingTurn) -> Trace:
+        move = Transition(conversation, self._settings, slot_of(conversation.id), incoming.record_time)
+        event, classifier = incoming.event, self._classifier
         if isinstance(event, Control):
-            return move.control(event, utterance.body)
+            return move.control(event, incoming.body)
         return move.turn(
-            event, listener.payload(event, utterance.body), partial(listener.classify, event, conversation.said)
+            event, classifier.payload(event, incoming.body), partial(classifier.classify, event, conversation.said)
         )
 
     def _announce(
@@ -200,19 +200,19 @@ class Stitcher:
         ]
         self._store.read_payloads([trace for trace in traces if not trace.payload])
         stitched = Stitched(rejects=rejects)
-        latest: dict[str, Recollection] = {}
+        latest: dict[str, GoalRow] = {}
         for trace in traces:
             payload = payload_of(trace)
             stitched.lifecycle += decision_of(trace).events
             stitched.actions += payload.actions
             stitched.outcomes += payload.outcomes
-            latest |= {row.episode_id: row for row in payload.recollections}
-        stitched.recollections = list(latest.values())
-        self._store.add_recollections(stitched.recollections)
+            latest |= {row.episode_id: row for row in payload.goals}
+        stitched.goals = list(latest.values())
+        self._store.add_goals(stitched.goals)
         yield self._keep(stitched)
 
         heads = [
-            Head(slot_of(key[1]), *key, len(conversation.traces), owners[key], self._due(conversation))
+            ConversationRow(slot_of(key[1]), *key, len(conversation.traces), owners[key], self._due(conversation))
             for key, conversation in conversations.items()
             if len(conversation.traces) > published.get(key, 0)
         ]

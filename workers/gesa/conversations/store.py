@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from gesa.conversations.rows import ConversationKey, Head, Recollection, Trace
+from gesa.conversations.rows import ConversationKey, ConversationRow, GoalRow, Trace
 from gesa.messages.turns import CONVERSATION
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import HotStore, Key
@@ -26,7 +26,7 @@ def _columns(row: type[msgspec.Struct]) -> dict[str, str]:
     }
 
 
-_TRACES, _HEADS, _RECOLLECTIONS = _columns(Trace), _columns(Head) | {"owner": "UInt16"}, _columns(Recollection)
+_TRACES, _HEADS, _GOALS = _columns(Trace), _columns(ConversationRow) | {"owner": "UInt16"}, _columns(GoalRow)
 _CHAIN = ", ".join(list(_TRACES)[:-1])
 _AT_ONCE = 2000  # two numbers each fit the cap on a bound parameter
 _PAGE_ROWS = 8192
@@ -106,26 +106,26 @@ class ConversationStore:
         sql = f"SELECT scope, conversation_id, max(published) FROM $db.conversations WHERE {_WANTED} GROUP BY ALL"
         return {(scope, id): count for scope, id, count in self._by_keys(sql, keys)}
 
-    def add_heads(self, heads: Sequence[Head]) -> None:
+    def add_heads(self, heads: Sequence[ConversationRow]) -> None:
         self._clickhouse.insert("conversations", _HEADS, heads)
 
-    def next_idle(self, owners: Collection[int], limit: int) -> list[Head]:
+    def next_idle(self, owners: Collection[int], limit: int) -> list[ConversationRow]:
         rows = self._clickhouse.rows(
             f"""SELECT {", ".join(_HEADS)} FROM $db.conversations FINAL
             WHERE owner IN {{owners:Array(UInt16)}} ORDER BY due LIMIT {{limit:UInt32}}""",
             {"owners": sorted(owners), "limit": limit},
         )
-        return [Head(*row) for row in rows]
+        return [ConversationRow(*row) for row in rows]
 
-    def add_recollections(self, rows: Sequence[Recollection]) -> None:
-        self._clickhouse.insert("conversation_episodes", _RECOLLECTIONS, rows)
+    def add_goals(self, rows: Sequence[GoalRow]) -> None:
+        self._clickhouse.insert("conversation_episodes", _GOALS, rows)
 
-    def recollections(self, scope: str) -> Iterator[list[Recollection]]:
-        sql = f"""SELECT {", ".join(_RECOLLECTIONS)} FROM $db.conversation_episodes FINAL
+    def goals(self, scope: str) -> Iterator[list[GoalRow]]:
+        sql = f"""SELECT {", ".join(_GOALS)} FROM $db.conversation_episodes FINAL
             WHERE scope = {{scope:String}} AND episode_id > {{after:String}} ORDER BY episode_id LIMIT {_PAGE_ROWS}"""
         after = ""
         while page := self._clickhouse.rows(sql, {"scope": scope, "after": after}, patient=True):
-            yield [Recollection(*row) for row in page]
+            yield [GoalRow(*row) for row in page]
             after = page[-1][1]
 
     def outlines(self, scope: str, episode_ids: Sequence[str]) -> dict[str, bytes]:

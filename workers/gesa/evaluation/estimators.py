@@ -16,8 +16,8 @@ _MEAN_WEIGHT_OFF = 0.2
 def rate(successes: float, count: int) -> Interval:
     """Wilson's interval."""
     centre = (successes + _Z**2 / 2) / (count + _Z**2)
-    half = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4) / (count + _Z**2)
-    return Interval(successes / count, max(centre - half, 0), min(centre + half, 1))
+    event = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4) / (count + _Z**2)
+    return Interval(successes / count, max(centre - event, 0), min(centre + event, 1))
 
 
 def mean(values: Floats) -> Interval:
@@ -49,8 +49,8 @@ def _around(value: float, terms: Floats) -> Interval:
     if not freedom:
         return Interval(value, None, None)
     scale = float(np.abs(terms).max()) or 1.0
-    half = _student(freedom) * float((terms / scale).std(ddof=1)) * scale / math.sqrt(len(terms))
-    return Interval(value, value - half, value + half)
+    event = _student(freedom) * float((terms / scale).std(ddof=1)) * scale / math.sqrt(len(terms))
+    return Interval(value, value - event, value + event)
 
 
 def _student(freedom: int) -> float:

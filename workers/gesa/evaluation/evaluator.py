@@ -5,14 +5,14 @@ from itertools import chain
 
 from gesa.errors import Refused
 from gesa.evaluation.report import Advance, Log, check_policies
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 from gesa.messages.evaluations import Evaluation
 from gesa.messages.events import fold
 from gesa.settings import Settings
 
 
 def evaluate(
-    cold: ColdStore,
+    cold: JoinStore,
     settings: Settings,
     domain: str | None,
     scope: str | None,
@@ -21,10 +21,10 @@ def evaluate(
 ) -> Iterator[Evaluation]:
     check_policies(policies)
     stored = cold.domains(scope)
-    wanted = [place for place in stored if domain is None or place[1] == fold(domain)]
+    wanted = [key for key in stored if domain is None or key[1] == fold(domain)]
     if domain is not None and not wanted:
         known = ", ".join(sorted({name for _, name in stored})[:20]) or "none yet"
         raise Refused("invalid", f"there is no episode in the domain {domain!r}; the domains are: {known}")
-    for place in wanted:
-        log = Log(chain.from_iterable(cold.entries(*place)), settings.domain(place[1]))
-        yield log.evaluate(*place, policies, advance)
+    for key in wanted:
+        log = Log(chain.from_iterable(cold.episode_rows(*key)), settings.domain(key[1]))
+        yield log.evaluate(*key, policies, advance)

@@ -10,9 +10,9 @@ from gesa.errors import Refused
 from gesa.evaluation import estimators
 from gesa.evaluation.estimators import ENOUGH
 from gesa.evaluation.replay import replay
-from gesa.join.rows import Entry, read_episode
+from gesa.join.rows import EpisodeRow, read_episode
 from gesa.messages.evaluations import Calibration, CalibrationBin, Evaluation, Interval, PolicyEstimate, SourceResult
-from gesa.policies.learned.examples import Lesson, lesson_of
+from gesa.policies.learned.examples import Example, example_of
 from gesa.settings import DomainSettings
 
 DEFAULT_POLICIES = ("learned", "uniform")
@@ -32,20 +32,20 @@ def check_policies(policies: Sequence[str]) -> None:
 
 
 class Log:
-    def __init__(self, entries: Iterable[Entry], settings: DomainSettings) -> None:
+    def __init__(self, rows: Iterable[EpisodeRow], settings: DomainSettings) -> None:
         self._settings = settings
         self._complete = self._pending = self._assumed = 0
         self._rewards: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self._successes: dict[str, int] = defaultdict(int)
         self._bins = [[0.0, 0.0, 0.0] for _ in range(10)]  # episodes, confidence and successes, summed
-        self._latest: deque[tuple[Lesson, float | None]] = deque(maxlen=LATEST)
-        for entry in entries:
-            self._pending += entry.state == "pending"
-            if entry.body:
-                self._count(entry)
+        self._latest: deque[tuple[Example, float | None]] = deque(maxlen=LATEST)
+        for row in rows:
+            self._pending += row.state == "pending"
+            if row.body:
+                self._count(row)
 
     def evaluate(self, scope: str, domain: str, policies: Sequence[str], advance: Advance) -> Evaluation:
-        judged = [(lesson, chance) for lesson, chance in self._latest if chance and chance >= _LEAST_PROBABILITY]
+        judged = [(example, chance) for example, chance in self._latest if chance and chance >= _LEAST_PROBABILITY]
         logged, estimates = self._estimate(judged, policies, advance) if judged else (None, ())
         by_source = {
             source: SourceResult(
@@ -57,35 +57,35 @@ class Log:
         counts = self._complete, self._pending
         return Evaluation(scope, domain, *counts, by_source, logged, estimates, self._calibration(), warnings)
 
-    def _count(self, entry: Entry) -> None:
-        lesson, action = lesson_of(entry, self._settings.reward_weights), read_episode(entry.body).action
+    def _count(self, row: EpisodeRow) -> None:
+        example, action = example_of(row, self._settings.reward_weights), read_episode(row.body).action
         source = action.source or "manual"
         self._complete += 1
-        self._assumed += not entry.outcome_revision
-        self._rewards[source].append(lesson.reward)
-        self._successes[source] += lesson.success
-        self._latest.append((lesson, action.probability))
+        self._assumed += not row.outcome_revision
+        self._rewards[source].append(example.reward)
+        self._successes[source] += example.success
+        self._latest.append((example, action.probability))
         if action.confidence is not None and 0 <= action.confidence <= 100:
             sums = self._bins[min(int(action.confidence // 10), 9)]
-            sums[:] = sums[0] + 1, sums[1] + action.confidence, sums[2] + lesson.success
+            sums[:] = sums[0] + 1, sums[1] + action.confidence, sums[2] + example.success
 
     def _estimate(
-        self, judged: Sequence[tuple[Lesson, float]], policies: Sequence[str], advance: Advance
+        self, judged: Sequence[tuple[Example, float]], policies: Sequence[str], advance: Advance
     ) -> tuple[Interval, tuple[PolicyEstimate, ...]]:
-        lessons = [lesson for lesson, _ in judged]
-        types = sorted({lesson.action_type for lesson in lessons})
+        examples = [example for example, _ in judged]
+        types = sorted({example.action_type for example in examples})
         numbers = {type: number for number, type in enumerate(types)}
         fixed = {policy: np.array([policy == _ALWAYS + type for type in types], float) for policy in policies}
         fixed["uniform"] = np.full(len(types), 1 / len(types))
         figures = np.empty((len(policies), 3, len(judged)))
-        foresights = replay([lesson for lesson, _ in self._latest], lessons, types, self._settings)
-        for at, ((lesson, logged_chance), (learned, rewards)) in enumerate(zip(judged, foresights, strict=True)):
-            taken = numbers[lesson.action_type]
+        foresights = replay([example for example, _ in self._latest], examples, types, self._settings)
+        for at, ((example, logged_chance), (learned, rewards)) in enumerate(zip(judged, foresights, strict=True)):
+            taken = numbers[example.action_type]
             for number, policy in enumerate(policies):
                 chances = learned if policy == "learned" else fixed[policy]
                 figures[number, :, at] = chances[taken] / logged_chance, rewards[taken], chances @ rewards
             advance(at + 1, len(judged))
-        earned = np.array([lesson.reward for lesson in lessons])
+        earned = np.array([example.reward for example in examples])
         return estimators.mean(earned), tuple(
             estimators.off_policy(policy, weights, earned, foreseen, direct)
             for policy, (weights, foreseen, direct) in zip(policies, figures, strict=True)

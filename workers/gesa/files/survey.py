@@ -6,7 +6,7 @@ from typing import Any
 from gesa.errors import GesaError
 from gesa.files.spellings import day_and_month, is_code, read_number
 
-Example = tuple[int, str]  # a line, and the value there
+Sample = tuple[int, str]  # a line, and the value there
 
 _ENOUGH = 200
 
@@ -15,9 +15,9 @@ class ColumnSurvey:
     def __init__(self) -> None:
         self.all_truths = True
         self.seen = self.numbers = 0
-        self.unreadable: dict[str, Example] = {}  # by decimal mark, the first value that is no number with it
+        self.unreadable: dict[str, Sample] = {}  # by decimal mark, the first value that is no number with it
         self.votes = {".": 0, ",": 0}  # values that only that mark can read
-        self.two_ways: Example | None = None
+        self.two_ways: Sample | None = None
 
     def see_number(self, line: int, text: str) -> None:
         self.all_truths = self.all_truths and text.casefold() in ("true", "false")
@@ -44,7 +44,7 @@ class ColumnSurvey:
         return self.is_text and self.seen >= _ENOUGH
 
     @property
-    def spoiler(self) -> Example | None:
+    def spoiler(self) -> Sample | None:
         """The value that made text of a column that is mostly numbers."""
         return max(self.unreadable.values()) if self.is_text and 2 * self.numbers > self.seen else None
 
@@ -52,7 +52,7 @@ class ColumnSurvey:
 class DateSurvey:
     def __init__(self) -> None:
         self._votes = {True: 0, False: 0}  # by whether the day is first
-        self._examples: dict[bool | None, Example] = {}
+        self._examples: dict[bool | None, Sample] = {}
         self._all_dotted = True
 
     def see(self, line: int, text: str) -> None:

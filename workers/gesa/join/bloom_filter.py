@@ -9,12 +9,12 @@ _CACHEFUL = 16_384
 _ONE, _SIX_BITS, _TOP_HALF = np.uint64(1), np.uint64(63), np.uint64(2**32 - 1)
 
 
-class SlotFilter:
+class BloomFilter:
     def __init__(self, nbytes: int) -> None:
         self._words = np.zeros(max(1, nbytes // 8), np.uint64)
 
     @classmethod
-    def full(cls) -> "SlotFilter":
+    def full(cls) -> "BloomFilter":
         """One that may hold any slot."""
         full = cls(0)
         full._words[:] = 2**64 - 1

@@ -11,8 +11,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gesa.join.rows import Due, Entry, Half
-from gesa.join.store import ColdStore, Position
+from gesa.join.rows import DeadlineRow, EpisodeRow, StoredEvent
+from gesa.join.store import JoinStore, Position
 from gesa.messages.rejects import Origin, Reject
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.disk import write_atomically
@@ -22,20 +22,20 @@ _LOOKUPS_BEFORE_LOADING_SLOTS = 5
 
 
 class _Writes(msgspec.Struct):
-    halves: list[Half] = []
-    entries: list[Entry] = []
-    dues: list[Due] = []
+    events: list[StoredEvent] = []
+    episode_rows: list[EpisodeRow] = []
+    deadlines: list[DeadlineRow] = []
     rejects: list[tuple[Origin, Reject]] = []
 
 
-class BufferedStore(ColdStore):
+class BufferedStore(JoinStore):
     """For one thread at a time. Lookups see the waiting writes; for the counts, call `flush` first."""
 
     def __init__(self, clickhouse: ClickHouse, journal: Path) -> None:
         super().__init__(clickhouse)
         self._journal = journal
         self._writes = _Writes()
-        self._waiting: dict[int, list[Half]] = {}
+        self._waiting: dict[int, list[StoredEvent]] = {}
         self._bytes = 0
         self._lookups = 0
         self._stored_slots: NDArray[np.uint64] | None = None
@@ -49,35 +49,35 @@ class BufferedStore(ColdStore):
     def full(self) -> bool:
         return self._bytes > _MOST_BYTES
 
-    def find(self, slots: Collection[int]) -> list[Half]:
+    def find(self, slots: Collection[int]) -> list[StoredEvent]:
         maybe_stored = self._maybe_stored(slots)
         stored = super().find(maybe_stored) if maybe_stored else []
-        return stored + [half for slot in slots for half in self._waiting.get(slot, ())]
+        return stored + [event for slot in slots for event in self._waiting.get(slot, ())]
 
-    def add_halves(self, halves: Sequence[Half]) -> None:
-        self._writes.halves += halves
-        for half in halves:
-            self._waiting.setdefault(half.slot, []).append(half)
-            self._bytes += len(half.body)
+    def add_events(self, events: Sequence[StoredEvent]) -> None:
+        self._writes.events += events
+        for event in events:
+            self._waiting.setdefault(event.slot, []).append(event)
+            self._bytes += len(event.body)
 
-    def add_entries(self, entries: Sequence[Entry]) -> None:
-        self._writes.entries += entries
-        self._bytes += sum(len(entry.body) + 100 for entry in entries)
+    def add_episodes(self, rows: Sequence[EpisodeRow]) -> None:
+        self._writes.episode_rows += rows
+        self._bytes += sum(len(row.body) + 100 for row in rows)
 
-    def add_dues(self, dues: Sequence[Due]) -> None:
-        self._writes.dues += dues
+    def add_deadlines(self, deadlines: Sequence[DeadlineRow]) -> None:
+        self._writes.deadlines += deadlines
 
     def add_rejects(self, rejects: Sequence[tuple[Origin, Reject]]) -> None:
         self._writes.rejects += rejects
         self._bytes += sum(len(origin.original) + 100 for origin, _ in rejects)
 
-    def entries(
+    def episode_rows(
         self, scope: str, domain: str, start: Position | None = None, end: Position | None = None
-    ) -> Iterator[list[Entry]]:
+    ) -> Iterator[list[EpisodeRow]]:
         self.flush()
-        return super().entries(scope, domain, start, end)
+        return super().episode_rows(scope, domain, start, end)
 
-    def latest_observed(self, scope: str, domain: str, as_of: int, count: int) -> Iterator[Entry]:
+    def latest_observed(self, scope: str, domain: str, as_of: int, count: int) -> Iterator[EpisodeRow]:
         self.flush()
         return super().latest_observed(scope, domain, as_of, count)
 
@@ -89,9 +89,9 @@ class BufferedStore(ColdStore):
         self.flush()
         return super().domains(scope)
 
-    def next_dues(self, owners: Collection[int], limit: int) -> list[Due]:
+    def next_deadlines(self, owners: Collection[int], limit: int) -> list[DeadlineRow]:
         self.flush()
-        return super().next_dues(owners, limit)
+        return super().next_deadlines(owners, limit)
 
     def flush(self) -> None:
         writes = self._writes
@@ -105,9 +105,9 @@ class BufferedStore(ColdStore):
         self._writes, self._waiting, self._bytes = _Writes(), {}, 0
 
     def _replay(self, journal: _Writes) -> None:
-        super().add_halves(journal.halves)
-        super().add_entries(journal.entries)
-        super().add_dues(journal.dues)
+        super().add_events(journal.events)
+        super().add_episodes(journal.episode_rows)
+        super().add_deadlines(journal.deadlines)
         super().add_rejects(journal.rejects)
         self._journal.unlink()
 

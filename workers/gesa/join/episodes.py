@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from gesa.join.rows import Heading
+from gesa.join.rows import ActionHeader
 from gesa.messages.events import ASSUMED_REVISION, ActionEvent, Context, Episode, EpisodeOutcome, Outcome, fold
 from gesa.messages.times import from_micros, to_micros
 
@@ -54,10 +54,10 @@ def make_episode(action: ActionEvent, action_time: int, outcome: Outcome | None,
     )
 
 
-def make_heading(action: ActionEvent, record_time: int) -> Heading:
+def make_header(action: ActionEvent, record_time: int) -> ActionHeader:
     timestamp = record_time if action.timestamp is None else to_micros(action.timestamp)
     deadline = None if action.deadline is None else to_micros(action.deadline)
-    return Heading(action.scope, fold(action.context.domain), timestamp, action.action.type, deadline)
+    return ActionHeader(action.scope, fold(action.context.domain), timestamp, action.action.type, deadline)
 
 
 def reward_of(outcome: Outcome) -> float:

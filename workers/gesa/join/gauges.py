@@ -6,7 +6,7 @@ import time
 
 from gesa import metrics
 from gesa.errors import GesaError
-from gesa.join.store import ColdStore
+from gesa.join.store import JoinStore
 
 log = logging.getLogger(__name__)
 
@@ -14,8 +14,8 @@ _REST = 100  # times as long as a count took, as it reads both tables whole
 _SCRAPE_WAITS_SECONDS = 2
 
 
-class Census:
-    def __init__(self, cold: ColdStore) -> None:
+class StoreGauges:
+    def __init__(self, cold: JoinStore) -> None:
         self._cold = cold
         self._counting = threading.Lock()
         self._next_count = 0.0

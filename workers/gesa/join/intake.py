@@ -9,9 +9,9 @@ from xxhash import xxh3_64_intdigest
 from gesa.decoding.decode import EventDecoder, EventKind, InputKind, carried_outcome
 from gesa.decoding.limits import Limits, check_nesting
 from gesa.errors import Refused
-from gesa.join.episodes import make_heading
+from gesa.join.episodes import make_header
 from gesa.join.ownership import OWNER_SHIFT, scope_key, slots
-from gesa.join.rows import NO_SCOPE, Half
+from gesa.join.rows import NO_SCOPE, StoredEvent
 from gesa.messages.events import Outcome, fold
 from gesa.messages.rejects import NO_PARTITION, Origin, Reject
 from gesa.messages.times import LATEST, from_micros, now
@@ -21,7 +21,7 @@ ORIGIN_HEADER = "gesa-origin"
 Subject = tuple[str | None, str | None, str | None]  # episode id, scope and domain
 Headers = Sequence[tuple[str, bytes | None]]
 
-# A forwarded event's first topic, partition, offset, place in its record, and record time.
+# A forwarded event's first topic, partition, offset, index in its record, and record time.
 _read_origin = msgspec.json.Decoder(tuple[str, int, int, int, int]).decode
 
 
@@ -52,9 +52,9 @@ class Input(msgspec.Struct):
     records: Sequence[Record]
 
 
-class Arrival(msgspec.Struct, gc=False):
-    half: Half
-    carried: Half | None
+class IncomingEvent(msgspec.Struct, gc=False):
+    event: StoredEvent
+    carried: StoredEvent | None
     found_on: int
     # The fields of an Origin, which few arrivals ever need.
     topic: str
@@ -69,13 +69,13 @@ class Arrival(msgspec.Struct, gc=False):
         return Origin(self.topic, self.partition, self.offset, self.item, self.key, self.original)
 
     def origin_header(self) -> tuple[str, bytes]:
-        position = self.topic, self.partition, self.offset, self.item, self.half.record_time
+        position = self.topic, self.partition, self.offset, self.item, self.event.record_time
         return ORIGIN_HEADER, msgspec.json.encode(position)
 
 
 class Intake(msgspec.Struct):
-    owned: list[Arrival] = []
-    stray: list[Arrival] = []
+    owned: list[IncomingEvent] = []
+    stray: list[IncomingEvent] = []
     rejects: list[tuple[Origin, Reject]] = []
     empty_records: int = 0
     unknown_fields: int = 0
@@ -83,15 +83,15 @@ class Intake(msgspec.Struct):
 
 def take_in(inputs: Sequence[Input], limits: Limits, modulus: int) -> Intake:
     intake = Intake()
-    arrivals: list[Arrival] = []
+    batch: list[IncomingEvent] = []
     for source in inputs:
-        _decode(source, limits, arrivals, intake)
-    for arrival, slot in zip(arrivals, slots([arrival.half.id for arrival in arrivals], modulus), strict=True):
-        arrival.half.slot = slot
-        if arrival.carried:
-            arrival.carried.slot = slot
-        at_home = arrival.found_on == slot >> OWNER_SHIFT or arrival.found_on == NO_PARTITION
-        (intake.owned if at_home else intake.stray).append(arrival)
+        _decode(source, limits, batch, intake)
+    for incoming, slot in zip(batch, slots([incoming.event.id for incoming in batch], modulus), strict=True):
+        incoming.event.slot = slot
+        if incoming.carried:
+            incoming.carried.slot = slot
+        at_home = incoming.found_on == slot >> OWNER_SHIFT or incoming.found_on == NO_PARTITION
+        (intake.owned if at_home else intake.stray).append(incoming)
     return intake
 
 
@@ -101,7 +101,7 @@ def make_reject(refusal: Refused, origin: Origin, record_time: int, subject: Sub
     return Reject(refusal.reason, str(refusal), *position, when, origin.original, False, None, *subject)
 
 
-def _decode(source: Input, limits: Limits, arrivals: list[Arrival], intake: Intake) -> None:
+def _decode(source: Input, limits: Limits, batch: list[IncomingEvent], intake: Intake) -> None:
     decode, kind = EventDecoder(limits).decode, cast(EventKind, source.kind)
     for record in source.records:
         value = record.value
@@ -122,23 +122,23 @@ def _decode(source: Input, limits: Limits, arrivals: list[Arrival], intake: Inta
                 intake.rejects.append((origin, make_reject(event, origin, time, subject_of(kind, body, limits))))
                 continue
             original = value if body is value or (len(events) == 1 and len(value) <= limits.event_bytes) else body
-            carried = heading = None
+            carried = header = None
             if event.extra and not first_seen:
                 intake.unknown_fields += len(event.extra)
             if isinstance(event, Outcome):
                 id, key = event.episode_id, NO_SCOPE if event.scope is None else scope_key(event.scope)
             else:
-                id, key, heading = event.id, scope_key(event.scope), make_heading(event, time)
+                id, key, header = event.id, scope_key(event.scope), make_header(event, time)
                 if (event.context.extra or event.action.extra) and not first_seen:
                     intake.unknown_fields += len(event.context.extra or ()) + len(event.action.extra or ())
                 if outcome := event.outcome:
                     json = carried_outcome(body, id)
-                    carried = Half(
+                    carried = StoredEvent(
                         0, id, "outcome", outcome.revision, xxh3_64_intdigest(json), time, 0, json, None, key
                     )
-            half = Half(0, id, kind, event.revision, xxh3_64_intdigest(body), time, 0, body, heading, key)
-            arrivals.append(
-                Arrival(half, carried, source.partition, topic, partition, offset, item, record.key, original)
+            stored = StoredEvent(0, id, kind, event.revision, xxh3_64_intdigest(body), time, 0, body, header, key)
+            batch.append(
+                IncomingEvent(stored, carried, source.partition, topic, partition, offset, item, record.key, original)
             )
 
 

@@ -10,12 +10,12 @@ from gesa import metrics
 from gesa.decoding.decode import read_outcome
 from gesa.errors import Refused
 from gesa.join.deadlines import deadline_of
-from gesa.join.episode_events import Dossier, heading_of
-from gesa.join.intake import Arrival, Input, make_reject, take_in
+from gesa.join.episode_events import EpisodeEvents, header_of
+from gesa.join.intake import IncomingEvent, Input, make_reject, take_in
 from gesa.join.ownership import OWNER_SHIFT
-from gesa.join.rows import NO_SCOPE, Due, Entry, Half
-from gesa.join.shared_ids import Namesakes, look_up
-from gesa.join.store import ColdStore
+from gesa.join.rows import NO_SCOPE, DeadlineRow, EpisodeRow, StoredEvent
+from gesa.join.shared_ids import SharedId, look_up
+from gesa.join.store import JoinStore
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import SECOND, now
 from gesa.settings import Settings
@@ -26,18 +26,18 @@ from gesa.stores.hot import HotStore
 class Joined(msgspec.Struct):
     """What is stored, and must now be published."""
 
-    episodes: list[Entry] = []
+    episodes: list[EpisodeRow] = []
     owners: list[int] = []  # of the episodes
-    notices: list[Entry] = []  # pending and void rows, for the query workers
+    notices: list[EpisodeRow] = []  # pending and void rows, for the query workers
     rejects: list[tuple[Origin, Reject]] = []
-    stray: list[Arrival] = []
+    stray: list[IncomingEvent] = []
     erased: list[Origin] = []  # dropped, as their ids were erased
 
 
 class Joiner:
     """Safe to interrupt anywhere and to run twice on the same input, even in two workers at once."""
 
-    def __init__(self, settings: Settings, cold: ColdStore, hot: HotStore, modulus: int) -> None:
+    def __init__(self, settings: Settings, cold: JoinStore, hot: HotStore, modulus: int) -> None:
         self.settings = settings
         self.cold = cold
         self.modulus = modulus
@@ -56,71 +56,71 @@ class Joiner:
             yield Joined(rejects=rejects, stray=intake.stray)
         pieces = [intake.owned] if intake.owned else []
         while pieces:
-            arrivals = pieces.pop()
+            batch = pieces.pop()
             try:
-                found = look_up(self.cold.find, [arrival.half for arrival in arrivals])
+                found = look_up(self.cold.find, [incoming.event for incoming in batch])
             except ResultTooLarge:
-                pieces += arrivals[len(arrivals) // 2 :], arrivals[: len(arrivals) // 2]
+                pieces += batch[len(batch) // 2 :], batch[: len(batch) // 2]
             else:
-                yield self._join(arrivals, found)
+                yield self._join(batch, found)
 
-    def store(self, new: list[Half], touched: Sequence[Dossier]) -> Joined:
-        """Write the new halves, then all that follows from the dossiers. `events` comes first: the rest derives."""
+    def store(self, new: list[StoredEvent], touched: Sequence[EpisodeEvents]) -> Joined:
+        """Write the new halves, then all that follows from the episodes. `events` comes first: the rest derives."""
         first = max(now(), self._sequence + 1)
-        for sequence, half in enumerate(sorted(new, key=attrgetter("record_time")), first):
-            half.sequence = sequence
+        for sequence, event in enumerate(sorted(new, key=attrgetter("record_time")), first):
+            event.sequence = sequence
         self._sequence = first + len(new)
 
-        joined, dues = Joined(), []
-        for dossier in touched:
-            if (action := dossier.action) is None:
+        joined, deadlines = Joined(), []
+        for episode in touched:
+            if (action := episode.action) is None:
                 continue
-            if dossier.earlier or dossier.outrun:
-                joined.notices += dossier.voids()
-            if dossier.outcome:
-                joined.episodes.append(dossier.entry())
+            if episode.earlier or episode.outrun:
+                joined.notices += episode.voids()
+            if episode.outcome:
+                joined.episodes.append(episode.row())
                 joined.owners.append(action.slot >> OWNER_SHIFT)
                 continue
-            joined.notices.append(dossier.entry())
+            joined.notices.append(episode.row())
             if (due := deadline_of(action, self.settings)) is not None:
-                dues.append(Due(action.slot >> OWNER_SHIFT, due, action.id, False, dossier.scope_key))
+                deadlines.append(DeadlineRow(action.slot >> OWNER_SHIFT, due, action.id, False, episode.scope_key))
 
-        self.cold.add_halves(new)
-        self.cold.add_entries(joined.episodes + joined.notices)
-        self.schedule(dues)
+        self.cold.add_events(new)
+        self.cold.add_episodes(joined.episodes + joined.notices)
+        self.schedule(deadlines)
         self._hot.put(joined.episodes)
         return joined
 
-    def schedule(self, dues: Sequence[Due]) -> None:
-        self.cold.add_dues(dues)
-        if dues:
-            earliest = min(due.due for due in dues)
+    def schedule(self, deadlines: Sequence[DeadlineRow]) -> None:
+        self.cold.add_deadlines(deadlines)
+        if deadlines:
+            earliest = min(due.due for due in deadlines)
             if self.earliest_new_deadline is None or earliest < self.earliest_new_deadline:
                 self.earliest_new_deadline = earliest
 
-    def _join(self, arrivals: list[Arrival], found: defaultdict[str, Namesakes]) -> Joined:
-        new: list[Half] = []
-        touched: dict[int, Dossier] = {}
+    def _join(self, batch: list[IncomingEvent], found: defaultdict[str, SharedId]) -> Joined:
+        new: list[StoredEvent] = []
+        touched: dict[int, EpisodeEvents] = {}
         rejects, erased = [], []
         admitted = 0
-        for arrival in arrivals:
-            namesakes = found[arrival.half.id]
+        for incoming in batch:
+            shared_id = found[incoming.event.id]
             try:
-                dossier = namesakes.admit(arrival.half, arrival.carried, new)
+                episode = shared_id.admit(incoming.event, incoming.carried, new)
             except Refused as refusal:
-                rejects.append((arrival.origin, _conflict_reject(refusal, arrival, namesakes)))
+                rejects.append((incoming.origin, _conflict_reject(refusal, incoming, shared_id)))
                 continue
-            if dossier.erased:
-                erased.append(arrival.origin)
+            if episode.erased:
+                erased.append(incoming.origin)
             else:
-                touched[id(dossier)] = dossier  # a duplicate too: its first delivery may have been cut short
-                admitted += 2 if arrival.carried else 1
+                touched[id(episode)] = episode  # a duplicate too: its first delivery may have been cut short
+                admitted += 2 if incoming.carried else 1
 
         joined = self.store(new, list(touched.values()))
         joined.rejects, joined.erased = self._keep(rejects), erased
         metrics.EVENTS.labels("erased").inc(len(erased))
-        metrics.OUTCOME_DELAY.observe([entry.observed - entry.timestamp for entry in joined.episodes], SECOND)
-        stored = len([half for half in new if half.kind != "shared"])
+        metrics.OUTCOME_DELAY.observe([row.observed - row.timestamp for row in joined.episodes], SECOND)
+        stored = len([event for event in new if event.kind != "shared"])
         metrics.EVENTS.labels("stored").inc(stored)
         metrics.EVENTS.labels("duplicate").inc(admitted - stored)
         return joined
@@ -133,14 +133,14 @@ class Joiner:
         return kept
 
 
-def _conflict_reject(refusal: Refused, arrival: Arrival, namesakes: Namesakes) -> Reject:
-    half = arrival.half
-    if half.kind == "action":
-        action: Half | None = half
+def _conflict_reject(refusal: Refused, incoming: IncomingEvent, shared_id: SharedId) -> Reject:
+    event = incoming.event
+    if event.kind == "action":
+        action: StoredEvent | None = event
     else:
-        action = None if half.scope_key == NO_SCOPE and namesakes.shared else namesakes.of(half.scope_key).action
+        action = None if event.scope_key == NO_SCOPE and shared_id.shared else shared_id.of(event.scope_key).action
     if action:
-        scope, domain = heading_of(action).scope or None, heading_of(action).domain
+        scope, domain = header_of(action).scope or None, header_of(action).domain
     else:
-        scope, domain = read_outcome(half.body).scope or None, None
-    return make_reject(refusal, arrival.origin, half.record_time, (half.id, scope, domain))
+        scope, domain = read_outcome(event.body).scope or None, None
+    return make_reject(refusal, incoming.origin, event.record_time, (event.id, scope, domain))

@@ -6,10 +6,10 @@ from contextlib import suppress
 from typing import TypeVar
 
 from gesa.errors import GesaError, Unavailable
-from gesa.join.episode_events import Dossier
+from gesa.join.episode_events import EpisodeEvents
 from gesa.join.ownership import slots
-from gesa.join.shared_ids import Address, Namesakes, look_up
-from gesa.join.store import ColdStore
+from gesa.join.shared_ids import Address, SharedId, look_up
+from gesa.join.store import JoinStore
 from gesa.stores.clickhouse import ResultTooLarge
 
 T = TypeVar("T")
@@ -23,19 +23,19 @@ class Postponed(Exception):
     """Ends a job of `Dossiers.sharing_a_read`, which must let it through."""
 
 
-class Dossiers:
-    def __init__(self, cold: ColdStore, modulus: int) -> None:
+class EventLookup:
+    def __init__(self, cold: JoinStore, modulus: int) -> None:
         self._cold = cold
         self._modulus = modulus
-        self._shared: dict[EpisodeKey, Namesakes] = {}
+        self._shared: dict[EpisodeKey, SharedId] = {}
         self._wanted: set[EpisodeKey] = set()
         self._postpone_until = 0.0
 
-    def read(self, keys: Sequence[EpisodeKey]) -> dict[EpisodeKey, Dossier]:
-        """An episode that has no events has an empty dossier."""
-        return {key: namesakes.of(key[0]) for key, namesakes in self.namesakes(keys).items()}
+    def read(self, keys: Sequence[EpisodeKey]) -> dict[EpisodeKey, EpisodeEvents]:
+        """An episode that has no events has an empty episode."""
+        return {key: shared_id.of(key[0]) for key, shared_id in self.shared_ids(keys).items()}
 
-    def namesakes(self, keys: Sequence[EpisodeKey]) -> dict[EpisodeKey, Namesakes]:
+    def shared_ids(self, keys: Sequence[EpisodeKey]) -> dict[EpisodeKey, SharedId]:
         if all(key in self._shared for key in keys):
             return {key: self._shared[key] for key in keys}
         if time.thread_time() < self._postpone_until and len(self._wanted) + len(keys) <= _MOST_IDS_SHARED:
@@ -44,7 +44,7 @@ class Dossiers:
         try:
             return self._find(keys)
         except ResultTooLarge:
-            return self.namesakes(keys[: len(keys) // 2]) | self.namesakes(keys[len(keys) // 2 :])
+            return self.shared_ids(keys[: len(keys) // 2]) | self.shared_ids(keys[len(keys) // 2 :])
 
     def sharing_a_read(self, jobs: Sequence[Callable[[], T]]) -> list[T]:
         """Those that need to read are ended there, and begun again once all that they asked for has been read."""
@@ -63,7 +63,7 @@ class Dossiers:
             # Nothing outlives the jobs, so a later revision or an erasure is never missed.
             self._shared, self._wanted, self._postpone_until = {}, set(), 0.0
 
-    def _find_wanted(self) -> dict[EpisodeKey, Namesakes]:
+    def _find_wanted(self) -> dict[EpisodeKey, SharedId]:
         try:
             return self._find(list(self._wanted)) if self._wanted else {}
         except Unavailable:
@@ -71,7 +71,7 @@ class Dossiers:
         except GesaError:  # too large, or refused: each job reads for itself, and meets only its own error
             return {}
 
-    def _find(self, keys: Sequence[EpisodeKey]) -> dict[EpisodeKey, Namesakes]:
+    def _find(self, keys: Sequence[EpisodeKey]) -> dict[EpisodeKey, SharedId]:
         homes = zip(slots([id for _, id in keys], self._modulus), keys, strict=True)
         found = look_up(self._cold.find, [Address(home, id, scope) for home, (scope, id) in homes])
         return {key: found[key[1]] for key in keys}

@@ -17,11 +17,11 @@ import numpy as np
 from gesa import metrics
 from gesa.admin.erasure_store import ErasureStore
 from gesa.errors import Unavailable
-from gesa.join.bloom_filter import SlotFilter, Slots
+from gesa.join.bloom_filter import BloomFilter, Slots
 from gesa.join.ownership import OWNER_SHIFT
-from gesa.join.recent_events import WaitingHalves
-from gesa.join.rows import Half
-from gesa.join.store import ColdStore
+from gesa.join.recent_events import RecentEvents
+from gesa.join.rows import StoredEvent
+from gesa.join.store import JoinStore
 from gesa.stores.clickhouse import ClickHouse, unless_stale
 
 _LEAST_FILTER_BYTES = 1 << 18
@@ -34,12 +34,12 @@ _REST = 10  # times as long as loading took, before it is done again
 
 
 class _Known(msgspec.Struct):
-    slots: SlotFilter
+    slots: BloomFilter
     rows: int
     capacity: float
 
 
-class OwnedStore(ColdStore):
+class OwnedStore(JoinStore):
     def __init__(
         self, clickhouse: ClickHouse, modulus: int, owners: Callable[[], Collection[int]], max_bytes: float
     ) -> None:
@@ -47,14 +47,14 @@ class OwnedStore(ColdStore):
         self._modulus = modulus
         self._owners = owners
         self._filter_bytes = max_bytes / 2
-        self._waiting = WaitingHalves(max_bytes / 2)
+        self._waiting = RecentEvents(max_bytes / 2)
         self._known: dict[int, _Known] = {}
         self._absent: set[int] = set()  # at the lookups since the last write
         self._erasures = 0
         self._erasing = False
         self._spent_loading = self._rests_until = 0.0
 
-    def find(self, slots: Collection[int]) -> list[Half]:
+    def find(self, slots: Collection[int]) -> list[StoredEvent]:
         self._verify()
         wanted = np.fromiter(slots, np.uint64, len(slots))
         owner_of, maybe = wanted >> np.uint64(OWNER_SHIFT), np.ones(len(wanted), np.bool_)
@@ -68,11 +68,11 @@ class OwnedStore(ColdStore):
         self._absent.update(wanted[~maybe].tolist())
         return found
 
-    def add_halves(self, halves: Sequence[Half]) -> None:
+    def add_events(self, events: Sequence[StoredEvent]) -> None:
         absent, self._absent = self._absent, set()
-        super().add_halves(halves)  # if it fails but stores them, the next count is off
-        self._least_events += 0 if self._erasing else len(halves)
-        slots = [half.slot for half in halves]
+        super().add_events(events)  # if it fails but stores them, the next count is off
+        self._least_events += 0 if self._erasing else len(events)
+        slots = [event.slot for event in events]
         added: Slots = np.array(slots, np.uint64)
         owner_of = added >> np.uint64(OWNER_SHIFT)
         for owner, known in self._known.items():
@@ -81,7 +81,7 @@ class OwnedStore(ColdStore):
             known.rows += len(own)
         self._waiting.take([slot for slot in slots if slot not in absent])
         counts = Counter(slots)
-        self._waiting.keep([half for half in halves if counts[half.slot] == 1 and half.slot in absent])
+        self._waiting.keep([event for event in events if counts[event.slot] == 1 and event.slot in absent])
 
     def _verify(self) -> None:
         owners = {owner for owner in self._owners() if owner < self._modulus}
@@ -123,9 +123,9 @@ class OwnedStore(ColdStore):
         expected, events, _ = self._count_rows([owner])
         self._check_growth(events, self._erasures)
         nbytes = min(max(_BYTES_A_ROW * expected, _LEAST_FILTER_BYTES), most_bytes)
-        known = _Known(SlotFilter(nbytes), 0, _OUTGROWN * nbytes if nbytes < most_bytes else np.inf)
+        known = _Known(BloomFilter(nbytes), 0, _OUTGROWN * nbytes if nbytes < most_bytes else np.inf)
         if expected > _USELESS * nbytes:
-            known.slots, known.rows = SlotFilter.full(), expected
+            known.slots, known.rows = BloomFilter.full(), expected
         elif expected:
             pages = expected // _PAGE_ROWS + 1
             edges = [(owner << OWNER_SHIFT) + (page << OWNER_SHIFT) // pages for page in range(pages + 1)]

@@ -4,16 +4,16 @@ import time
 
 import msgspec
 
-from gesa.join.rows import Half
+from gesa.join.rows import StoredEvent
 
 _GENERATION_SECONDS = 300
 _OVERHEAD_BYTES = 140  # of an entry in a dict
 
 _pack = msgspec.msgpack.Encoder().encode
-_unpack = msgspec.msgpack.Decoder(Half).decode
+_unpack = msgspec.msgpack.Decoder(StoredEvent).decode
 
 
-class WaitingHalves:
+class RecentEvents:
     """When it is full, newcomers are turned away: evicting would lose every half of a long backlog in turn."""
 
     def __init__(self, max_bytes: float) -> None:
@@ -26,17 +26,17 @@ class WaitingHalves:
         self._free = self._max_bytes
         self._aged = time.monotonic()
 
-    def keep(self, halves: list[Half]) -> None:
+    def keep(self, events: list[StoredEvent]) -> None:
         if time.monotonic() - self._aged > _GENERATION_SECONDS:
             self._free += sum(map(len, self._old.values())) + _OVERHEAD_BYTES * len(self._old)
             self._young, self._old, self._aged = {}, self._young, time.monotonic()
-        for half in halves:
+        for event in events:
             if self._free < 0:
                 return
-            packed = self._young[half.slot] = _pack(half)
+            packed = self._young[event.slot] = _pack(event)
             self._free -= len(packed) + _OVERHEAD_BYTES
 
-    def take(self, slots: list[int]) -> tuple[list[Half], list[int]]:
+    def take(self, slots: list[int]) -> tuple[list[StoredEvent], list[int]]:
         """Removes and returns those that it has, and the other slots."""
         young, old, found, others = self._young.pop, self._old.pop, [], []
         for slot in slots:

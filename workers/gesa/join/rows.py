@@ -14,7 +14,7 @@ NO_SCOPE = 0  # the scope key of an outcome that names none, and of every row of
 read_episode = msgspec.json.Decoder(Episode).decode
 
 
-class Heading(msgspec.Struct, gc=False, array_like=True):
+class ActionHeader(msgspec.Struct, gc=False, array_like=True):
     """As much of an action as a pending episode needs. A batch keeps these, as whole events would crowd the caches."""
 
     scope: str
@@ -24,7 +24,7 @@ class Heading(msgspec.Struct, gc=False, array_like=True):
     deadline: int | None
 
 
-class Half(msgspec.Struct, gc=False, array_like=True):
+class StoredEvent(msgspec.Struct, gc=False, array_like=True):
     """A row of `events`: one action or outcome as it was given, or a mark that `join/shared_ids.py` explains."""
 
     slot: int
@@ -35,14 +35,14 @@ class Half(msgspec.Struct, gc=False, array_like=True):
     record_time: int
     sequence: int
     body: bytes
-    heading: Heading | None = None  # not a column
+    header: ActionHeader | None = None  # not a column
     scope_key: int = NO_SCOPE
 
 
-class Entry(msgspec.Struct, gc=False, array_like=True):
-    """A row of `episodes`: the state of one episode at one place, (scope, domain, timestamp, id).
+class EpisodeRow(msgspec.Struct, gc=False, array_like=True):
+    """A row of `episodes`: the state of one episode at one position, (scope, domain, timestamp, id).
 
-    Of the rows at a place the highest (action_revision, state, outcome_revision) holds, so they may be written in
+    Of the rows at a position the highest (action_revision, state, outcome_revision) holds, so they may be written in
     any order and any number of times.
     A void row says that a correction has moved the episode elsewhere, or that it was erased.
     """
@@ -66,7 +66,7 @@ class Entry(msgspec.Struct, gc=False, array_like=True):
     source: str = ""
 
 
-class Due(msgspec.Struct, gc=False):
+class DeadlineRow(msgspec.Struct, gc=False):
     """A row of `deadlines`: a reminder to look at an episode again."""
 
     owner: int

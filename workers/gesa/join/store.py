@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
 from gesa.admin.erasure_store import ErasureStore
-from gesa.join.rows import Due, Entry, Half
+from gesa.join.rows import DeadlineRow, EpisodeRow, StoredEvent
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import from_micros, to_micros
 from gesa.stores.clickhouse import ClickHouse, unless_stale
@@ -62,17 +62,17 @@ class DomainCounts(msgspec.Struct, frozen=True):
     pending: int
 
 
-class ColdStore:
+class JoinStore:
     def __init__(self, clickhouse: ClickHouse) -> None:
         self.clickhouse = clickhouse
         self._least_events = 0  # with fewer, a lookup is stale
 
-    def find(self, slots: Collection[int]) -> list[Half]:
+    def find(self, slots: Collection[int]) -> list[StoredEvent]:
         """The halves filed under these slots, earliest stored first. Raises ResultTooLarge for too many bodies."""
         columns = ", ".join("xxh3(body)" if name == "digest" else name for name in _EVENTS)  # a column costs a seek
         cap = _RESULT_BYTES if len(slots) > 1 else 0
         ordered = sorted(slots)
-        found: list[tuple[int, int, Half]] = []
+        found: list[tuple[int, int, StoredEvent]] = []
         for start in range(0, len(ordered), _SLOTS_PER_QUERY):
             result = self.clickhouse.select(
                 f"""SELECT toUnixTimestamp64Micro(stored_at) AS stored, {columns} FROM $db.events
@@ -82,18 +82,20 @@ class ColdStore:
                 {"slots": ",".join(map(str, ordered[start : start + _SLOTS_PER_QUERY]))},
             )
             if result:
-                found += zip(result[0], result[7], map(Half, *result[1:-1], repeat(None), result[-1]), strict=True)
+                found += zip(
+                    result[0], result[7], map(StoredEvent, *result[1:-1], repeat(None), result[-1]), strict=True
+                )
         found.sort(key=itemgetter(0, 1))
-        return [half for _, _, half in found]
+        return [event for _, _, event in found]
 
-    def add_halves(self, halves: Sequence[Half]) -> None:
-        self.clickhouse.insert("events", _EVENTS, halves)
+    def add_events(self, events: Sequence[StoredEvent]) -> None:
+        self.clickhouse.insert("events", _EVENTS, events)
 
-    def add_entries(self, entries: Sequence[Entry]) -> None:
-        self.clickhouse.insert("episodes", _EPISODES, entries)
+    def add_episodes(self, rows: Sequence[EpisodeRow]) -> None:
+        self.clickhouse.insert("episodes", _EPISODES, rows)
 
-    def add_dues(self, dues: Sequence[Due]) -> None:
-        self.clickhouse.insert("deadlines", _DEADLINES, dues)
+    def add_deadlines(self, deadlines: Sequence[DeadlineRow]) -> None:
+        self.clickhouse.insert("deadlines", _DEADLINES, deadlines)
 
     def add_rejects(self, rejects: Sequence[tuple[Origin, Reject]]) -> None:
         rows = [
@@ -119,9 +121,9 @@ class ColdStore:
     def flush(self) -> None:
         """Writes are durable at once, unless a subclass holds them back."""
 
-    def entries(
+    def episode_rows(
         self, scope: str, domain: str, start: Position | None = None, end: Position | None = None
-    ) -> Iterator[list[Entry]]:
+    ) -> Iterator[list[EpisodeRow]]:
         """Pages of a domain's rows in order, from `start` up to, and without, `end`."""
         start, end, comparison = start or (-(2**63), ""), end or (2**63 - 1, ""), ">="
         while True:
@@ -142,13 +144,13 @@ class ColdStore:
             )
             if not page:
                 return
-            entries = list(map(Entry, *page))
-            yield entries
-            if not beyond and _is_last(entries, _PAGE_ROWS):
+            rows = list(map(EpisodeRow, *page))
+            yield rows
+            if not beyond and _is_last(rows, _PAGE_ROWS):
                 return
-            start, comparison = (entries[-1].timestamp, entries[-1].id), ">"
+            start, comparison = (rows[-1].timestamp, rows[-1].id), ">"
 
-    def latest_observed(self, scope: str, domain: str, as_of: int, count: int) -> Iterator[Entry]:
+    def latest_observed(self, scope: str, domain: str, as_of: int, count: int) -> Iterator[EpisodeRow]:
         """The complete episodes whose outcomes were the last to be observed by then, the very last first."""
         before = (as_of + 1, -(2**63), "")
         while count and (
@@ -163,11 +165,11 @@ class ColdStore:
                 patient=True,
             )
         ):
-            entries = list(map(Entry, *page))
-            yield from entries
-            if _is_last(entries, min(count, _PAGE_ROWS)):
+            rows = list(map(EpisodeRow, *page))
+            yield from rows
+            if _is_last(rows, min(count, _PAGE_ROWS)):
                 return
-            count, before = count - len(entries), (entries[-1].observed, entries[-1].sequence, entries[-1].id)
+            count, before = count - len(rows), (rows[-1].observed, rows[-1].sequence, rows[-1].id)
 
     def first_completed(self, scope: str, domain: str, count: int) -> list[tuple[int, str, float, int]]:
         """Sequence, id, first reward and time observed of the episodes that completed first."""
@@ -193,13 +195,13 @@ class ColdStore:
             patient=True,
         )
 
-    def next_dues(self, owners: Collection[int], limit: int) -> list[Due]:
+    def next_deadlines(self, owners: Collection[int], limit: int) -> list[DeadlineRow]:
         rows = self.clickhouse.rows(
             """SELECT owner, due, id, settled, scope_key FROM $db.deadlines FINAL
             WHERE owner IN {owners:Array(UInt16)} AND NOT settled ORDER BY due LIMIT {limit:UInt32}""",
             {"owners": sorted(owners), "limit": limit},
         )
-        return [Due(*row) for row in rows]
+        return [DeadlineRow(*row) for row in rows]
 
     def raced_episodes(self) -> list[tuple[int, str]]:
         """Scope key and id of those of which overlapping workers stored one revision in two forms."""
@@ -268,7 +270,7 @@ class ColdStore:
         return sum(count for (count,) in self.clickhouse.rows(sql, patient=True))
 
 
-def _is_last(page: Sequence[Entry], limit: int) -> bool:
+def _is_last(page: Sequence[EpisodeRow], limit: int) -> bool:
     """Whether it was surely cut neither by rows nor by bytes, which spares a small domain half of its queries."""
     texts = (len(row.body) + 4 * len(row.scope + row.domain + row.id + row.action_type) for row in page)
     return len(page) < limit and sum(texts) < _RESULT_BYTES / 8

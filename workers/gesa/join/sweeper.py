@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from gesa.join.deadlines import assumed_outcome, deadline_of, domain_deadline
 from gesa.join.joiner import Joined, Joiner
 from gesa.join.ownership import OWNER_SHIFT, scope_key, slots
-from gesa.join.rows import Due
+from gesa.join.rows import DeadlineRow
 from gesa.join.shared_ids import Address, look_up
 from gesa.messages.events import ASSUMED_REVISION
 from gesa.messages.times import SECOND, now
@@ -35,11 +35,11 @@ class Sweeper:
         before = json.loads(self._cold.recall("deadlines") or '{"waits": {}, "at": 0}')
         if waits:
             pending = self._cold.pending_since(before["at"] - _CLOCK_SKEW if before["waits"] == waits else 0)
-            places = zip(pending, slots([id for *_, id in pending], self._joiner.modulus), strict=True)
+            own_slots = zip(pending, slots([id for *_, id in pending], self._joiner.modulus), strict=True)
             self._joiner.schedule(
                 [
-                    Due(slot >> OWNER_SHIFT, due, id, False, scope_key(scope))
-                    for (scope, domain, timestamp, id), slot in places
+                    DeadlineRow(slot >> OWNER_SHIFT, due, id, False, scope_key(scope))
+                    for (scope, domain, timestamp, id), slot in own_slots
                     if (due := domain_deadline(domain, timestamp, settings)) is not None
                 ]
             )
@@ -55,25 +55,25 @@ class Sweeper:
             self._next_look = min(self._next_look, new)
         if horizon < self._next_look or not owners:
             return False
-        self._next_look = min([horizon + _RECHECK, *(due.due for due in self._cold.next_dues(owners, 1))])
+        self._next_look = min([horizon + _RECHECK, *(due.due for due in self._cold.next_deadlines(owners, 1))])
         return self._next_look <= horizon
 
     def sweep(self, owners: Collection[int], horizon: int) -> Iterator[Joined]:
         """Act on some of the deadlines up to the horizon, by which all input must have been joined."""
-        dues = [due for due in self._cold.next_dues(owners, _PER_SWEEP) if due.due <= horizon]
+        deadlines = [due for due in self._cold.next_deadlines(owners, _PER_SWEEP) if due.due <= horizon]
         while True:
-            homes = zip(slots([due.id for due in dues], self._joiner.modulus), dues, strict=True)
+            homes = zip(slots([due.id for due in deadlines], self._joiner.modulus), deadlines, strict=True)
             try:
                 found = look_up(self._cold.find, [Address(home, due.id, due.scope_key) for home, due in homes])
                 break
             except ResultTooLarge:
-                dues = dues[: len(dues) // 2]
+                deadlines = deadlines[: len(deadlines) // 2]
 
         settings = self._joiner.settings
         new, overdue, postponed = [], [], []
-        for due in {(due.id, found[due.id].of(due.scope_key).scope_key): due for due in dues}.values():
-            dossier = found[due.id].of(due.scope_key)
-            action, outcome = dossier.action, dossier.outcome
+        for due in {(due.id, found[due.id].of(due.scope_key).scope_key): due for due in deadlines}.values():
+            episode = found[due.id].of(due.scope_key)
+            action, outcome = episode.action, episode.outcome
             if action is None or (outcome and outcome.revision != ASSUMED_REVISION):
                 continue
             if outcome is None:
@@ -83,8 +83,8 @@ class Sweeper:
                 if deadline > horizon:
                     postponed.append(replace(due, due=deadline))
                     continue
-                new.append(dossier.add(assumed_outcome(action, deadline, settings)))
-            overdue.append(dossier)
+                new.append(episode.add(assumed_outcome(action, deadline, settings)))
+            overdue.append(episode)
         yield self._joiner.store(new, overdue)
         # Only once published: until a reminder is settled, a crash makes the next sweep finish its episode.
-        self._cold.add_dues(postponed + [replace(due, settled=True) for due in dues])
+        self._cold.add_deadlines(postponed + [replace(due, settled=True) for due in deadlines])

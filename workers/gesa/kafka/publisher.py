@@ -69,7 +69,7 @@ class Publisher:
         size = len(key or b"") + len(value) + sum(len(name) + len(content) + 10 for name, content in headers)
         return size <= self.topics[topic].max_bytes
 
-    def place(self, topic: str, key: bytes | None) -> tuple[str, int]:
+    def partition_for(self, topic: str, key: bytes | None) -> tuple[str, int]:
         return topic, (murmur2(key or b"") & 0x7FFFFFFF) % self.topics[topic].partitions
 
     async def publish(self, outbox: Outbox) -> None:
@@ -80,7 +80,9 @@ class Publisher:
         try:
             with kafka_errors(self._settings):
                 async with asyncio.timeout(self._patience):
-                    await asyncio.gather(*(self._send(producer, place, records) for place, records in outbox.items()))
+                    await asyncio.gather(
+                        *(self._send(producer, topic_partition, records) for topic_partition, records in outbox.items())
+                    )
         except BaseException:
             # One refused batch breaks an idempotent producer's partition for good.
             if self._producer is producer:
@@ -93,10 +95,12 @@ class Publisher:
         if producer:
             await _discard(producer)
 
-    async def _send(self, producer: AIOKafkaProducer, place: tuple[str, int], records: Sequence[Outgoing]) -> None:
+    async def _send(
+        self, producer: AIOKafkaProducer, topic_partition: tuple[str, int], records: Sequence[Outgoing]
+    ) -> None:
         """Callers take turns, as aiokafka times out early when many wait for one partition."""
-        topic, partition = place
-        async with self._turns[place]:
+        topic, partition = topic_partition
+        async with self._turns[topic_partition]:
             if len(records) > 1:
                 await _send_batches(producer, topic, partition, records)
                 return

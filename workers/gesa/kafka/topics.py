@@ -92,8 +92,8 @@ async def read_config(admin: AIOKafkaAdminClient, names: list[str], setting: str
     """By topic, for those whose settings this client may read."""
     wanted = [ConfigResource(ConfigResourceType.TOPIC, name, {setting: None}) for name in names]
     return {
-        name: entries[0][1]
+        name: rows[0][1]
         for response in await admin.describe_configs(wanted)
-        for code, _, _, name, entries in response.resources
-        if not code and entries
+        for code, _, _, name, rows in response.resources
+        if not code and rows
     }

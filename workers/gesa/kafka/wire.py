@@ -7,13 +7,13 @@ from typing import cast
 
 import msgspec
 
-from gesa.conversations.rows import Recollection
+from gesa.conversations.rows import GoalRow
 from gesa.conversations.stitcher import Stitched
 from gesa.decoding.decode import EventKind
 from gesa.join.intake import Headers
 from gesa.join.joiner import Joined
 from gesa.join.ownership import OWNER_SHIFT, scope_key
-from gesa.join.rows import Entry
+from gesa.join.rows import EpisodeRow
 from gesa.kafka.publisher import Outbox, Outgoing, Publisher
 from gesa.messages.base import encode
 from gesa.messages.events import Time
@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 
 ROW_HEADER = "gesa-row"
 CORRELATION_HEADER = "gesa-correlation"
-RECOLLECTIONS_KEY = b"recollections"
+GOALS_KEY = b"recollections"
 ERASURE_KEY = b"erasure"
 
 _ROW = struct.Struct(">Qqdq")  # version, sequence, first reward, observed
@@ -47,29 +47,27 @@ class _EpisodeKey(msgspec.Struct, rename="camel", gc=False):
 
 
 _read_key = msgspec.json.Decoder(_EpisodeKey).decode
-read_recollections = msgspec.msgpack.Decoder(list[Recollection]).decode
-read_notices = msgspec.msgpack.Decoder(list[Entry]).decode
+read_goals = msgspec.msgpack.Decoder(list[GoalRow]).decode
+read_notices = msgspec.msgpack.Decoder(list[EpisodeRow]).decode
 
 
 def pack_joined(joined: Joined, publisher: Publisher) -> Outbox:
     names, outbox = publisher.names, Outbox()
     episodes = publisher.topics[names.episodes]
-    for entry, owner in zip(joined.episodes, joined.owners, strict=True):
-        header = ROW_HEADER, _ROW.pack(entry.version, entry.sequence, entry.first_reward, entry.observed)
-        record: Outgoing = entry.id.encode(), entry.body, [header], None
-        if len(entry.body) * 2 < episodes.max_bytes or publisher.fits(names.episodes, record):
+    for row, owner in zip(joined.episodes, joined.owners, strict=True):
+        header = ROW_HEADER, _ROW.pack(row.version, row.sequence, row.first_reward, row.observed)
+        record: Outgoing = row.id.encode(), row.body, [header], None
+        if len(row.body) * 2 < episodes.max_bytes or publisher.fits(names.episodes, record):
             outbox[names.episodes, owner % episodes.partitions].append(record)
         else:
-            log.error(
-                "episode %r is stored, but too large for %s: raise its max.message.bytes", entry.id, names.episodes
-            )
+            log.error("episode %r is stored, but too large for %s: raise its max.message.bytes", row.id, names.episodes)
     for packed in _pack_notices(joined.notices, publisher.topics[names.index].max_bytes):
         outbox[names.index, 0].append((None, packed, [], None))
-    for arrival in joined.stray:
-        half, topic = arrival.half, names.of(cast(EventKind, arrival.half.kind))
-        key = arrival.key and arrival.key[:_KEY_BYTES]
-        record = key, arrival.original, [arrival.origin_header()], None
-        outbox[topic, half.slot >> OWNER_SHIFT].append(record)
+    for incoming in joined.stray:
+        event, topic = incoming.event, names.of(cast(EventKind, incoming.event.kind))
+        key = incoming.key and incoming.key[:_KEY_BYTES]
+        record = key, incoming.original, [incoming.origin_header()], None
+        outbox[topic, event.slot >> OWNER_SHIFT].append(record)
     pack_rejects(joined.rejects, publisher, outbox)
     return outbox
 
@@ -82,11 +80,11 @@ def pack_stitched(stitched: Stitched, publisher: Publisher) -> Outbox:
     for topic, key, value in keyed:
         record: Outgoing = key.encode(), value, [], None
         if publisher.fits(topic, record):
-            outbox[publisher.place(topic, record[0])].append(record)
+            outbox[publisher.partition_for(topic, record[0])].append(record)
         else:
             log.error("an event of %r is stored, but too large for %s: raise its max.message.bytes", key, topic)
-    for packed in _pack_notices(stitched.recollections, publisher.topics[names.index].max_bytes):
-        outbox[names.index, 0].append((RECOLLECTIONS_KEY, packed, [], None))
+    for packed in _pack_notices(stitched.goals, publisher.topics[names.index].max_bytes):
+        outbox[names.index, 0].append((GOALS_KEY, packed, [], None))
     pack_rejects(stitched.rejects, publisher, outbox)
     return outbox
 
@@ -114,21 +112,21 @@ def read_erasure(value: bytes) -> Callable[[str], bool]:
     return lambda scope: not digests or scope_key(scope) in digests
 
 
-def read_episode_record(body: bytes, headers: Headers) -> Entry:
+def read_episode_record(body: bytes, headers: Headers) -> EpisodeRow:
     """Raises ValueError if the join did not write the record."""
     row = dict(headers).get(ROW_HEADER)
     if row is None or len(row) != _ROW.size:
         raise ValueError(f"the header {ROW_HEADER} is missing")
     key, (version, sequence, reward, observed) = _read_key(body), _ROW.unpack(row)
-    place = key.scope, key.context.domain, to_micros(key.timestamp), key.id
+    position = key.scope, key.context.domain, to_micros(key.timestamp), key.id
     completion = key.outcome_revision, version, sequence, reward, observed
-    return Entry(*place, key.action_revision, "complete", key.action.type, *completion, body)
+    return EpisodeRow(*position, key.action_revision, "complete", key.action.type, *completion, body)
 
 
-def _pack_notices(notices: Sequence[Entry | Recollection], max_bytes: int) -> Iterator[bytes]:
+def _pack_notices(notices: Sequence[EpisodeRow | GoalRow], max_bytes: int) -> Iterator[bytes]:
     if notices:
         packed = msgspec.msgpack.encode(notices)
-        if len(packed) + len(RECOLLECTIONS_KEY) <= max_bytes:
+        if len(packed) + len(GOALS_KEY) <= max_bytes:
             yield packed
         elif len(notices) > 1:
             yield from _pack_notices(notices[: len(notices) // 2], max_bytes)

@@ -16,7 +16,7 @@ class Origin(msgspec.Struct, gc=False):
     topic: str
     partition: int
     offset: int
-    item: int  # its place in a record of several events
+    item: int  # its index in a record of several events
     key: bytes | None
     original: bytes
 

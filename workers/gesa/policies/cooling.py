@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gesa.join.rows import Entry
+from gesa.join.rows import EpisodeRow
 from gesa.policies.signals import COLD_START_EPISODES
 from gesa.retrieval.features import LARGEST
 from gesa.settings import Cooling
@@ -36,11 +36,11 @@ class AdaptiveCooling:
     def nbytes(self) -> int:
         return 300 * len(self._first)
 
-    def add(self, entry: Entry) -> None:
-        completion = entry.sequence, entry.id, entry.first_reward, entry.observed
-        if entry.id not in self._ids and (len(self._first) < FOLLOWED or completion < self._first[-1]):
+    def add(self, row: EpisodeRow) -> None:
+        completion = row.sequence, row.id, row.first_reward, row.observed
+        if row.id not in self._ids and (len(self._first) < FOLLOWED or completion < self._first[-1]):
             insort(self._first, completion)
-            self._ids.add(entry.id)
+            self._ids.add(row.id)
             if len(self._first) > FOLLOWED:
                 self._ids.remove(self._first.pop()[1])
             self._known = None

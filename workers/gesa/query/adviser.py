@@ -12,19 +12,19 @@ from gesa.messages.queries import RecommendQuery, RetrieveQuery
 from gesa.messages.replies import Recommendation
 from gesa.policies import published, signals
 from gesa.policies.learned import selection as learned
-from gesa.policies.learned.examples import Lesson
+from gesa.policies.learned.examples import Example
 from gesa.policies.parameters import Precedent
 from gesa.policies.protocol import candidates_of, cold_start
-from gesa.query.domain_cache import Memory
+from gesa.query.domain_cache import DomainCache
 from gesa.query.recommendation import Deliberation, recommend
 from gesa.query.retriever import Retriever
 from gesa.settings import Settings
 
 
 class Adviser:
-    def __init__(self, settings: Settings, memory: Memory, retriever: Retriever) -> None:
+    def __init__(self, settings: Settings, cache: DomainCache, retriever: Retriever) -> None:
         self._settings = settings
-        self._memory = memory
+        self._cache = cache
         self._retriever = retriever
 
     def recommend(self, query: RecommendQuery, query_id: str) -> Recommendation:
@@ -38,7 +38,7 @@ class Adviser:
         domain = fold(query.context.domain)
         settings = self._settings.domain(domain)
         as_of = None if query.as_of is None else times.to_micros(query.as_of)
-        with self._memory.learner(query.scope, domain) as learner:
+        with self._cache.learner(query.scope, domain) as learner:
             index = learner.index
             episodes = index.count_complete(as_of)
             if episodes < signals.COLD_START_EPISODES:
@@ -52,7 +52,7 @@ class Adviser:
                 choice = published.choose(query, precedents, temperature, velocity, settings.reward_weights)
             elif knowledge := learner.knowledge(episodes, as_of):
                 choice = learned.choose(
-                    query, knowledge, temperature, velocity, cited=settings.retrieved, read=self._read_lessons
+                    query, knowledge, temperature, velocity, cited=settings.retrieved, read=self._read_examples
                 )
             else:
                 choice = cold_start(query)
@@ -72,10 +72,10 @@ class Adviser:
             if episode.outcome
         ]
 
-    def _read_lessons(self, weighted: Sequence[tuple[Lesson, float]]) -> list[Precedent]:
+    def _read_examples(self, weighted: Sequence[tuple[Example, float]]) -> list[Precedent]:
         weights = dict(weighted)
         return [
-            Precedent(episode.id, episode.action, episode.outcome, math.log(max(weights[lesson], 1e-300)))
-            for lesson, episode in self._retriever.with_episodes(list(weights))
+            Precedent(episode.id, episode.action, episode.outcome, math.log(max(weights[example], 1e-300)))
+            for example, episode in self._retriever.with_episodes(list(weights))
             if episode.outcome
         ]

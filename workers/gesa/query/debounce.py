@@ -13,7 +13,7 @@ def mark_of(action_type: str) -> str:
     return _HASHED + xxh3_64_hexdigest(action_type.encode())
 
 
-class Damper:
+class Debouncer:
     """A new leader must be clearly ahead of the announced one, and be so on successive looks."""
 
     def __init__(self, announced: str | None) -> None:

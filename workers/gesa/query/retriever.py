@@ -10,9 +10,9 @@ from gesa.messages.base import encode
 from gesa.messages.events import Episode, fold
 from gesa.messages.queries import RetrieveQuery
 from gesa.messages.replies import Match
-from gesa.query.domain_cache import Memory
+from gesa.query.domain_cache import DomainCache
 from gesa.retrieval.index import DomainIndex
-from gesa.retrieval.reader import Archive, Cited
+from gesa.retrieval.reader import Cited, EpisodeReader
 from gesa.retrieval.scoring import Scorer
 from gesa.retrieval.search import Hit, search
 from gesa.settings import Settings
@@ -23,10 +23,10 @@ _BODIES_AT_ONCE = 200
 
 
 class Retriever:
-    def __init__(self, settings: Settings, memory: Memory, archive: Archive) -> None:
+    def __init__(self, settings: Settings, cache: DomainCache, reader: EpisodeReader) -> None:
         self._settings = settings
-        self._memory = memory
-        self._archive = archive
+        self._cache = cache
+        self._reader = reader
 
     def matches(self, query: RetrieveQuery, max_bytes: float) -> tuple[Match, ...]:
         return tuple(
@@ -37,11 +37,11 @@ class Retriever:
 
     def search(self, query: RetrieveQuery) -> list[Hit]:
         own, now = fold(query.context.domain), times.now()
-        others = [domain for domain in self._memory.domains(query.scope) if domain != own] if query.cross_domain else []
+        others = [domain for domain in self._cache.domains(query.scope) if domain != own] if query.cross_domain else []
         weights = self._settings.domain(own).weights
 
         def prepare(domain: str) -> tuple[DomainIndex, Scorer]:
-            index, tau = self._memory.index(query.scope, domain), self._settings.domain(domain).tau_days
+            index, tau = self._cache.index(query.scope, domain), self._settings.domain(domain).tau_days
             return index, Scorer(query, now, weights, same_domain=domain == own, tau_days=tau, spread=index.spread)
 
         return search(map(prepare, [own, *others]), query.limit)
@@ -52,5 +52,5 @@ class Retriever:
             if start and len(encode([episode for _, episode in found])) > max_bytes:
                 raise Refused("too_large", f"the reply would have over {max_bytes:,} bytes; ask for a lower limit")
             chunk = hits[start : start + _BODIES_AT_ONCE]
-            found += ((hit, body) for hit, body in zip(chunk, self._archive.episodes(chunk), strict=True) if body)
+            found += ((hit, body) for hit, body in zip(chunk, self._reader.episodes(chunk), strict=True) if body)
         return found

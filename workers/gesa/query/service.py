@@ -23,9 +23,9 @@ from gesa.messages.events import fold
 from gesa.messages.queries import GetQuery, Query, RecommendQuery, ReplayQuery
 from gesa.messages.replies import ErrorReply, Failure, ReplayReply, Reply, RetrieveReply
 from gesa.query.adviser import Adviser
-from gesa.query.domain_cache import Memory
+from gesa.query.domain_cache import DomainCache
 from gesa.query.retriever import Retriever
-from gesa.retrieval.reader import Archive
+from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -39,19 +39,19 @@ class Answered(NamedTuple):
     domain: str | None
 
 
-class Answerer:
+class QueryService:
     def __init__(
         self,
         settings: Settings,
-        memory: Memory,
-        archive: Archive,
+        cache: DomainCache,
+        reader: EpisodeReader,
         replayer: Replayer,
         max_reply_bytes: float = math.inf,
     ) -> None:
         self._settings = settings
-        self._retriever = Retriever(settings, memory, archive)
-        self.adviser = Adviser(settings, memory, self._retriever)
-        self._archive = archive
+        self._retriever = Retriever(settings, cache, reader)
+        self.adviser = Adviser(settings, cache, self._retriever)
+        self._reader = reader
         self._replayer = replayer
         self._max_reply_bytes = max_reply_bytes
 
@@ -67,7 +67,7 @@ class Answerer:
             ]
             for record, position in records
         ]
-        answers = iter(self._archive.dossiers.sharing_a_read([job for some in jobs for job in some]))
+        answers = iter(self._reader.lookup.sharing_a_read([job for some in jobs for job in some]))
         return [list(islice(answers, len(some))) for some in jobs]
 
     def answer(self, json: bytes, unnamed_id: str) -> Answered:
@@ -112,7 +112,7 @@ class Answerer:
 
     def _reply(self, query: Query, query_id: str) -> Reply:
         if isinstance(query, GetQuery):
-            return self._archive.get(query, query_id)
+            return self._reader.get(query, query_id)
         if isinstance(query, RecommendQuery):
             return self.adviser.recommend(query, query_id)
         if isinstance(query, ReplayQuery):

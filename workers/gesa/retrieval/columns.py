@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from gesa.join.rows import STATE_ORDER, Entry, read_episode
+from gesa.join.rows import STATE_ORDER, EpisodeRow, read_episode
 from gesa.messages.events import fold
 from gesa.retrieval.features import FeatureKey, Floats, as_numbers
 
@@ -48,7 +48,7 @@ def unpack_id(packed: bytes) -> str:
 
 
 class Columns:
-    """Rows in no order, one for each place. Action types, dimensions and sets of tags are held as codes."""
+    """Rows in no order, one for each position. Action types, dimensions and sets of tags are held as codes."""
 
     def __init__(self) -> None:
         self.arrays: dict[str, NDArray[Any]] = {name: np.empty(0, kind or np.uint8) for name, kind in _TYPES.items()}
@@ -72,22 +72,22 @@ class Columns:
         totals = np.bincount(self["action"].astype(np.intp) * 3 + self["state"])
         return Counter({(code % 3, types[code // 3]): int(totals[code]) for code in np.flatnonzero(totals).tolist()})
 
-    def upsert(self, entries: Sequence[Entry]) -> list[Entry]:
-        """Take the entries that outrank what their places hold, and return them."""
+    def upsert(self, rows: Sequence[EpisodeRow]) -> list[EpisodeRow]:
+        """Take the rows that outrank what their positions hold, and return them."""
         size = len(self)
-        times = np.array(sorted({entry.timestamp for entry in entries} | {2**63 - 1}))
+        times = np.array(sorted({episode_row.timestamp for episode_row in rows} | {2**63 - 1}))
         same_time = np.flatnonzero(times[times.searchsorted(self["timestamp"])] == self["timestamp"])
         held = (self[name][same_time].tolist() for name in list(_TYPES)[:5])
-        places = {
+        positions = {
             (time, id): (row, tuple(rank)) for row, time, id, *rank in zip(same_time.tolist(), *held, strict=True)
         }
-        winners: dict[int, Entry] = {}
-        for entry in entries:
-            place = entry.timestamp, pack_id(entry.id)
-            rank = entry.action_revision, STATE_ORDER[entry.state], entry.outcome_revision
-            row, held_rank = places.get(place, (size, ()))
+        winners: dict[int, EpisodeRow] = {}
+        for episode_row in rows:
+            position = episode_row.timestamp, pack_id(episode_row.id)
+            rank = episode_row.action_revision, STATE_ORDER[episode_row.state], episode_row.outcome_revision
+            row, held_rank = positions.get(position, (size, ()))
             if rank > held_rank:
-                places[place], winners[row], size = (row, rank), entry, max(size, row + 1)
+                positions[position], winners[row], size = (row, rank), episode_row, max(size, row + 1)
         if winners:
             self._write(winners, size)
         return list(winners.values())
@@ -108,14 +108,14 @@ class Columns:
                 part.features[key] = _narrow(moved_to[held][kept]), values_held[kept]
         return part
 
-    def _write(self, winners: dict[int, Entry], size: int) -> None:
+    def _write(self, winners: dict[int, EpisodeRow], size: int) -> None:
         rows = np.fromiter(winners, np.intp)
         replaced = rows[rows < len(self)]
         if (self["state"][replaced] == COMPLETE).any():
             self._drop_features(replaced)
 
         features: dict[FeatureKey, tuple[list[int], list[float]]] = {}
-        fingerprints = [self._fingerprint(row, entry, features) for row, entry in winners.items()]
+        fingerprints = [self._fingerprint(row, episode_row, features) for row, episode_row in winners.items()]
         for (name, kind), values in zip(_TYPES.items(), zip(*fingerprints, strict=True), strict=True):
             new = np.array(values, kind) if kind else _narrow(values)
             old = self[name]
@@ -136,11 +136,16 @@ class Columns:
         self.features = {key: (held[mask], values[mask]) for key, mask, held, values in kept if mask.any()}
 
     def _fingerprint(
-        self, row: int, entry: Entry, features: dict[FeatureKey, tuple[list[int], list[float]]]
+        self, row: int, episode_row: EpisodeRow, features: dict[FeatureKey, tuple[list[int], list[float]]]
     ) -> tuple[Any, ...]:
-        key = entry.timestamp, pack_id(entry.id), entry.action_revision, STATE_ORDER[entry.state]
-        head = *key, entry.outcome_revision, entry.version, self._code("action", entry.action_type)
-        episode = read_episode(entry.body) if entry.body else None
+        key = (
+            episode_row.timestamp,
+            pack_id(episode_row.id),
+            episode_row.action_revision,
+            STATE_ORDER[episode_row.state],
+        )
+        head = *key, episode_row.outcome_revision, episode_row.version, self._code("action", episode_row.action_type)
+        episode = read_episode(episode_row.body) if episode_row.body else None
         if episode is None or episode.outcome is None:
             return *head, self._code("dimension", None), self._code("tags", ()), 0, False, math.nan, math.nan, 1.0
         context = episode.context
@@ -154,7 +159,7 @@ class Columns:
             *head,
             self._code("dimension", fold(context.dimension or "") or None),
             self._code("tags", episode.tags + context.tags),
-            entry.observed,
+            episode_row.observed,
             episode.outcome.success,
             math.nan if episode.drift_before is None else sign * episode.drift_before,
             math.nan if episode.temperature is None else episode.temperature,

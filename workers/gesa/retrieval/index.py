@@ -8,13 +8,13 @@ from operator import attrgetter
 
 import numpy as np
 
-from gesa.join.rows import Entry
+from gesa.join.rows import EpisodeRow
 from gesa.retrieval.columns import COMPLETE, PENDING, Columns, Counts, Rows, unpack_id
 from gesa.retrieval.features import FeatureKey, Moments, moments_of, standard_deviation
 from gesa.retrieval.summary import Summary, summarise
 
 Position = tuple[int, str]
-ReadRange = Callable[[Position | None, Position | None], Iterable[Sequence[Entry]]]
+ReadRange = Callable[[Position | None, Position | None], Iterable[Sequence[EpisodeRow]]]
 
 BLOCK_ROWS = 4096
 _BLOCK_OVERHEAD = 2500
@@ -22,7 +22,7 @@ _BEGINNING: Position = (-(2**63), "")
 
 
 class Block:
-    """The places from `start` up to the next block's."""
+    """The positions from `start` up to the next block's."""
 
     def __init__(self, start: Position) -> None:
         self.start = start
@@ -71,12 +71,12 @@ class DomainIndex:
         if not self.blocks:
             self._append(_BEGINNING, [])
 
-    def apply(self, entries: Iterable[Entry]) -> list[Entry]:
+    def apply(self, rows: Iterable[EpisodeRow]) -> list[EpisodeRow]:
         """Returns those that may be news: all but the repeats and the outranked."""
         news = []
-        by_block: dict[Block, list[Entry]] = defaultdict(list)
-        for entry in entries:
-            by_block[self.blocks[self._number_at((entry.timestamp, entry.id))]].append(entry)
+        by_block: dict[Block, list[EpisodeRow]] = defaultdict(list)
+        for row in rows:
+            by_block[self.blocks[self._number_at((row.timestamp, row.id))]].append(row)
         for block, changes in by_block.items():
             if block.columns is None:
                 self._outdated.add(block)
@@ -150,9 +150,9 @@ class DomainIndex:
     def _number_at(self, position: Position) -> int:
         return bisect_right(self.blocks, position, key=attrgetter("start")) - 1
 
-    def _append(self, start: Position, entries: Sequence[Entry]) -> None:
+    def _append(self, start: Position, rows: Sequence[EpisodeRow]) -> None:
         columns = Columns()
-        columns.upsert(entries)
+        columns.upsert(rows)
         self.blocks.append(Block(start if self.blocks else _BEGINNING))
         self._hold(self.blocks[-1], columns)
 

@@ -15,7 +15,7 @@ class Cacheable(Protocol):
 
 
 class HotStore(Protocol):
-    def put(self, entries: Sequence[Cacheable]) -> None: ...
+    def put(self, rows: Sequence[Cacheable]) -> None: ...
 
     def get(self, keys: Sequence[Key]) -> list[bytes | None]: ...
 
@@ -31,12 +31,12 @@ class MemoryStore:
         self._free = max_bytes
         self._bodies: OrderedDict[Key, tuple[float, bytes]] = OrderedDict()
 
-    def put(self, entries: Sequence[Cacheable]) -> None:
+    def put(self, rows: Sequence[Cacheable]) -> None:
         expiry = time.monotonic() + self._ttl
-        for entry in entries:
-            if (entry.id, entry.version) not in self._bodies:
-                self._bodies[entry.id, entry.version] = expiry, entry.body
-                self._free -= len(entry.body)
+        for row in rows:
+            if (row.id, row.version) not in self._bodies:
+                self._bodies[row.id, row.version] = expiry, row.body
+                self._free -= len(row.body)
         while self._free < 0:
             self._free += len(self._bodies.popitem(last=False)[1][1])
 

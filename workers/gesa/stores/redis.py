@@ -52,15 +52,15 @@ class RedisStore:
         self._ttl_ms = max(1, round(settings.hot_ttl * 1000))
         self._resting_until = 0.0
 
-    def put(self, entries: Sequence[Cacheable]) -> None:
-        if entries and time.monotonic() >= self._resting_until:
+    def put(self, rows: Sequence[Cacheable]) -> None:
+        if rows and time.monotonic() >= self._resting_until:
             with suppress(Unavailable):
-                self.put_or_raise(entries)
+                self.put_or_raise(rows)
 
-    def put_or_raise(self, entries: Sequence[Cacheable]) -> None:
+    def put_or_raise(self, rows: Sequence[Cacheable]) -> None:
         with self._connected():
-            for places, keys in self._batches([(entry.id, entry.version) for entry in entries]):
-                bodies = [entries[place].body for place in places]
+            for positions, keys in self._batches([(row.id, row.version) for row in rows]):
+                bodies = [rows[position].body for position in positions]
                 if not (self._has_msetex and self._put_if_all_are_new(keys, bodies)):
                     self._send("EVAL", _PUT, len(keys), *keys, self._ttl_ms, *bodies)
 
@@ -68,9 +68,9 @@ class RedisStore:
         bodies: list[bytes | None] = [None] * len(keys)
         if keys and time.monotonic() >= self._resting_until:
             with suppress(Unavailable), self._connected():
-                for places, names in self._batches(keys):
-                    for place, body in zip(places, self._send("MGET", *names), strict=True):
-                        bodies[place] = body
+                for positions, names in self._batches(keys):
+                    for position, body in zip(positions, self._send("MGET", *names), strict=True):
+                        bodies[position] = body
         return bodies
 
     def delete(self, keys: Sequence[Key]) -> None:
@@ -91,19 +91,19 @@ class RedisStore:
             return False
 
     def _batches(self, keys: Sequence[Key]) -> Iterator[tuple[Sequence[int], list[str]]]:
-        """Places in the list, and their keys' names. On a cluster, a command's keys must share a hash tag."""
+        """Indices into the list, and their keys' names. On a cluster, a command's keys must share a hash tag."""
         stems = self._stems
         names = [f"{stems[version % _HASH_TAGS]}{id}:{version}" for id, version in keys]
         groups: list[Sequence[int]] = [range(len(keys))]
         if self._cluster:
             by_tag = defaultdict(list)
-            for place, (_, version) in enumerate(keys):
-                by_tag[version % _HASH_TAGS].append(place)
+            for position, (_, version) in enumerate(keys):
+                by_tag[version % _HASH_TAGS].append(position)
             groups = list(by_tag.values())
         for group in groups:
             for start in range(0, len(group), _KEYS_PER_COMMAND):
-                places = group[start : start + _KEYS_PER_COMMAND]
-                yield places, [names[place] for place in places]
+                positions = group[start : start + _KEYS_PER_COMMAND]
+                yield positions, [names[position] for position in positions]
 
     def _send(self, *command: Any) -> Any:
         if self._cluster:

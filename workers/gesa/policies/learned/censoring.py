@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gesa.policies.learned.examples import Lesson
+from gesa.policies.learned.examples import Example
 from gesa.retrieval.features import Floats
 
 _ROUNDS = 12
@@ -26,12 +26,12 @@ class Pending(NamedTuple):
 
 
 class Delays:
-    """Of the lessons that a model has fitted. `arms` has the arm of each; `since` is when their record begins."""
+    """Of the examples that a model has fitted. `arms` has the arm of each; `since` is when their record begins."""
 
-    def __init__(self, lessons: Sequence[Lesson], arms: NDArray[np.intp], arm_count: int, since: int | None) -> None:
-        timestamps = np.array([lesson.timestamp for lesson in lessons])
-        observed = np.array([lesson.order[0] for lesson in lessons])
-        success = np.array([lesson.success for lesson in lessons])
+    def __init__(self, examples: Sequence[Example], arms: NDArray[np.intp], arm_count: int, since: int | None) -> None:
+        timestamps = np.array([example.timestamp for example in examples])
+        observed = np.array([example.order[0] for example in examples])
+        success = np.array([example.success for example in examples])
         delays = np.maximum(observed - timestamps, 0)
         self.since = since
         ages = observed.max() - timestamps

@@ -36,13 +36,13 @@ def _forecasts(design: Matrix, arms: NDArray[np.intp], rewards: Floats) -> Float
     for arm in np.flatnonzero(np.bincount(arms) > 3):
         rows = np.flatnonzero(arms == arm)
         stages = rows // length
-        places = np.arange(len(rows)) - np.searchsorted(stages, stages)
-        padded = np.zeros((_STAGES, places.max() + 1, size + 1), np.float32)
-        padded[stages, places, :-1], padded[stages, places, -1] = design[rows], rewards[rows] - mean
+        positions = np.arange(len(rows)) - np.searchsorted(stages, stages)
+        padded = np.zeros((_STAGES, positions.max() + 1, size + 1), np.float32)
+        padded[stages, positions, :-1], padded[stages, positions, -1] = design[rows], rewards[rows] - mean
         sums = (padded[:, :, :-1].transpose(0, 2, 1) @ padded).cumsum(0, dtype=np.float64)
         sums[1:], sums[0] = sums[:-1], 0
         coefficients = np.linalg.solve(sums[:, :, :-1] + _RIDGE * np.eye(size), sums[:, :, -1:])
-        forecasts[rows] += (padded[:, :, :-1] @ coefficients)[stages, places, 0]
+        forecasts[rows] += (padded[:, :, :-1] @ coefficients)[stages, positions, 0]
     return np.asarray(np.clip(forecasts, 0, 1))
 
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gesa.policies.learned.examples import Layout, Situation
+from gesa.policies.learned.examples import FeatureVector, Layout
 from gesa.retrieval.features import FeatureKey, Floats
 
 Matrix = NDArray[np.float32]
@@ -27,7 +27,7 @@ class Table(NamedTuple):
     values: Floats
 
 
-def tabulate(situations: Sequence[Situation]) -> Table:
+def tabulate(situations: Sequence[FeatureVector]) -> Table:
     groups: dict[int, list[int]] = defaultdict(list)
     for number, situation in enumerate(situations):
         groups[id(situation.layout)].append(number)
@@ -41,8 +41,8 @@ def tabulate(situations: Sequence[Situation]) -> Table:
     for members in groups.values():
         layout = situations[members[0]].layout
         block = np.frombuffer(b"".join([situations[number].values for number in members]))
-        places = np.array([rows.get(key, -1) for key in layout], np.intp)
-        cells: Any = places if len(groups) == 1 else np.ix_(places, np.array(members))
+        indices = np.array([rows.get(key, -1) for key in layout], np.intp)
+        cells: Any = indices if len(groups) == 1 else np.ix_(indices, np.array(members))
         values[cells] = block.reshape(len(members), len(layout)).T
     return Table(keys, values[:-1])
 
@@ -56,7 +56,7 @@ class Encoder:
     def __init__(self, table: Table) -> None:
         self._rows = {key: row for row, key in enumerate(table.keys)}
         self._blank = np.full(len(table.keys) + 1, np.nan)
-        self._places: dict[Layout, NDArray[np.intp]] = {}
+        self._indices: dict[Layout, NDArray[np.intp]] = {}
         numbers: list[tuple[int, float, float]] = []
         levels: list[tuple[int, int, float]] = []  # minus the count, the row and the value
         for row, ((_, is_number), values) in enumerate(zip(table.keys, table.values, strict=True)):
@@ -91,15 +91,15 @@ class Encoder:
             parts.append(levels.T * np.float32(_LEVEL_HEIGHT))
         return np.concatenate(parts, dtype=np.float32)
 
-    def encode(self, situation: Situation) -> Matrix:
-        places = self._places.get(situation.layout)
-        if places is None:
-            if len(self._places) > 256:
-                self._places.clear()
-            places = np.array([self._rows.get(key, -1) for key in situation.layout], np.intp)
-            self._places[situation.layout] = places
+    def encode(self, situation: FeatureVector) -> Matrix:
+        indices = self._indices.get(situation.layout)
+        if indices is None:
+            if len(self._indices) > 256:
+                self._indices.clear()
+            indices = np.array([self._rows.get(key, -1) for key in situation.layout], np.intp)
+            self._indices[situation.layout] = indices
         values = self._blank.copy()
-        values[places] = np.frombuffer(situation.values)
+        values[indices] = np.frombuffer(situation.values)
         return self.columns(values)
 
 

@@ -8,27 +8,27 @@ from typing import NamedTuple
 
 import msgspec
 
-from gesa.join.rows import Entry, read_episode
+from gesa.join.rows import EpisodeRow, read_episode
 from gesa.messages.events import Context, EpisodeOutcome, fold, signed_drift
 from gesa.retrieval.features import LARGEST, FeatureKey, as_numbers
 
 Layout = tuple[FeatureKey, ...]
 
-_LESSON_BYTES = 650
+_EXAMPLE_BYTES = 650
 
 
-class Situation(NamedTuple):
+class FeatureVector(NamedTuple):
     layout: Layout
     values: bytes  # one float64 for each key of the layout
 
 
-class Lesson(msgspec.Struct, eq=False, gc=False):
+class Example(msgspec.Struct, eq=False, gc=False):
     order: tuple[int, int, str]  # when the outcome was observed, when the episode completed, and the id
     id: str
     scope: str
     timestamp: int
     action_type: str
-    situation: Situation
+    situation: FeatureVector
     reward: float
     success: bool
     base_weight: float = 1.0
@@ -43,10 +43,10 @@ class Lesson(msgspec.Struct, eq=False, gc=False):
 
     @property
     def nbytes(self) -> int:
-        return _LESSON_BYTES + len(self.id) + len(self.situation.values)
+        return _EXAMPLE_BYTES + len(self.id) + len(self.situation.values)
 
 
-def situation_of(context: Context, tags: tuple[str, ...] = ()) -> Situation:
+def feature_vector(context: Context, tags: tuple[str, ...] = ()) -> FeatureVector:
     """Drift, dimension and tags count as features, under names that start with a zero byte."""
     features = dict(context.features or {})
     if (drift := signed_drift(context)) is not None:
@@ -56,7 +56,7 @@ def situation_of(context: Context, tags: tuple[str, ...] = ()) -> Situation:
     for tag in tags + context.tags:
         features["\0tag " + tag] = True
     numbers = as_numbers(features)
-    return Situation(_shared(tuple(numbers)), array("d", numbers.values()).tobytes())
+    return FeatureVector(_shared(tuple(numbers)), array("d", numbers.values()).tobytes())
 
 
 def learned_reward(outcome: EpisodeOutcome, weights: Mapping[str, float]) -> float:
@@ -65,24 +65,24 @@ def learned_reward(outcome: EpisodeOutcome, weights: Mapping[str, float]) -> flo
     return sum(max(-LARGEST, min(LARGEST, term)) for term in terms)
 
 
-def lesson_of(entry: Entry, reward_weights: Mapping[str, float]) -> Lesson:
+def example_of(row: EpisodeRow, reward_weights: Mapping[str, float]) -> Example:
     """The entry must be complete."""
-    episode = read_episode(entry.body)
+    episode = read_episode(row.body)
     assert episode.outcome
-    return Lesson(
-        (entry.observed, entry.sequence, entry.id),
-        entry.id,
-        sys.intern(entry.scope),
-        entry.timestamp,
-        sys.intern(entry.action_type),
-        situation_of(episode.context, episode.tags),
+    return Example(
+        (row.observed, row.sequence, row.id),
+        row.id,
+        sys.intern(row.scope),
+        row.timestamp,
+        sys.intern(row.action_type),
+        feature_vector(episode.context, episode.tags),
         learned_reward(episode.outcome, reward_weights),
         episode.outcome.success,
         episode.base_weight,
         bool(episode.action.description or episode.action.parameters),
-        entry.version,
-        entry.action_revision,
-        entry.outcome_revision,
+        row.version,
+        row.action_revision,
+        row.outcome_revision,
     )
 
 

@@ -1,4 +1,4 @@
-"""Fits the lessons, and estimates what each action would earn in a situation."""
+"""Fits the examples, and estimates what each action would earn in a situation."""
 
 from collections.abc import Sequence
 from copy import deepcopy
@@ -12,12 +12,12 @@ from numpy.typing import NDArray
 from gesa.policies.learned.censoring import Delays
 from gesa.policies.learned.change import last_change
 from gesa.policies.learned.encoding import Encoder, Matrix, tabulate
-from gesa.policies.learned.examples import Lesson, Situation
+from gesa.policies.learned.examples import Example, FeatureVector
 from gesa.policies.learned.linear import Linear, sum_up
 from gesa.policies.learned.neighbours import Kernel, choose_kernel, closeness
 from gesa.retrieval.features import Floats
 
-ROOM = 32  # lessons that a model can take after its fit
+ROOM = 32  # examples that a model can take after its fit
 
 _MOST_COLUMNS = 128
 _MOST_CELLS = 300_000  # in all the actions' covariances together
@@ -32,42 +32,45 @@ class Estimates(NamedTuple):
     rewards: Floats
     errors: Floats
     chances: Floats  # of success
-    nearness: Matrix  # by lesson
+    nearness: Matrix  # by example
 
 
 class Model:
-    support: NDArray[np.intp]  # lessons by arm
+    support: NDArray[np.intp]  # examples by arm
     _linear: Linear
     _kernel: Kernel
     _axes: NDArray[np.intp]  # the columns that the kernel's metric uses
     _fitted: int
-    _fresh_arms: Matrix  # for each lesson learned since the fit, 1 at its arm
-    # These four are by lesson, with room for those to come.
+    _fresh_arms: Matrix  # for each example learned since the fit, 1 at its arm
+    # These four are by example, with room for those to come.
     _points: Matrix
     _norms: Matrix
     _arm_of: NDArray[np.intp]
     _evidence: Matrix  # the weight, then each target's weighted residual
 
-    def __init__(self, lessons: Sequence[Lesson], tau: float, since: int | None = None) -> None:
+    def __init__(self, examples: Sequence[Example], tau: float, since: int | None = None) -> None:
         """`since` is when the first outcome was observed, if there were earlier ones. Times are in microseconds."""
-        lessons = sorted(lessons, key=attrgetter("timestamp"))
-        self.arms = {type: arm for arm, type in enumerate(sorted({lesson.action_type for lesson in lessons}))}
-        arms = np.array([self.arms[lesson.action_type] for lesson in lessons])
-        outcomes = np.array([[lesson.reward for lesson in lessons], [lesson.success for lesson in lessons]]).T
+        examples = sorted(examples, key=attrgetter("timestamp"))
+        self.arms = {type: arm for arm, type in enumerate(sorted({example.action_type for example in examples}))}
+        arms = np.array([self.arms[example.action_type] for example in examples])
+        outcomes = np.array([[example.reward for example in examples], [example.success for example in examples]]).T
         self._means = outcomes.mean(0)
         self._scales = np.array([outcomes[:, 0].std() or abs(self._means[0]) or 1, 1])
         targets = ((outcomes - self._means) / self._scales).astype(np.float32)
-        design = self._design(lessons, arms, targets[:, 0])
+        design = self._design(examples, arms, targets[:, 0])
 
         start = last_change(design[:, :_CHANGE_COLUMNS], arms, outcomes[:, 0])
-        self.changed_at = lessons[start].timestamp if start else None
-        self._before_change = lessons[:start]
+        self.changed_at = examples[start].timestamp if start else None
+        self._before_change = examples[:start]
         kept = start + np.argsort(arms[start:], kind="stable")
-        self.lessons = [lessons[row] for row in kept.tolist()]
-        self._tau, self._newest = tau, lessons[-min(len(lessons), 3)].timestamp  # one wrong clock must not age the rest
-        self._fit(design[kept], arms[kept], targets[kept], self._weigh(self.lessons))
+        self.examples = [examples[row] for row in kept.tolist()]
+        self._tau, self._newest = (
+            tau,
+            examples[-min(len(examples), 3)].timestamp,
+        )  # one wrong clock must not age the rest
+        self._fit(design[kept], arms[kept], targets[kept], self._weigh(self.examples))
 
-        self.delays = Delays(self.lessons, arms[kept], len(self.arms), self.changed_at if start else since)
+        self.delays = Delays(self.examples, arms[kept], len(self.arms), self.changed_at if start else since)
         rewards, success = outcomes[start:, 0], outcomes[start:, 1] > 0
         typical = [rewards[kind].mean() if kind.any() else 0 for kind in (success, ~success)]
         self.worth_of_success = float(typical[0] - typical[1]) / self._scales[0]
@@ -75,36 +78,36 @@ class Model:
 
     @property
     def nbytes(self) -> int:
-        return self._points.nbytes + 2 * self._linear.covariances.nbytes + 80 * len(self.lessons)
+        return self._points.nbytes + 2 * self._linear.covariances.nbytes + 80 * len(self.examples)
 
     def in_reward_units(self, rewards: Floats) -> Floats:
         return np.asarray(rewards * self._scales[0] + self._means[0])
 
-    def learn(self, lesson: Lesson) -> None:
+    def learn(self, example: Example) -> None:
         """Up to ROOM times."""
-        if self.changed_at is not None and lesson.timestamp < self.changed_at:
+        if self.changed_at is not None and example.timestamp < self.changed_at:
             return
-        arm = self.arms.setdefault(lesson.action_type, len(self.arms))
+        arm = self.arms.setdefault(example.action_type, len(self.arms))
         if arm == len(self.support) - 1:
             self._linear.add_arm()
             self.support = np.append(self.support, 0)
-        row, at, weight = self._row(lesson.situation), len(self.lessons), float(self._weigh([lesson])[0])
-        targets = np.clip(([lesson.reward, lesson.success] - self._means) / self._scales, -1e6, 1e6)
+        row, at, weight = self._row(example.situation), len(self.examples), float(self._weigh([example])[0])
+        targets = np.clip(([example.reward, example.success] - self._means) / self._scales, -1e6, 1e6)
         self._linear.learn(arm, row, targets, weight)
         point = self._points[:, at] = (row * self._kernel.metric)[self._axes]
         self._norms[at], self._arm_of[at] = point @ point, arm
         self._evidence[:, at] = weight, *(weight * (targets - row @ self._linear.coefficients[arm]))
         self._fresh_arms[at - self._fitted] = np.arange(self._fresh_arms.shape[1]) == arm
-        self.lessons.append(lesson)
+        self.examples.append(example)
         self.support[arm] += 1
 
     def unlearn(self) -> None:
         """Go back to the fit."""
         self.arms, self.support, self._linear = deepcopy(self._as_fitted)
-        del self.lessons[self._fitted :]
+        del self.examples[self._fitted :]
 
-    def estimate(self, situation: Situation) -> Estimates:
-        row, count, kernel = self._row(situation), len(self.lessons), self._kernel
+    def estimate(self, situation: FeatureVector) -> Estimates:
+        row, count, kernel = self._row(situation), len(self.examples), self._kernel
         predicted, variances = self._linear.predict(row)
         point = (row * kernel.metric).astype(np.float32)[self._axes]
         distances = (-2 * point) @ self._points[:, :count]
@@ -119,26 +122,27 @@ class Model:
         chances = np.minimum(np.maximum(predicted[:, 1] + self._means[1], 0), 1)
         return Estimates(predicted[:, 0], np.sqrt(np.maximum(variances, 1e-8)), chances, nearness)
 
-    def nearest(self, estimates: Estimates, arm: int, count: int) -> list[tuple[Lesson, float]]:
-        """The action's lessons that weigh most in this situation, with their weights."""
-        rows = np.flatnonzero(self._arm_of[: len(self.lessons)] == arm)[::-1]
+    def nearest(self, estimates: Estimates, arm: int, count: int) -> list[tuple[Example, float]]:
+        """The action's examples that weigh most in this situation, with their weights."""
+        rows = np.flatnonzero(self._arm_of[: len(self.examples)] == arm)[::-1]
         weights = estimates.nearness[rows] * self._evidence[0, rows].astype(np.float64)
         if len(rows) > count:
             heavy = weights >= np.partition(weights, -count)[-count]
             rows, weights = rows[heavy], weights[heavy]
         best = np.argsort(-weights, kind="stable")[:count]
         return [
-            (self.lessons[row], weight) for row, weight in zip(rows[best].tolist(), weights[best].tolist(), strict=True)
+            (self.examples[row], weight)
+            for row, weight in zip(rows[best].tolist(), weights[best].tolist(), strict=True)
         ]
 
-    def last_before_change(self, action_type: str, count: int) -> list[tuple[Lesson, float]]:
+    def last_before_change(self, action_type: str, count: int) -> list[tuple[Example, float]]:
         """What there is to show of an action that has not been tried since."""
-        own = (lesson for lesson in reversed(self._before_change) if lesson.action_type == action_type)
-        return [(lesson, 1.0) for lesson in islice(own, count)]
+        own = (example for example in reversed(self._before_change) if example.action_type == action_type)
+        return [(example, 1.0) for example in islice(own, count)]
 
-    def _design(self, lessons: Sequence[Lesson], arms: NDArray[np.intp], rewards: Matrix) -> Matrix:
+    def _design(self, examples: Sequence[Example], arms: NDArray[np.intp], rewards: Matrix) -> Matrix:
         """An intercept, then the most telling columns first, centred."""
-        table = tabulate([lesson.situation for lesson in lessons])
+        table = tabulate([example.situation for example in examples])
         self._encoder = Encoder(table)
         columns = self._encoder.columns(table.values)
         centres = columns.mean(1)
@@ -146,7 +150,7 @@ class Model:
         room = min(_MOST_COLUMNS, max(int((_MOST_CELLS / len(self.arms)) ** 0.5), 8))
         self._chosen = np.argsort(-_signal(columns, arms, rewards), kind="stable")[: room - 1]
         self._centres = centres[self._chosen]
-        design = np.ones((len(lessons), len(self._chosen) + 1), np.float32)
+        design = np.ones((len(examples), len(self._chosen) + 1), np.float32)
         design[:, 1:] = columns[self._chosen].T
         return design
 
@@ -179,12 +183,12 @@ class Model:
         sums += values[:, self._fitted :] @ self._fresh_arms[: values.shape[1] - self._fitted, : sums.shape[1]]
         return sums
 
-    def _row(self, situation: Situation) -> Floats:
+    def _row(self, situation: FeatureVector) -> Floats:
         return np.concatenate((_INTERCEPT, self._encoder.encode(situation)[self._chosen] - self._centres))
 
-    def _weigh(self, lessons: Sequence[Lesson]) -> Matrix:
-        ages = np.maximum(self._newest - np.array([lesson.timestamp for lesson in lessons]), 0) / self._tau
-        weights = np.exp(-ages) * [lesson.base_weight for lesson in lessons]
+    def _weigh(self, examples: Sequence[Example]) -> Matrix:
+        ages = np.maximum(self._newest - np.array([example.timestamp for example in examples]), 0) / self._tau
+        weights = np.exp(-ages) * [example.base_weight for example in examples]
         return np.asarray(np.maximum(weights, 1e-9), np.float32)
 
 

@@ -8,12 +8,12 @@ from functools import cache
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-from gesa.join.rows import Entry
-from gesa.join.store import ColdStore
+from gesa.join.rows import EpisodeRow
+from gesa.join.store import JoinStore
 from gesa.messages import times
 from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, steady_temperature
 from gesa.policies.learned.censoring import Pending
-from gesa.policies.learned.examples import Lesson, lesson_of
+from gesa.policies.learned.examples import Example, example_of
 from gesa.policies.learned.model import Model
 from gesa.policies.learned.selection import Knowledge
 from gesa.policies.learned.window import Window, capacity
@@ -22,28 +22,28 @@ from gesa.retrieval.index import DomainIndex
 from gesa.retrieval.search import recent_drifts
 from gesa.settings import DomainSettings
 
-_QUICK_FIT = 500  # lessons; a reply may wait for a model this small, as the last one would be much worse
+_QUICK_FIT = 500  # examples; a reply may wait for a model this small, as the last one would be much worse
 _REST = 3  # times as long as the last fit took
 _PENDING_SAMPLE = 2000
 _VELOCITIES_KEPT = 64
 
 
 class _Fitted:
-    def __init__(self, lessons: list[Lesson], settings: DomainSettings) -> None:
+    def __init__(self, examples: list[Example], settings: DomainSettings) -> None:
         began = time.monotonic()
-        since = lessons[0].observed if len(lessons) == settings.window else None
+        since = examples[0].observed if len(examples) == settings.window else None
         with _thread_pools().limit(limits=1):  # for small matrices, more threads only wait for each other
-            self.model = Model(lessons, settings.tau_days * times.DAY, since)
-        self.lessons = lessons
+            self.model = Model(examples, settings.tau_days * times.DAY, since)
+        self.examples = examples
         self.rests_until = began + (1 + _REST) * (time.monotonic() - began)
-        self._fresh: list[Lesson] = []
+        self._fresh: list[Example] = []
 
-    def follow(self, fresh: list[Lesson]) -> None:
+    def follow(self, fresh: list[Example]) -> None:
         if fresh[: len(self._fresh)] != self._fresh:
             self.model.unlearn()
             self._fresh = []
-        for lesson in fresh[len(self._fresh) :]:
-            self.model.learn(lesson)
+        for example in fresh[len(self._fresh) :]:
+            self.model.learn(example)
         self._fresh = fresh
 
 
@@ -52,15 +52,15 @@ class Learner:
 
     def __init__(
         self,
-        place: tuple[str, str],
+        key: tuple[str, str],
         settings: DomainSettings,
         index: DomainIndex,
-        cold: ColdStore,
+        cold: JoinStore,
         background: Executor | None,
     ) -> None:
         self.index = index
         self.is_behind = False
-        self._place = place
+        self._place = key
         self._settings = settings
         self._cold = cold
         self._background = background
@@ -80,18 +80,18 @@ class Learner:
 
     @property
     def fits_in_background(self) -> bool:
-        return bool(self._background and self._present and len(self._present.lessons) >= _QUICK_FIT)
+        return bool(self._background and self._present and len(self._present.examples) >= _QUICK_FIT)
 
-    def apply(self, news: Iterable[Entry]) -> None:
-        for entry in news:
+    def apply(self, news: Iterable[EpisodeRow]) -> None:
+        for row in news:
             self._known = self._past_as_of = None
             self._velocities.clear()
-            if self._cooling and entry.body:
-                self._cooling.add(entry)
-            elif self._cooling and entry.state == "void" and self._cooling.holds(entry.id):
+            if self._cooling and row.body:
+                self._cooling.add(row)
+            elif self._cooling and row.state == "void" and self._cooling.holds(row.id):
                 self._cooling = None
             if self._window:
-                self._revise(self._window, entry)
+                self._revise(self._window, row)
 
     def temperature(self, episodes: int, as_of: int | None) -> float:
         if self._settings.cooling != "adaptive":
@@ -110,7 +110,7 @@ class Learner:
     def knowledge(self, episodes: int, as_of: int | None) -> Knowledge | None:
         """None if the store has lost the episodes that the index still counts."""
         window = self._window = self._window or self._load(times.LATEST)
-        if as_of is not None and window.lessons and as_of < window.lessons[-1].observed:
+        if as_of is not None and window.examples and as_of < window.examples[-1].observed:
             model = self._model_as_of(window, episodes, as_of)
         else:
             model = self.catch_up()
@@ -129,20 +129,20 @@ class Learner:
         episodes = self.index.count_complete(None)
         while not (self._window and (split := self._window.split(episodes, None))):
             self._window = self._load(times.LATEST)
-        lessons, fresh = split
-        if not lessons:
+        examples, fresh = split
+        if not examples:
             self._present = None
             return None
         if self._next and self._next.done():
             finished, self._next = self._next, None
             self._present = finished.result()
         present = self._present
-        if present and present.lessons != lessons and self._background and self.fits_in_background:
+        if present and present.examples != examples and self._background and self.fits_in_background:
             if self._next is None and time.monotonic() >= present.rests_until:
-                self._next = self._background.submit(_Fitted, lessons, self._settings)
+                self._next = self._background.submit(_Fitted, examples, self._settings)
             return present.model
-        if present is None or present.lessons != lessons:
-            present = self._present = _Fitted(lessons, self._settings)
+        if present is None or present.examples != examples:
+            present = self._present = _Fitted(examples, self._settings)
         present.follow(fresh)
         self.is_behind, self._next = False, None
         return present.model
@@ -152,32 +152,32 @@ class Learner:
             split = window.split(episodes, as_of) or self._load(as_of).split(episodes, as_of)
             if not (split and split[0]):
                 return None
-            if self._past is None or self._past.lessons != split[0]:
+            if self._past is None or self._past.examples != split[0]:
                 self._past = _Fitted(split[0], self._settings)
             self._past.follow(split[1])
             self._past_as_of = as_of
         return self._past.model
 
     def _load(self, as_of: int) -> Window:
-        entries = self._cold.latest_observed(*self._place, as_of, capacity(self._settings.window))
-        return Window(self._settings.window, (lesson_of(entry, self._settings.reward_weights) for entry in entries))
+        rows = self._cold.latest_observed(*self._place, as_of, capacity(self._settings.window))
+        return Window(self._settings.window, (example_of(row, self._settings.reward_weights) for row in rows))
 
-    def _revise(self, window: Window, entry: Entry) -> None:
-        if held := window.held(entry.id):
+    def _revise(self, window: Window, row: EpisodeRow) -> None:
+        if held := window.held(row.id):
             held_rank = held.action_revision, held.outcome_revision
-            if entry.body:
-                outranked = (entry.action_revision, entry.outcome_revision) > held_rank
+            if row.body:
+                outranked = (row.action_revision, row.outcome_revision) > held_rank
             else:
-                outranked = entry.state == "void" and entry.timestamp == held.timestamp
-                outranked &= entry.action_revision >= held.action_revision
+                outranked = row.state == "void" and row.timestamp == held.timestamp
+                outranked &= row.action_revision >= held.action_revision
             if not outranked:
                 return
             window.remove(held)
             self.is_behind = True
-        if entry.body:
+        if row.body:
             self.is_behind = True
-            if window.admits((entry.observed, entry.sequence, entry.id)):
-                window.add(lesson_of(entry, self._settings.reward_weights))
+            if window.admits((row.observed, row.sequence, row.id)):
+                window.add(example_of(row, self._settings.reward_weights))
 
     def _pending(self, model: Model, as_of: int | None) -> Pending:
         found = list(self.index.waiting(model.delays.since, as_of))

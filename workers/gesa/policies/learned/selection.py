@@ -1,4 +1,4 @@
-"""The `learned` policy: hope in proportion to doubt, then a draw whose chances are known exactly."""
+"""How the `learned` policy chooses: upper confidence bound, then softmax, so that the chances are known exactly."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -9,7 +9,7 @@ import numpy as np
 from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.times import from_micros
-from gesa.policies.learned.examples import Lesson, situation_of
+from gesa.policies.learned.examples import Example, feature_vector
 from gesa.policies.learned.model import Model
 from gesa.policies.parameters import Precedent
 from gesa.policies.protocol import Choice, Evidence, Option, as_action, candidates_of, share_out
@@ -37,12 +37,12 @@ def choose(
     velocity: Velocity,
     *,
     cited: int,
-    read: Callable[[Sequence[tuple[Lesson, float]]], Sequence[Precedent]],
+    read: Callable[[Sequence[tuple[Example, float]]], Sequence[Precedent]],
 ) -> Choice:
     model = knowledge.model
     actions = list((candidates_of(query) or _from_history(query, model)).values())
     arms = np.array([model.arms.get(action.type, -1) for action in actions])
-    estimates = model.estimate(situation_of(query.context))
+    estimates = model.estimate(feature_vector(query.context))
     rewards, chances = estimates.rewards, estimates.chances
     if knowledge.rates:
         allowed = _allow_for_pending(chances, *knowledge.rates)
@@ -68,8 +68,8 @@ def choose(
             if option.support
             else model.last_before_change(type, cited)
         )
-        detailed = any(lesson.detailed for lesson, _ in nearest)
-        return Evidence(tuple(lesson.id for lesson, _ in nearest), lambda: read(nearest) if detailed else ())
+        detailed = any(example.detailed for example, _ in nearest)
+        return Evidence(tuple(example.id for example, _ in nearest), lambda: read(nearest) if detailed else ())
 
     def is_clear(leader: Option, other: Option) -> bool:
         first, second = ([action.type for action in actions].index(each.action.type) for each in (leader, other))

@@ -56,8 +56,8 @@ def test_a_store_has_one_user_at_a_time(store, tmp_path):
 def test_a_crash_between_two_inserts_is_mended_at_the_next_start(open_store):
     script = f"""
 import os, gesa
-from gesa.join.store import ColdStore
-ColdStore.add_entries = lambda *_: os._exit(9)
+from gesa.join.store import JoinStore
+JoinStore.add_episodes = lambda *_: os._exit(9)
 with gesa.open("data") as store:
     store.record_action({action("a")})
     store.record_outcome({outcome("a")})

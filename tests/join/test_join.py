@@ -7,7 +7,7 @@ from msgspec.structs import replace
 import gesa
 from gesa.join.intake import LocalRecord
 from gesa.join.ownership import slots
-from gesa.join.rows import Entry, Half
+from gesa.join.rows import EpisodeRow, StoredEvent
 from tests.support.events import action, at, exported, outcome, record
 
 
@@ -161,9 +161,9 @@ def test_the_earliest_stored_stands_when_two_workers_raced(open_store):
     store.flush()
     cold = store._cold
     [standing] = [half for half in cold.find(slots(["a"], 1)) if half.kind == "outcome"]
-    [[entry]] = cold.entries("", "ops")
-    cold.add_halves([replace(standing, body=standing.body.replace(b"true", b"false"), digest=1, sequence=0)])
-    cold.add_entries([replace(entry, body=entry.body.replace(b"true", b"false"), version=1)])
+    [[entry]] = cold.episode_rows("", "ops")
+    cold.add_events([replace(standing, body=standing.body.replace(b"true", b"false"), digest=1, sequence=0)])
+    cold.add_episodes([replace(entry, body=entry.body.replace(b"true", b"false"), version=1)])
     store = open_store()
     assert store.get("a").episode.outcome.success is True
     assert [episode["outcome"]["success"] for episode in exported(store)] == [True]
@@ -173,9 +173,9 @@ def test_a_tombstone_hides_an_episode_and_a_replay_does_not_bring_it_back(open_s
     store = open_store()
     record(store, "a")
     store.flush()
-    [[entry]] = store._cold.entries("", "ops")
-    store._cold.add_halves([Half(slots(["a"], 1)[0], "a", "erased", 0, 0, 0, 0, b"")])
-    store._cold.add_entries([Entry("", "ops", entry.timestamp, "a", 2**63 - 1, "void")])
+    [[entry]] = store._cold.episode_rows("", "ops")
+    store._cold.add_events([StoredEvent(slots(["a"], 1)[0], "a", "erased", 0, 0, 0, 0, b"")])
+    store._cold.add_episodes([EpisodeRow("", "ops", entry.timestamp, "a", 2**63 - 1, "void")])
     store = open_store()
     record(store, "a", revision=2)
     assert (store.get("a").status, store.retrieve("ops").matches, exported(store)) == ("unknown", (), [])

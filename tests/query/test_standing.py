@@ -1,11 +1,11 @@
 from gesa.messages.events import Action
 from gesa.policies.protocol import Choice, Option
-from gesa.query.debounce import Damper
+from gesa.query.debounce import Debouncer
 
 
 def announcements(looks):
     """Each look is the leader: in capitals if its lead is clear."""
-    damper, announced = Damper(None), ""
+    damper, announced = Debouncer(None), ""
     for look in looks:
         options = [Option(Action(type), support=5) for type in sorted("ab", key=lambda type: type != look.lower())]
         if damper.is_news(Choice(options, is_clear=lambda *_, look=look: look.isupper())):

@@ -6,7 +6,7 @@ from collections import Counter, defaultdict
 import pytest
 
 from gesa import QueryError, Refused
-from gesa.conversations.routing import Move
+from gesa.conversations.routing import Transition
 from gesa.conversations.rows import Payload
 from gesa.conversations.state import Conversation
 from gesa.conversations.store import slot_of
@@ -111,7 +111,7 @@ def test_of_two_workers_that_continue_one_conversation_only_the_first_stands(sto
 
     def continued(*ids):
         conversation = Conversation("", "c", chain)
-        moves = ((Move(conversation, store.settings, slot_of("c"), 0), Turn(id, "c", "tool")) for id in ids)
+        moves = ((Transition(conversation, store.settings, slot_of("c"), 0), Turn(id, "c", "tool")) for id in ids)
         return [move.turn(event, Payload(b"{}"), None) for move, event in moves]
 
     chain = traces.chains([("", "c")])["", "c"]

@@ -13,7 +13,7 @@ from gesa.errors import SettingsError, Unavailable
 from gesa.installation import connect_installation
 from gesa.join.owned_store import OwnedStore
 from gesa.join.ownership import slots
-from gesa.join.rows import Entry, Half
+from gesa.join.rows import EpisodeRow, StoredEvent
 from gesa.messages.erasures import Target
 from gesa.settings import load_settings
 from gesa.stores.clickhouse import ClickHouse
@@ -57,7 +57,7 @@ def test_a_worker_s_memory_answers_as_clickhouse_would_whoever_else_writes(insta
 
     def halves(ids):
         placed, digest = zip(slots(ids, 4), ids, strict=True), xxh3_64_intdigest(b"{}")
-        return [Half(slot, id, "outcome", dice.randrange(2**60), digest, 0, 0, b"{}") for slot, id in placed]
+        return [StoredEvent(slot, id, "outcome", dice.randrange(2**60), digest, 0, 0, b"{}") for slot, id in placed]
 
     for step in range(24):
         fresh = [f"{step}-{number}" for number in range(12)]
@@ -65,9 +65,9 @@ def test_a_worker_s_memory_answers_as_clickhouse_would_whoever_else_writes(insta
         ids, wanted = ids[-12:] + fresh, {half.slot for half in batch}
         owned._rests_until = 0
         assert sorted(map(astuple, owned.find(wanted))) == sorted(map(astuple, stores.cold.find(wanted)))
-        owned.add_halves(batch)
+        owned.add_events(batch)
         if step % 6 == 1:
-            stores.cold.add_halves(halves([*fresh[2:8], *(f"{step + 1}-{number}" for number in range(6))]))
+            stores.cold.add_events(halves([*fresh[2:8], *(f"{step + 1}-{number}" for number in range(6))]))
         elif step % 6 == 4:
             owners ^= {dice.randrange(4)}
         elif step == 3:  # for a lone half, this leaves the number of rows as it was
@@ -100,7 +100,7 @@ def test_inserted_rows_come_back_unchanged(installation, count):
 
 def test_a_repeat_among_new_episodes_keeps_its_time_to_live(installation):
     hot, redis = connect_installation(load_settings(installation.env), 8).hot, installation.redis
-    old, new = (Entry("", "", 0, id, 1, "complete", body=id.encode()) for id in ("old", "new"))
+    old, new = (EpisodeRow("", "", 0, id, 1, "complete", body=id.encode()) for id in ("old", "new"))
     hot.put([old])
     [key] = redis.keys(f"{installation.prefix}:*")
     assert redis.ttl(key) > 6 * 86_400

@@ -8,7 +8,7 @@ from gesa.admin.doctor_tables import check_replicas
 from gesa.errors import StoreError, Unavailable
 from gesa.installation import connect_cold_store
 from gesa.join.owned_store import OwnedStore
-from gesa.join.rows import Half
+from gesa.join.rows import StoredEvent
 from gesa.settings import load_settings
 from tests.support.events import action, outcome
 from tests.support.waiting import until
@@ -64,8 +64,8 @@ def test_fewer_rows_than_before_is_an_outage(installation, proxy, stale):
     cold, _ = through(proxy, installation, replacements)
     owned = OwnedStore(cold.clickhouse, 1, lambda: {0}, 1e6)
     owned.find([7])
-    halves = [Half(7, "a", "outcome", revision, 0, 0, 0, b"{}") for revision in (1, 2)]
-    owned.add_halves(halves)
+    halves = [StoredEvent(7, "a", "outcome", revision, 0, 0, 0, b"{}") for revision in (1, 2)]
+    owned.add_events(halves)
     fresh = proxy.rewrite
     proxy.rewrite = lambda path, body: (
         path,

@@ -9,7 +9,7 @@ import gesa
 from gesa.admin.eraser import Eraser
 from gesa.conversations.embedder import Embedder
 from gesa.conversations.goals import GoalIndex
-from gesa.conversations.rows import Recollection
+from gesa.conversations.rows import GoalRow
 from gesa.conversations.store import ConversationStore
 from gesa.messages.erasures import Target
 from gesa.messages.queries import ReplayQuery
@@ -109,7 +109,7 @@ def test_the_index_finds_what_a_full_scan_finds():
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
     index = GoalIndex(64, lambda _: 3000)
     index.add(
-        Recollection("", str(n), 1, "c", "s", "d", -n, "finalized", [], vector=vector.tobytes())
+        GoalRow("", str(n), 1, "c", "s", "d", -n, "finalized", [], vector=vector.tobytes())
         for n, vector in enumerate(vectors)
     )
     for goal, least in zip(vectors[:30].astype(np.float32), [0.1, 0.45, 0.6] * 10, strict=True):
@@ -182,7 +182,7 @@ def test_replay_goes_by_tags(open_store, embedder, stored_with_tags):
     assert found(store, tags=["x"]) == ["later"]
 
 
-@pytest.mark.parametrize("erased_during", ["embed", "add_recollections"])
+@pytest.mark.parametrize("erased_during", ["embed", "add_goals"])
 def test_embedding_goals_again_brings_no_erased_one_back(open_store, embedder, monkeypatch, erased_during):
     store = open_store(embedding_model=NO_MODEL)
     solved(store, "gone", f"{GOAL} {SECRET}")

@@ -6,9 +6,9 @@ import pytest
 
 from gesa.errors import Unavailable
 from gesa.installation import connect_installation
-from gesa.query.domain_cache import Memory
-from gesa.query.service import Answerer
-from gesa.retrieval.reader import Archive
+from gesa.query.domain_cache import DomainCache
+from gesa.query.service import QueryService
+from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import load_settings
 from tests.support.events import action, at, outcome
 
@@ -34,7 +34,7 @@ def answerer(installation, proxy):
     del env["GESA_REDIS_URL"]
     settings = load_settings(env)
     stores = connect_installation(settings, 8)
-    return Answerer(settings, Memory(stores.cold, settings), Archive(*stores), replayer=None)
+    return QueryService(settings, DomainCache(stores.cold, settings), EpisodeReader(*stores), replayer=None)
 
 
 def records(*queries):
