@@ -20,6 +20,7 @@ lint: .venv/dev.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 
 check-release: .venv/dev.installed
 	$(BIN)/pytest tests/release -n 0 --timeout 900

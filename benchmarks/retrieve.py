@@ -12,8 +12,7 @@ from gesa.messages.events import Context
 from gesa.messages.queries import RetrieveQuery
 from gesa.messages.times import DAY, from_micros
 from gesa.query.domain_cache import DomainCache
-from gesa.query.retriever import Retriever
-from gesa.retrieval.reader import EpisodeReader
+from gesa.query.retrieve import find_similar
 from gesa.settings import load_settings
 
 NOW = 20_000 * DAY
@@ -79,7 +78,6 @@ def _compare(installation, dimensions):
     settings = load_settings(installation.env)
     stores = connect_installation(settings, settings.partitions)
     memory = DomainCache(stores.cold, settings)
-    retriever = Retriever(settings, memory, EpisodeReader(*stores))
     loading, _ = _timed(memory.index, "", "bench")
     dice = random.Random(0)
     wishes = [
@@ -87,7 +85,7 @@ def _compare(installation, dimensions):
         | {"dimension": f"d{dice.randrange(dimensions)}" if dimensions else "another"}
         for _ in range(_QUERIES)
     ]
-    ours = [_timed(retriever.search, _as_query(wish)) for wish in wishes]
+    ours = [_timed(find_similar, _as_query(wish), memory, settings) for wish in wishes]
     theirs = [_timed(installation.clickhouse.query, _SCAN, wish) for wish in wishes]
     for (_, hits), (_, scanned) in zip(ours, theirs, strict=True):
         numbers = [n for (n,) in scanned.result_rows]

@@ -44,3 +44,14 @@ def test_contexts_are_watched_at_the_top_or_under_their_domain(tmp_path):
     (tmp_path / "gesa.toml").write_text('[[watch]]\ndomain = "a"\ndimention = "D"\n')
     with pytest.raises(SettingsError, match="dimention"):
         load_settings({})
+
+
+def test_tables_merge_key_by_key():
+    Path("gesa.toml").write_text(
+        "[defaults]\nweights = { drift = 0.1 }\nreward_weights = { cost = -1 }\n"
+        "[domains.a]\nweights = { dimension = 0.5 }\n[domains.b]\nreward_weights = {}\n"
+    )
+    settings = load_settings({}, domains={"a": {"reward_weights": {"delay": -2}}})
+    own = settings.domain("a")
+    assert (own.weights.drift, own.weights.dimension, own.weights.domain) == (0.1, 0.5, 0.3)
+    assert (own.reward_weights, settings.domain("b").reward_weights) == ({"cost": -1, "delay": -2}, {})

@@ -102,7 +102,7 @@ def _store_goals(memory, real, model):
     ]
     for row, vector in zip(rows, vectors, strict=True):
         row.goal, row.model, row.vector, row.outline = "A goal", model, vector.tobytes(), steps
-    memory._replayer._store.add_goals(rows)
+    memory._queries._replayer._store.add_goals(rows)
 
 
 def _seconds(function, *arguments):

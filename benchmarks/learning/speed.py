@@ -20,11 +20,9 @@ from gesa.messages.events import Context
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.times import now
 from gesa.policies.protocol import Evidence
-from gesa.query.adviser import Adviser
 from gesa.query.domain_cache import DomainCache
-from gesa.query.recommendation import recommend
-from gesa.query.retriever import Retriever
-from gesa.retrieval.reader import EpisodeReader
+from gesa.query.recommend import plan_recommend
+from gesa.retrieval.reader import Fetched
 from gesa.settings import load_settings
 
 ACTIONS = [f"a{number}" for number in range(10)]
@@ -55,14 +53,14 @@ def _compare(installation, sizes, features, rival):
     settings = load_settings(installation.env)
     stores = connect_installation(settings, settings.partitions)
     memory = DomainCache(stores.cold, settings)
-    adviser = Adviser(settings, memory, Retriever(settings, memory, EpisodeReader(*stores)))
+    nothing = Fetched(stores, ())
 
     def decide(domain, cited, round):
         query = RecommendQuery(Context(domain, features=features[round]), tuple(ACTIONS))
-        thought = adviser.deliberate(query)
+        choice = memory.choose(query)
         if not cited:
-            thought.choice.cite = lambda _: Evidence()
-        return recommend(query, str(round), thought, apprentice=False)
+            choice.explain = lambda _: Evidence()
+        return plan_recommend(query, str(round), choice, settings).render(nothing)
 
     contenders = {"Vowpal Wabbit's prediction": lambda round: rival.workspace.predict(rival.lines(round))}
     contenders |= {f"gesa, {count:,} episodes": partial(decide, domain, False) for domain, count in sizes.items()}

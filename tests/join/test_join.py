@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 import gesa
-from gesa.join.intake import LocalRecord
+from gesa.decoding.records import LocalRecord
 from gesa.join.ownership import slots
 from gesa.join.rows import EpisodeRow, StoredEvent
 from tests.support.events import action, at, exported, outcome, record
@@ -183,7 +183,7 @@ def test_a_tombstone_hides_an_episode_and_a_replay_does_not_bring_it_back(open_s
 
 
 def test_large_bodies_are_read_in_pieces(open_store, monkeypatch):
-    monkeypatch.setattr("gesa.join.store._RESULT_BYTES", 1_000_000)
+    monkeypatch.setattr("gesa.join.store.RESULT_BYTES", 1_000_000)
     store = open_store()
     for number in range(30):
         store.record_action(action(str(number), sessionId="x" * 100_000))

@@ -6,9 +6,7 @@ import pytest
 
 from gesa.errors import Unavailable
 from gesa.installation import connect_installation
-from gesa.query.domain_cache import DomainCache
 from gesa.query.service import QueryService
-from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import load_settings
 from tests.support.events import action, at, outcome
 
@@ -34,7 +32,7 @@ def answerer(installation, proxy):
     del env["GESA_REDIS_URL"]
     settings = load_settings(env)
     stores = connect_installation(settings, 8)
-    return QueryService(settings, DomainCache(stores.cold, settings), EpisodeReader(*stores), replayer=None)
+    return QueryService(settings, stores, embedder=None)
 
 
 def records(*queries):
@@ -51,7 +49,7 @@ def test_a_backlog_takes_few_trips_and_gets_the_same_answers(answerer, proxy, mo
     assert answerer.answer_records(backlog) == alone
     assert 1 <= proxy.requests["up"] <= len(backlog) // 5
 
-    monkeypatch.setattr("gesa.join.store._RESULT_BYTES", 5000)
+    monkeypatch.setattr("gesa.join.store.RESULT_BYTES", 1000)
     proxy.requests.clear()
     assert answerer.answer_records(backlog) == alone
     assert proxy.requests["up"] > len(backlog)

@@ -9,7 +9,9 @@ from gesa.errors import StoreError, Unavailable
 from gesa.installation import connect_cold_store
 from gesa.join.owned_store import OwnedStore
 from gesa.join.rows import StoredEvent
+from gesa.retrieval.store import list_domains
 from gesa.settings import load_settings
+from gesa.stores.meta import remember
 from tests.support.events import action, outcome
 from tests.support.waiting import until
 
@@ -30,8 +32,8 @@ def through(proxy, installation, replacements=(), **settings):
 
 def test_no_query_with_a_value_is_logged(installation, proxy):
     cold, seen = through(proxy, installation)
-    cold.remember("private", "text")
-    cold.domains("private")
+    remember(cold.clickhouse, "private", "text")
+    list_domains(cold, "private")
     assert [fields["log_queries"] for fields, text in seen if "private" in text] == [["0"], ["0"]]
     sql = "SELECT query FROM system.processes WHERE query_id = queryID() AND {name:String} != ''"
     assert "private" not in cold.clickhouse.rows(sql, {"name": "private"})[0][0]
@@ -40,7 +42,9 @@ def test_no_query_with_a_value_is_logged(installation, proxy):
 def test_a_server_that_is_too_old_is_refused(installation, proxy):
     cold, _ = through(proxy, installation, {"version()": "'24.3.1.1'"})
     with pytest.raises(StoreError, match=r"version 24\.3\.1\.1; upgrade it to 24\.8"):
-        cold.domains()
+        list_domains(
+            cold,
+        )
 
 
 def test_reads_on_shared_storage_are_sequential(installation, proxy):

@@ -1,5 +1,6 @@
 """gesa: an episodic memory for systems that make decisions. Start with `gesa.open` or `gesa.connect`."""
 
+import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
@@ -52,6 +53,12 @@ __all__ = [
     "open",
     "open_async",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    if name != "faust":
+        raise AttributeError(f"module 'gesa' has no attribute {name!r}")
+    return importlib.import_module("gesa.faust")  # on first use, as Faust is slow to load
 
 
 def open(path: str | os.PathLike[str] | None = None, **settings: Any) -> "Client":

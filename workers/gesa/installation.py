@@ -3,13 +3,12 @@
 import logging
 from typing import NamedTuple
 
-from gesa.admin.backup import is_half_restored
-from gesa.conversations.store import ConversationStore
 from gesa.errors import SettingsError, Unavailable
 from gesa.join.store import JoinStore
 from gesa.settings import Settings
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import HotStore, MemoryStore
+from gesa.stores.meta import is_half_restored, settle_modulus
 from gesa.stores.migrate import migrate
 from gesa.stores.redis import RedisStore
 
@@ -17,20 +16,20 @@ log = logging.getLogger(__name__)
 
 
 class Installation(NamedTuple):
+    """The stores that a service works on, and the number of owning partitions."""
+
     cold: JoinStore
     hot: HotStore
     modulus: int
 
-    @property
-    def conversations(self) -> ConversationStore:
-        return ConversationStore(self.cold.clickhouse, self.hot)
-
 
 def connect_cold_store(settings: Settings) -> JoinStore:
+    """On the ClickHouse server of the settings."""
     return JoinStore(ClickHouse.server(settings))
 
 
 def open_hot_store(settings: Settings) -> HotStore:
+    """Redis, or with a warning none."""
     if settings.redis_url:
         return RedisStore(settings)
     log.warning("GESA_REDIS_URL is not set: there is no hot tier, and every reply is read from ClickHouse")
@@ -38,11 +37,12 @@ def open_hot_store(settings: Settings) -> HotStore:
 
 
 def connect_installation(settings: Settings, input_partitions: int) -> Installation:
+    """Migrates first. Raises Unavailable while a restore is unfinished."""
     cold = connect_cold_store(settings)
     migrate(cold.clickhouse)
-    if is_half_restored(cold):
+    if is_half_restored(cold.clickhouse):
         raise Unavailable("the store is being restored; if `gesa restore` was cut short, run it again")
-    modulus = cold.modulus(proposed=input_partitions)
+    modulus = settle_modulus(cold.clickhouse, proposed=input_partitions)
     if input_partitions < modulus:
         raise SettingsError(
             f"this store was begun with {modulus} partitions, but {settings.prefix}.actions or .outcomes has only "

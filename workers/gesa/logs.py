@@ -33,6 +33,7 @@ class _Json(logging.Formatter):
 
 
 def log_for_people() -> None:
+    """Plain text on stderr, for commands."""
     handler = logging.StreamHandler()
     handler.setFormatter(_Text("%(asctime)s %(levelname)s %(name)s: %(message)s"))
     logging.basicConfig(handlers=[handler])
@@ -42,6 +43,7 @@ def log_for_people() -> None:
 
 
 def log_as_a_service(settings: Settings, role: str) -> None:
+    """At the level and in the format of the settings."""
     logging.getLogger("gesa").setLevel(settings.log_level.upper())
     if settings.log_level == "debug":
         for library in "aiokafka", "faust":  # not lower: they would log the bytes of a SASL exchange

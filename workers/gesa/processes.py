@@ -18,6 +18,8 @@ _TETHER = 'exec 3<&0; (trap "" TERM INT; read _ <&3; kill -9 0) >/dev/null 2>&1 
 
 
 class Child:
+    """A process that ends with its parent."""
+
     def __init__(
         self, name: str, command: Sequence[str], env: Mapping[str, str] | None = None, log_file: Path | None = None
     ) -> None:
@@ -60,6 +62,7 @@ class Child:
 
 
 def stop_all(children: Sequence[Child], patience: float = 10) -> None:
+    """Asks them all to stop, and kills those that outlast the patience."""
     deadline = time.monotonic() + patience
     for child in children:
         child.process.terminate()

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 import msgspec
+from humanfriendly import InvalidTimespan, parse_timespan
 from msgspec import Meta
 from msgspec.structs import asdict
 
@@ -34,14 +35,14 @@ _TAU_DAYS = {
     "browser": 14,
     "browser automation": 14,
 }
-_SECONDS_IN = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
-_DURATION = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(ms|s|m|h|d|w)?\s*")
 _DURATION_NAMES = re.compile(r".*(deadline|ttl|interval|timeout)")
 _WATCH_OPTIONS = {"context", "scope", "candidates", "default"}
 _ADDRESS = re.compile(r"\S+:\d{1,5}")
 
 
 class Weights(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """Of the five parts of similarity."""
+
     domain: Weight = 0.30
     drift: Weight = 0.25
     dimension: Weight = 0.20
@@ -50,6 +51,8 @@ class Weights(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class DomainSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What `[defaults]` and `[domains.NAME]` can set."""
+
     tau_days: Positive = 90
     weights: Weights = Weights()
     policy: Literal["learned", "gesa"] = "learned"
@@ -137,7 +140,7 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> 
         if value := environ.get(f"GESA_{name.upper()}"):
             values[name] = value
     values |= read_secret_files(environ)
-    values |= {name: value for name, value in overrides.items() if value is not None}
+    values = _merged(values, {name: value for name, value in overrides.items() if value is not None})
 
     watch = _watched(values)
     defaults = _table(values, "defaults")
@@ -146,7 +149,9 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> 
     values["limits"] = _convert(_table(values, "limits"), Limits, "limits.")
     values["defaults"] = _convert(defaults, DomainSettings, "defaults.")
     values["domains"] = {
-        name: _convert({"tau_days": _TAU_DAYS.get(name, 90)} | defaults | own, DomainSettings, f"domains.{name}.")
+        name: _convert(
+            _merged({"tau_days": _TAU_DAYS.get(name, 90)} | defaults, own), DomainSettings, f"domains.{name}."
+        )
         for name, own in domains.items()
     }
     values["watch"] = tuple(_read_watch(fields, values["limits"]) for fields in watch)
@@ -156,6 +161,16 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> 
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", settings.prefix):
         raise SettingsError(f"the prefix is {settings.prefix!r}; expected up to 100 letters, digits, '_', '.' or '-'")
     return settings
+
+
+def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+    """Tables merge key by key, at every depth. An empty one clears what it lies over."""
+    return base | {
+        name: _merged(base[name], value)
+        if value and isinstance(value, dict) and isinstance(base.get(name), dict)
+        else value
+        for name, value in over.items()
+    }
 
 
 def _check_kafka(settings: Settings) -> None:
@@ -226,9 +241,12 @@ def _convert(values: dict[str, Any], kind: type[S], where: str) -> S:
         if get_origin(choices) is Literal and value not in get_args(choices):
             raise SettingsError(f"the setting {where}{name} is {value!r}; expected {' or '.join(get_args(choices))}")
         if _DURATION_NAMES.fullmatch(name) and isinstance(value, str):
-            if not (duration := _DURATION.fullmatch(value)):
-                raise SettingsError(f"the setting {where}{name} is {value!r}; expected a duration such as 90s or 7d")
-            values[name] = float(duration[1]) * _SECONDS_IN[duration[2] or "s"]
+            try:
+                values[name] = parse_timespan(value)
+            except InvalidTimespan:
+                raise SettingsError(
+                    f"the setting {where}{name} is {value!r}; expected a duration such as 90s or 7d"
+                ) from None
     try:
         return msgspec.convert(values, kind, strict=False)
     except msgspec.ValidationError as error:

@@ -1,0 +1,1 @@
+"""Running a store: status, doctor, the overview, lost input, erasure, and backups."""

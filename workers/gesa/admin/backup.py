@@ -9,10 +9,11 @@ from pathlib import Path
 import msgspec
 
 from gesa.errors import StoreError
-from gesa.join.store import JoinStore
 from gesa.messages import times
 from gesa.messages.events import Time
+from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.disk import sync, write_atomically
+from gesa.stores.meta import RESTORING, is_half_restored, remember
 from gesa.stores.migrate import check_format, definitions, scripts
 from gesa.stores.native import count_rows
 
@@ -22,12 +23,13 @@ _IN_EVERY_FORMAT += ["tombstones", "erasures", "meta"]
 TABLES = list(dict.fromkeys(_IN_EVERY_FORMAT + [name for name, sql in definitions().items() if "CREATE TABLE" in sql]))
 
 _MANIFEST = "manifest.json"
-_RESTORING = "restoring"
 
 Offsets = list[tuple[str, str, int, int]]  # role, topic without its prefix, partition and committed offset
 
 
 class Manifest(msgspec.Struct, rename="camel"):
+    """What a backup holds, to check it by. It is written last."""
+
     format: int
     made_at: Time
     offsets: Offsets
@@ -35,21 +37,21 @@ class Manifest(msgspec.Struct, rename="camel"):
     rows: dict[str, int] = {}  # format 3 did not count them
 
 
-def write_backup(cold: JoinStore, folder: Path, offsets: Offsets) -> None:
+def write_backup(clickhouse: ClickHouse, folder: Path, offsets: Offsets) -> None:
     """The offsets must have been read first."""
     manifest = Manifest(max(scripts()), times.from_micros(times.now()), offsets, {})
-    erasures, least = cold.clickhouse.rows("SELECT count() FROM $db.erasures"), {}
+    erasures, least = clickhouse.rows("SELECT count() FROM $db.erasures"), {}
     try:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if any(folder.iterdir()):
             raise StoreError(f"{folder} is not empty; back up into a new folder")
         for table in TABLES:
-            least[table], path = _count(cold, table), _file(folder, table)
+            least[table], path = _count(clickhouse, table), _file(folder, table)
             with gzip.open(path, "wb", compresslevel=1) as file:
-                file.writelines(cold.clickhouse.dump(_current(table)))
+                file.writelines(clickhouse.dump(_current(table)))
             sync(path)
             manifest.sha256[table], manifest.rows[table] = _digest(path), _rows_in(path)
-        if cold.clickhouse.rows("SELECT count() FROM $db.erasures") != erasures:
+        if clickhouse.rows("SELECT count() FROM $db.erasures") != erasures:
             raise StoreError(f"an erasure ran during the backup; delete {folder}, and back up again")
         for table, rows in manifest.rows.items():  # a server that fails in mid-answer may still end it properly
             if rows < least[table]:
@@ -81,33 +83,30 @@ def read_manifest(folder: Path) -> Manifest:
     return manifest
 
 
-def check_restorable(cold: JoinStore) -> None:
+def check_restorable(clickhouse: ClickHouse) -> None:
+    """Raises unless the store is empty, or holds only a restore that was cut short."""
     tables = (table for table in TABLES if table != "meta")
-    if not is_half_restored(cold) and any(cold.clickhouse.rows(f"SELECT 1 FROM $db.{each} LIMIT 1") for each in tables):
-        raise StoreError(f"the store at {cold.clickhouse.address} is not empty; restore into a new one")
+    if not is_half_restored(clickhouse) and any(
+        clickhouse.rows(f"SELECT 1 FROM $db.{each} LIMIT 1") for each in tables
+    ):
+        raise StoreError(f"the store at {clickhouse.address} is not empty; restore into a new one")
 
 
-def is_half_restored(cold: JoinStore) -> bool:
-    return cold.recall(_RESTORING) == "yes"
-
-
-def load_backup(cold: JoinStore, folder: Path, manifest: Manifest) -> None:
+def load_backup(clickhouse: ClickHouse, folder: Path, manifest: Manifest) -> None:
     """It may be run again after an interruption."""
-    cold.remember(_RESTORING, "yes")
+    remember(clickhouse, RESTORING, "yes")
     for table in manifest.sha256:
         if table == "meta":  # the slots in the backup go with its modulus, not with that of the new store
-            cold.clickhouse.command(
-                f"ALTER TABLE $db.meta DELETE WHERE name != '{_RESTORING}' SETTINGS mutations_sync = 2"
-            )
+            clickhouse.command(f"ALTER TABLE $db.meta DELETE WHERE name != '{RESTORING}' SETTINGS mutations_sync = 2")
         else:
-            cold.clickhouse.command(f"TRUNCATE TABLE $db.{table}")
+            clickhouse.command(f"TRUNCATE TABLE $db.{table}")
         if next(_chunks(_file(folder, table)), None):
-            cold.clickhouse.load(table, _chunks(_file(folder, table)))
+            clickhouse.load(table, _chunks(_file(folder, table)))
         # Format 3 copied replaced rows too, so its files say little of how many rows such a table must have.
         least = manifest.rows.get(table) or (0 if _is_replacing(table) else _rows_in(_file(folder, table)))
-        if table != "deadlines" and (rows := _count(cold, table)) < least:
+        if table != "deadlines" and (rows := _count(clickhouse, table)) < least:
             raise StoreError(f"ClickHouse took {rows:,} of {least:,} rows of {table}; restore again")
-    cold.remember(_RESTORING, "no")
+    remember(clickhouse, RESTORING, "no")
 
 
 def _is_replacing(table: str) -> bool:
@@ -119,10 +118,10 @@ def _current(table: str) -> str:
     return f"{table} FINAL" if _is_replacing(table) else table
 
 
-def _count(cold: JoinStore, table: str) -> int:
+def _count(clickhouse: ClickHouse, table: str) -> int:
     """Of the rows that only an erasure can take away. A deadline expires a day after it is settled."""
     where = "WHERE NOT settled OR stored_at > now() - INTERVAL 12 HOUR" if table == "deadlines" else ""
-    return int(cold.clickhouse.rows(f"SELECT count() FROM $db.{_current(table)} {where}", patient=True)[0][0])
+    return int(clickhouse.rows(f"SELECT count() FROM $db.{_current(table)} {where}", patient=True)[0][0])
 
 
 def _rows_in(path: Path) -> int:

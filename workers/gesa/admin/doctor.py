@@ -16,14 +16,12 @@ from gesa.stores.redis import RedisStore
 
 
 def examine(settings: Settings) -> Iterator[Finding]:
+    """Of an installation on Kafka."""
     logging.getLogger("gesa.stores.redis").setLevel(logging.ERROR)
-    if not settings.kafka:
-        yield from _guarded(lambda: _embedded(settings), "--data")
-        return
     modulus: list[int] = []
-    yield from _guarded(lambda: check_tables(connect_cold_store(settings), modulus), "GESA_CLICKHOUSE_URL")
-    yield from _guarded(lambda: _redis(settings), "GESA_REDIS_URL and GESA_REDIS_PASSWORD")
-    yield from _guarded(lambda: _kafka(settings, modulus), "GESA_KAFKA and its security protocol")
+    yield from guarded(lambda: check_tables(connect_cold_store(settings), modulus), "GESA_CLICKHOUSE_URL")
+    yield from guarded(lambda: _redis(settings), "GESA_REDIS_URL and GESA_REDIS_PASSWORD")
+    yield from guarded(lambda: _kafka(settings, modulus), "GESA_KAFKA and its security protocol")
 
 
 def _kafka(settings: Settings, modulus: list[int]) -> Iterator[Finding]:
@@ -33,23 +31,14 @@ def _kafka(settings: Settings, modulus: list[int]) -> Iterator[Finding]:
         yield from check_losses(settings, LossStore(connect_cold_store(settings)))
 
 
-def _guarded(check: Callable[[], Iterator[Finding]], settings: str) -> Iterator[Finding]:
+def guarded(check: Callable[[], Iterator[Finding]], settings: str) -> Iterator[Finding]:
+    """A check's findings, with its failure as one more. `settings` names those to look at."""
     try:
         yield from check()
     except Unavailable as error:
         yield Finding("FAIL", f"{error}; start it, or check {settings}")
     except GesaError as error:
         yield Finding("FAIL", str(error))
-
-
-def _embedded(settings: Settings) -> Iterator[Finding]:
-    from gesa.client.embedded import EmbeddedClient, store_folder
-
-    if not store_folder(settings).exists():
-        yield Finding("warn", f"GESA_KAFKA is not set, and {settings.data} holds no embedded store yet")
-        return
-    with EmbeddedClient(settings) as client:
-        yield from check_tables(client._cold_store(), [])
 
 
 def _redis(settings: Settings) -> Iterator[Finding]:

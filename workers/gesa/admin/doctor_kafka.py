@@ -7,16 +7,16 @@ from msgspec.structs import replace
 
 from gesa.admin.findings import Finding, Level
 from gesa.admin.loss_store import LossStore
-from gesa.agents.launch import ROLES
 from gesa.kafka.connection import admin_client
 from gesa.kafka.progress import progress_of
-from gesa.kafka.topics import Topics, read_config
+from gesa.kafka.topics import ROLES, Topics, read_config
 from gesa.messages import times
 from gesa.messages.losses import Loss
 from gesa.settings import Settings
 
 
 def check_kafka(settings: Settings, modulus: int) -> Iterator[Finding]:
+    """Findings on the topics, then on each role's consumer group."""
     yield from asyncio.run(_topics(settings, modulus))
     for role in ROLES:
         yield from asyncio.run(_workers(settings, role))

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from gesa.admin.backup import is_half_restored
-from gesa.admin.erasure_store import ErasureStore
 from gesa.admin.findings import Finding, Level
 from gesa.join.store import JoinStore
 from gesa.stores.clickhouse import ClickHouse
+from gesa.stores.meta import is_half_restored, recall
 from gesa.stores.migrate import definitions, missing_migrations
+from gesa.stores.tombstones import is_erasing
 
 _MANY_PARTS = 300
 _LONG_DELAY_SECONDS = 60
@@ -42,14 +42,15 @@ def check_tables(cold: JoinStore, modulus: list[int]) -> Iterator[Finding]:
     if clickhouse.cluster:
         yield from check_replicas(clickhouse)
     yield from _check_logs(clickhouse)
-    if is_half_restored(cold):
+    if is_half_restored(cold.clickhouse):
         yield Finding("FAIL", "a restore is not finished; if it was cut short, run `gesa restore` again")
-    if "erasures" in tables and not all(each.finished for each in ErasureStore(clickhouse).history()):
+    if "erasures" in tables and is_erasing(clickhouse):
         yield Finding("FAIL", "an erasure is not finished; if it was cut short, run its `gesa forget` again")
-    modulus.append(int(cold.recall("modulus", first=True) or 1))
+    modulus.append(int(recall(cold.clickhouse, "modulus", first=True) or 1))
 
 
 def check_replicas(clickhouse: ClickHouse) -> Iterator[Finding]:
+    """Findings on the cluster's shape and on its replicated tables."""
     cluster, within = clickhouse.cluster, {"name": clickhouse.name, "cluster": clickhouse.cluster}
     sql = "SELECT uniqExact(shard_num), count() FROM system.clusters WHERE cluster = {cluster:String}"
     [(shards, nodes)] = clickhouse.rows(sql, within)

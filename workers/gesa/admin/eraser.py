@@ -9,20 +9,21 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from gesa.admin.erasure_store import ErasureStore, conversation_digest
+from gesa.admin.erasure_store import ErasureStore
 from gesa.admin.erasure_survey import ErasureSurvey, RejectRow
 from gesa.conversations.rows import ConversationKey
 from gesa.conversations.store import trace_key
 from gesa.errors import Refused
 from gesa.installation import Installation
 from gesa.join.episode_events import version_of
-from gesa.join.lookup import EpisodeKey, EventLookup
+from gesa.join.lookup import EpisodeKey, read_episodes, read_shared_ids
 from gesa.join.ownership import scope_key, slots
 from gesa.join.rows import NO_SCOPE, StoredEvent
 from gesa.join.shared_ids import Address
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
 from gesa.stores.hot import Key
+from gesa.stores.tombstones import conversation_digest, mark
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +56,6 @@ class Eraser:
     def __init__(self, installation: Installation) -> None:
         self._cold, self._hot, self._modulus = installation
         self._store = ErasureStore(self._cold.clickhouse)
-        self._lookup = EventLookup(self._cold, self._modulus)
 
     def history(self) -> list[Erasure]:
         return self._store.history()
@@ -71,7 +71,9 @@ class Eraser:
             _check_one_scope_each(target, episodes, rejects)
         if target.kind == "episode" and not target.scope:
             key, found = NO_SCOPE if target.scope is None else scope_key(""), {id for _, id in episodes}
-            waiting = self._lookup.read([(NO_SCOPE, id) for id in target.names if id not in found])
+            waiting = read_episodes(
+                self._cold, self._modulus, [(NO_SCOPE, id) for id in target.names if id not in found]
+            )
             episodes |= {(key, id) for (_, id), episode in waiting.items() if episode.status == "orphan"}
         return Extent(episodes, conversations, _covered(rejects, target, episodes, conversations))
 
@@ -107,14 +109,14 @@ class Eraser:
         return True
 
     def _mark(self, extent: Extent, target: Target) -> None:
-        self._store.mark("reject", extent.rejects)
+        mark(self._cold.clickhouse, "reject", extent.rejects)
         digests = (conversation_digest(each, id) for scope, id in extent.conversations for each in (scope, None))
-        self._store.mark("conversation", digests)
+        mark(self._cold.clickhouse, "conversation", digests)
         # Sent again without its scope, one of these could go to another scope's conversation of that id.
-        self._store.mark("conversation", self._store.doomed_controls() if extent.conversations else ())
+        mark(self._cold.clickhouse, "conversation", self._store.doomed_controls() if extent.conversations else ())
         keys, orphans_too = sorted(extent.episodes), target.kind == "episode" and not target.scope
         for start in range(0, len(keys), _MARKED_AT_ONCE):
-            found, now = self._lookup.shared_ids(keys[start : start + _MARKED_AT_ONCE]), times.now()
+            found, now = read_shared_ids(self._cold, self._modulus, keys[start : start + _MARKED_AT_ONCE]), times.now()
             homes = zip(slots([id for _, id in found], self._modulus), found.items(), strict=True)
             self._cold.add_events(
                 [

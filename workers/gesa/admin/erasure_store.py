@@ -1,11 +1,9 @@
 """Marking and deleting what is erased. Deletions name no user's text, as ClickHouse keeps their SQL."""
 
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Literal
-
-from xxhash import xxh3_64_intdigest
 
 from gesa.errors import StoreError
 from gesa.join.rows import StoredEvent
@@ -13,11 +11,8 @@ from gesa.messages import times
 from gesa.messages.erasures import Erasure
 from gesa.stores.clickhouse import ClickHouse
 
-Kind = Literal["conversation", "reject"]
 Step = Literal["marked", "deleting", "deleted"]
 
-_ANY_SCOPE = "*"
-_AT_ONCE = 4000
 _CLEANUP_SECONDS = 120
 _ERASURES = {"id": "String", "step": "Enum8('marked' = 0, 'deleting' = 1, 'deleted' = 2)", "kind": "String"}
 _ERASURES |= {
@@ -52,28 +47,11 @@ _DOOMED = {
 }
 
 
-def conversation_digest(scope: str | None, conversation_id: str) -> int:
-    """With no scope, it stands for the control events that name none."""
-    prefix = _ANY_SCOPE if scope is None else f"{len(scope.encode())}:{scope}"
-    return xxh3_64_intdigest(f"{prefix}{conversation_id}".encode())
-
-
 class ErasureStore:
+    """The SQL that deletes, and the record of erasures."""
+
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
-
-    def marked(self, kind: Kind, digests: Collection[int]) -> set[int]:
-        sql = "SELECT digest FROM $db.tombstones WHERE kind = {kind:String} AND digest IN {digests:Array(UInt64)}"
-        wanted = sorted(digests)
-        return {
-            digest
-            for start in range(0, len(wanted), _AT_ONCE)
-            for (digest,) in self._clickhouse.rows(sql, {"kind": kind, "digests": wanted[start : start + _AT_ONCE]})
-        }
-
-    def mark(self, kind: Kind, digests: Iterable[int]) -> None:
-        types = {"kind": "Enum8('conversation' = 0, 'reject' = 1)", "digest": "UInt64"}
-        self._clickhouse.insert("tombstones", types, [(kind, digest) for digest in digests])
 
     def doomed_events(self) -> list[StoredEvent]:
         """Of the erased episodes whose events are still stored, without their bodies."""

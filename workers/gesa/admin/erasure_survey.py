@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 import msgspec
+from more_itertools import constrained_batches
 
 from gesa.conversations.rows import ConversationKey
 from gesa.messages.base import encode
@@ -24,6 +25,8 @@ _WITHIN = {
 
 
 class RejectRow(NamedTuple):
+    """Enough of a stored reject to tell whether an erasure takes it."""
+
     digest: int
     scope: str | None  # None if it could be any scope's
     domain: str
@@ -34,6 +37,8 @@ class RejectRow(NamedTuple):
 
 
 class ErasureSurvey:
+    """The SQL that finds what a target covers. It changes nothing."""
+
     def __init__(self, clickhouse: ClickHouse, target: Target) -> None:
         self._clickhouse = clickhouse
         self._target = target
@@ -86,16 +91,11 @@ class ErasureSurvey:
         within = {"scope": self._target.scope or "", "anywhere": self._target.scope is None}
         return self._clickhouse.rows(sql, named | within, patient=True)
 
-    def _lots(self) -> Iterator[list[str]]:
-        lot: list[str] = []
-        nbytes = 0
-        for name in self._target.names:
-            if lot and (len(lot) == _NAMES_AT_ONCE or nbytes + len(name.encode()) > _BYTES_AT_ONCE):
-                yield lot
-                lot, nbytes = [], 0
-            lot.append(name)
-            nbytes += len(name.encode())
-        yield lot
+    def _lots(self) -> list[list[str]]:
+        lots = constrained_batches(
+            self._target.names, _BYTES_AT_ONCE, _NAMES_AT_ONCE, lambda name: len(name.encode()), False
+        )
+        return list(map(list, lots)) or [[]]
 
 
 def _unquoted(json: Any) -> str | None:

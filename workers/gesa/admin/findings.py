@@ -6,5 +6,7 @@ Level = Literal["ok", "warn", "FAIL"]
 
 
 class Finding(NamedTuple):
+    """One line of `gesa doctor`."""
+
     level: Level
     text: str

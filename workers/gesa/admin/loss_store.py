@@ -12,6 +12,8 @@ _NONE = -1
 
 
 class LossStore:
+    """The record of input that left Kafka unread."""
+
     def __init__(self, cold: JoinStore) -> None:
         self._cold = cold
 

@@ -12,6 +12,7 @@ _STORING_ROLES = "conversations", "join"
 
 
 async def note_offsets(settings: Settings) -> Offsets:
+    """What the storing roles have committed, for a backup."""
     offsets = []
     for role in _STORING_ROLES:
         async with progress_of(role, settings) as progress:

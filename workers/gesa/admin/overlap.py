@@ -4,7 +4,7 @@ An erasure marks its ids, waits OVERLAP_SECONDS, and deletes. So a writer that i
 for marks to its last write, is safe. A slower one, or one that was cut short, looks whether an erasure came between.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from gesa.admin.eraser import OVERLAP_SECONDS, Eraser
@@ -18,6 +18,8 @@ _RESTART = 3600 * times.SECOND  # how long ago a worker may have died before its
 
 
 class Overlap:
+    """Whether an erasure ran during one piece of writing."""
+
     def __init__(self, guard: "OverlapGuard", since: int) -> None:
         self.happened = False
         self._guard = guard
@@ -32,6 +34,8 @@ class Overlap:
 
 
 class OverlapGuard:
+    """Keeps a writer from bringing back what an erasure has just deleted."""
+
     def __init__(self, installation: Installation) -> None:
         self.installation = installation
         self._unchecked_since = times.now() - _RESTART
@@ -46,6 +50,11 @@ class OverlapGuard:
         except BaseException:
             self._unchecked_since = min(self._unchecked_since, since)
             raise
+
+    def run(self, write: Callable[[], None]) -> None:
+        with self.writing() as overlap:
+            write()
+            overlap.undo()
 
     def erased_since(self, moment: int) -> bool:
         deletion = ErasureStore(self.installation.cold.clickhouse).last_deletion()

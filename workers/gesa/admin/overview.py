@@ -16,6 +16,7 @@ from gesa.messages.times import from_micros
 from gesa.messages.turns import Turn
 from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, steady_temperature
 from gesa.policies.signals import COLD_START_EPISODES
+from gesa.retrieval.store import DomainStore
 from gesa.settings import Settings
 from gesa.stores.hot import MemoryStore
 
@@ -28,6 +29,8 @@ _TRACES_SHOWN = 300
 
 
 class Overview:
+    """The dashboard's views, as JSON values."""
+
     def __init__(self, cold: JoinStore, settings: Settings) -> None:
         self._cold = cold
         self._settings = settings
@@ -41,7 +44,7 @@ class Overview:
         complete, tried = sum(row[1] for row in actions), [row for row in actions if row[1]]
         temperature = steady_temperature(settings.cooling, complete)
         if settings.cooling == "adaptive":
-            temperature = AdaptiveCooling(self._cold.first_completed(scope, domain, FOLLOWED)).temperature(
+            temperature = AdaptiveCooling(DomainStore(self._cold, scope, domain).first_completed(FOLLOWED)).temperature(
                 complete, None
             )
         return {

@@ -10,6 +10,8 @@ from gesa.messages.losses import Loss
 
 
 class Status(msgspec.Struct, frozen=True, omit_defaults=True):
+    """Counts of the whole store. `lag` is the input records that are not yet durable."""
+
     complete: int
     pending: int
     orphans: int
@@ -20,6 +22,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 def read_status(cold: JoinStore, lag: int, unnoted: Iterable[Loss] = ()) -> Status:
+    """`unnoted` are losses that no worker has put on record yet."""
     domains = cold.count_episodes()
     complete = sum(counts.complete for counts in domains.values())
     pending = sum(counts.pending for counts in domains.values())

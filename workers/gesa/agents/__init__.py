@@ -1,1 +1,1 @@
-"""The Faust apps, which feed the services."""
+"""The Faust apps: one for each role, and what gets whole fetches to them."""

@@ -3,12 +3,15 @@
 import logging
 from collections.abc import Sequence
 
+import faust
+
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.timed import TimedWorker
 from gesa.conversations.embedder import Embedder
 from gesa.conversations.stitcher import Stitched, Stitcher
-from gesa.join.intake import Input
+from gesa.decoding.records import Input
 from gesa.kafka.publisher import Outbox
+from gesa.kafka.topics import Topics
 from gesa.kafka.wire import pack_stitched
 from gesa.messages.times import SECOND
 
@@ -18,12 +21,20 @@ _BACKLOG_GRACE = 10 * SECOND
 
 
 class ConversationWorker(TimedWorker[Stitched]):
+    """Turns in; actions, outcomes and lifecycle events out."""
+
     role = "conversations"
 
     async def prepare(self) -> None:
         stores, embedder = self.installation, Embedder(self.settings.embedding_model)
-        self._stitcher = Stitcher(self.settings, stores.cold, stores.conversations, embedder, _BACKLOG_GRACE)
+        self._stitcher = Stitcher(self.settings, stores, embedder, _BACKLOG_GRACE)
         self.spawn(self.keep(self._stitcher))
+
+    def add_agent(self, app: faust.App, names: Topics) -> None:
+        @app.agent(app.topic(names.turns))
+        async def stitch_turns(stream: faust.StreamT[bytes]) -> None:
+            async for batch in self.batches(stream):
+                await self.commit_after(self.handle, batch)
 
     async def handle(self, fetches: Sequence[Fetch]) -> None:
         inputs = [

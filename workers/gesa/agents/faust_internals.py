@@ -9,22 +9,21 @@ committed; or its partitions were assigned anew, which rewinds them to the last 
 import asyncio
 import logging
 import tempfile
-from collections import deque
+from collections import OrderedDict, deque
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 import faust
 import mode
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
-from aiokafka.consumer.fetcher import PartitionRecords
 from aiokafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 from aiokafka.coordinator.protocol import ConsumerProtocolMemberAssignment
 from aiokafka.errors import KafkaConnectionError, KafkaError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 
-from gesa.join.intake import Record
-from gesa.kafka.connection import client_options, security_options
+from gesa.decoding.records import Record
+from gesa.kafka.connection import client_options
 from gesa.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -37,6 +36,8 @@ _DAMAGED_SECONDS = 1
 
 
 class Fetch(NamedTuple):
+    """One fetch from Kafka, with the assignment under which it was made."""
+
     records: Mapping[TopicPartition, list[Record]]
     positions: Mapping[TopicPartition, int]  # past the records, and past markers and aborted records
     assignment: object
@@ -100,6 +101,35 @@ class _ByNumber(RoundRobinPartitionAssignor):  # type: ignore[misc]
         }
 
 
+class _Fetched(OrderedDict[TopicPartition, Any]):
+    """Stands in one consumer's fetcher, and changes how its batches are read. Other consumers stay as they are."""
+
+    def __init__(self, inbox: Inbox) -> None:
+        super().__init__()
+        self._inbox = inbox
+
+    def __setitem__(self, partition: TopicPartition, result: Any) -> None:
+        if batches := getattr(result, "_partition_records", None):
+            # Records stay as the parser made them. Copying each into a ConsumerRecord is a third of the cost.
+            batches._consumer_record = lambda _partition, record: record
+            batches._records_iterator = self._up_to_the_damage(partition, batches, batches._records_iterator)
+        super().__setitem__(partition, result)
+
+    def _up_to_the_damage(self, partition: TopicPartition, batches: Any, records: Iterator[Record]) -> Iterator[Record]:
+        """A batch that fails its checksum holds up its own partition, and nothing else.
+
+        aiokafka would raise, and drop the records that it had just taken from other partitions, having moved past them.
+        """
+        try:
+            yield from records
+        except KafkaError as error:
+            offset = batches.next_fetch_offset
+            log.error("cannot read %s partition %d at offset %d, and will try again: %r", *partition, offset, error)
+            if state := self._inbox.assignment and self._inbox.assignment.state_value(partition):
+                state.pause()
+                asyncio.get_running_loop().call_later(_DAMAGED_SECONDS, state.resume)
+
+
 class _Thread(driver.AIOKafkaConsumerThread):
     logger = _FAUST_LOG
     consumer: "_Consumer"
@@ -111,6 +141,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
         while True:
             try:
                 await super().on_start()
+                self._ensure_consumer()._fetcher._records = _Fetched(self.consumer.inbox)
                 return
             except KafkaConnectionError as error:
                 log.warning("waiting: Kafka is not answering properly: %s", error)
@@ -118,10 +149,21 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 await asyncio.sleep(1)
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
-        client = self.consumer.inbox._client = super()._create_worker_consumer(transport)
-        client._isolation_level = "read_committed"
-        client._partition_assignment_strategy = [_ByNumber]
-        client._fetch_max_wait_ms = _FETCH_WAIT_MS
+        settings = self.consumer.settings
+        options = client_options(settings) | {"client_id": self.app.conf.id, "request_timeout_ms": 70_000}
+        client = self.consumer.inbox._client = AIOKafkaConsumer(
+            **options,
+            group_id=self.app.conf.id,
+            partition_assignment_strategy=[_ByNumber],
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",
+            isolation_level="read_committed",
+            fetch_max_wait_ms=_FETCH_WAIT_MS,
+            session_timeout_ms=round(1000 * settings.session_timeout),
+            heartbeat_interval_ms=round(1000 * min(1, settings.session_timeout / 4)),
+            rebalance_timeout_ms=60_000,
+            max_poll_interval_ms=10**12,  # waiting for a store is no reason to leave the group
+        )
         return client
 
     async def _fetch_records(
@@ -156,6 +198,7 @@ class _Thread(driver.AIOKafkaConsumerThread):
 class _Consumer(driver.Consumer):
     logger = _FAUST_LOG
     inbox: Inbox
+    settings: Settings
     _thread: _Thread
     _rings = 0
 
@@ -233,50 +276,14 @@ class _App(faust.App):
     BootStrategy = _WithoutProducer
 
 
-def _confine_damage(inbox: Inbox) -> None:
-    """A batch that fails its checksum holds up its own partition, and nothing else.
-
-    aiokafka would raise, and drop the records that it had just taken from other partitions, having moved past them.
-    """
-    unpack = PartitionRecords._unpack_records
-
-    def up_to_the_damage(self: PartitionRecords) -> Iterator[Record]:
-        try:
-            yield from unpack(self)
-        except KafkaError as error:
-            state = inbox.assignment and inbox.assignment.state_value(self._tp)
-            if not state:  # another consumer's
-                raise
-            log.error(
-                "cannot read %s partition %d at offset %d, and will try again: %r",
-                *self._tp,
-                self.next_fetch_offset,
-                error,
-            )
-            state.pause()
-            asyncio.get_running_loop().call_later(_DAMAGED_SECONDS, state.resume)
-
-    PartitionRecords._unpack_records = up_to_the_damage
-
-
 def make_app(group: str, settings: Settings, inbox: Inbox) -> faust.App:
     """Call it on asyncio's own loop: on uvloop, a reset connection kills aiokafka's background tasks."""
-    # Records stay as the parser made them. Copying each into a ConsumerRecord is a third of the cost of reading.
-    PartitionRecords._consumer_record = lambda _self, _partition, record: record
-    _confine_damage(inbox)
-    driver.credentials_to_aiokafka_auth = lambda credentials=None, ssl_context=None: security_options(settings)
     app = _App(
         group,
         loop=asyncio.get_running_loop(),
         broker=[f"kafka://{address}" for address in client_options(settings)["bootstrap_servers"]],
-        broker_client_id=group,
-        broker_session_timeout=settings.session_timeout,
-        broker_heartbeat_interval=min(1, settings.session_timeout / 4),
-        broker_request_timeout=70,
         broker_commit_interval=0.25,
-        broker_max_poll_interval=1e9,  # waiting for a store is no reason to leave the group
         broker_max_poll_records=_FULL_RECORDS,
-        consumer_metadata_max_age_ms=10_000,
         key_serializer="raw",
         value_serializer="raw",
         agent_supervisor=mode.CrashingSupervisor,
@@ -287,7 +294,8 @@ def make_app(group: str, settings: Settings, inbox: Inbox) -> faust.App:
         tabledir=tempfile.gettempdir(),
     )
     app.transport = _Transport(app.conf.broker_consumer, app)
-    cast(_Consumer, app.consumer).inbox = inbox
+    consumer = cast(_Consumer, app.consumer)
+    consumer.inbox, consumer.settings = inbox, settings
     return app
 
 

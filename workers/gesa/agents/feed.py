@@ -7,13 +7,11 @@ from typing import NoReturn
 
 from aiokafka import AIOKafkaConsumer, TopicPartition
 
-from gesa import metrics
 from gesa.agents.worker import Worker
-from gesa.conversations.replayer import Replayer
-from gesa.join.intake import Record
+from gesa.decoding.records import Record
 from gesa.kafka import wire
 from gesa.kafka.connection import lone_consumer
-from gesa.query.domain_cache import DomainCache
+from gesa.query.service import QueryService
 
 log = logging.getLogger(__name__)
 
@@ -21,12 +19,13 @@ _RECORDS_AT_ONCE = 500  # queries wait while these are applied
 
 
 class Feed:
-    def __init__(self, worker: Worker, cache: DomainCache, replayer: Replayer) -> None:
+    """Keeps a query worker's indexes in step with the join's output."""
+
+    def __init__(self, worker: Worker, queries: QueryService) -> None:
         self.following = asyncio.Event()
         self._worker = worker
         self._names = worker.publisher.names
-        self._cache = cache
-        self._replayer = replayer
+        self._queries = queries
         self._erasures: list[Callable[[str], bool]] = []
 
     async def follow(self) -> NoReturn:
@@ -38,7 +37,7 @@ class Feed:
                 feed.assign([TopicPartition(names.index, 0), *(TopicPartition(names.episodes, p) for p in episodes)])
                 for partition, end in (await feed.end_offsets(list(feed.assignment()))).items():
                     feed.seek(partition, end)
-                await worker.call(self._drop, lambda scope: True)
+                await worker.call(self._queries.drop)
                 worker.recovered(self.follow)
                 self.following.set()
                 while True:
@@ -55,13 +54,8 @@ class Feed:
         for partition, end in (await feed.end_offsets(list(feed.assignment()))).items():
             while await feed.position(partition) < end:
                 await self._apply_next(feed)
-        await self._worker.call(self._drop, lambda scope: any(touched(scope) for touched in erasures))
+        await self._worker.call(self._queries.drop, lambda scope: any(touched(scope) for touched in erasures))
         self.following.set()
-
-    def _drop(self, in_scope: Callable[[str], bool]) -> None:
-        self._cache.clear(in_scope)
-        self._replayer.clear(in_scope)
-        metrics.TEMPERATURE.clear()
 
     async def _apply_next(self, feed: AIOKafkaConsumer) -> None:
         if fetched := await feed.getmany(timeout_ms=1000, max_records=_RECORDS_AT_ONCE):
@@ -69,7 +63,7 @@ class Feed:
             await self._worker.call(self._apply, records)
 
     def _apply(self, records: Sequence[tuple[str, Record]]) -> None:
-        holds_nothing = self._cache.is_empty and self._replayer.is_empty
+        holds_nothing = self._queries.holds_nothing
         rows, goals = [], []
         for topic, record in records:
             value, is_notice = record.value or b"", topic == self._names.index
@@ -86,6 +80,4 @@ class Feed:
                     rows += wire.read_notices(value)
             except ValueError as error:
                 log.warning("skipping a record on %s that gesa did not write: %s", topic, error)
-        self._cache.apply(rows)
-        self._replayer.apply(rows)
-        self._replayer.remember(goals)
+        self._queries.apply(rows, goals)

@@ -19,6 +19,8 @@ Jump = tuple[TopicPartition, int | None, int]  # where reading was to go on, Non
 
 
 class Gaps:
+    """Notices input that retention, or a topic made anew, took before it was read."""
+
     def __init__(self, inbox: Inbox, store: LossStore, call: Callable[..., Any]) -> None:
         """`call` runs a blocking function in the worker's thread."""
         self._inbox = inbox

@@ -5,15 +5,18 @@ import gc
 import logging
 from collections.abc import Sequence
 
+import faust
+
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.timed import TimedWorker
+from gesa.decoding.records import Input
 from gesa.installation import connect_cold_store
 from gesa.join.gauges import StoreGauges
-from gesa.join.intake import Input
 from gesa.join.joiner import Joined, Joiner
 from gesa.join.owned_store import OwnedStore
 from gesa.join.sweeper import Sweeper
 from gesa.kafka.publisher import Outbox
+from gesa.kafka.topics import Topics
 from gesa.kafka.wire import pack_joined
 from gesa.settings import Settings
 
@@ -23,6 +26,8 @@ _M_ARENA_MAX = -8
 
 
 class JoinWorker(TimedWorker[Joined]):
+    """Actions and outcomes in; episodes and rejects out."""
+
     role = "join"
 
     def __init__(self, settings: Settings) -> None:
@@ -49,6 +54,12 @@ class JoinWorker(TimedWorker[Joined]):
         # A batch holds a few hundred thousand objects with no cycles, which the collector would walk again and again.
         gc.freeze()
         gc.set_threshold(200_000)
+
+    def add_agent(self, app: faust.App, names: Topics) -> None:
+        @app.agent(app.topic(names.actions, names.outcomes))
+        async def join_events(stream: faust.StreamT[bytes]) -> None:
+            async for batch in self.batches(stream):
+                await self.commit_after(self.handle, batch)
 
     async def handle(self, fetches: Sequence[Fetch]) -> None:
         """The commit protocol. A crash after any step is mended by reading the same input again.

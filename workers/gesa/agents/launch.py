@@ -15,8 +15,6 @@ from gesa.processes import Child
 from gesa.settings import Settings
 from gesa.stores.migrate import migrate
 
-ROLES = ("join", "query", "conversations")
-
 
 def set_up(settings: Settings, patience: float = 0) -> list[str]:
     """Create the topics and tables, waiting that long for the servers. Returns the migrations applied."""
@@ -32,5 +30,6 @@ def set_up(settings: Settings, patience: float = 0) -> list[str]:
 
 
 def start_worker(role: str, env: Mapping[str, str], *options: str, log_file: Path | None = None) -> Child:
+    """Runs `gesa worker ROLE` as a child process."""
     command = [sys.executable, "-m", "gesa", "worker", role, *options]
     return Child(f"the {role} worker", command, {**os.environ, **env}, log_file)

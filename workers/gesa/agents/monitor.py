@@ -16,6 +16,7 @@ log = logging.getLogger(__name__)
 
 
 def serve_monitoring(host: str, port: int, health: Health, before_scrape: Callable[[], None]) -> None:
+    """Serves metrics, liveness and readiness from a background thread."""
     checks = {"/healthz": health.why_dead, "/readyz": health.why_unready}
 
     class Handler(BaseHTTPRequestHandler):

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
+import faust
 from aiokafka import TopicPartition
 
 from gesa import metrics
@@ -14,17 +15,14 @@ from gesa.agents.faust_internals import Fetch
 from gesa.agents.feed import Feed
 from gesa.agents.worker import Worker
 from gesa.conversations.embedder import Embedder
-from gesa.conversations.replayer import Replayer
+from gesa.decoding.records import Record
 from gesa.errors import SettingsError
-from gesa.join.intake import Record
 from gesa.kafka.publisher import Outbox, Outgoing
+from gesa.kafka.topics import Topics
 from gesa.kafka.wire import CORRELATION_HEADER
 from gesa.messages.base import encode
 from gesa.messages.replies import ErrorReply, Failure
-from gesa.query.domain_cache import DomainCache
 from gesa.query.service import Answered, QueryService
-from gesa.query.standing import Watcher
-from gesa.retrieval.reader import EpisodeReader
 
 log = logging.getLogger(__name__)
 
@@ -34,26 +32,29 @@ _CORRELATION_BYTES = 128
 
 
 class QueryWorker(Worker):
+    """Queries in; answers and recommendations out."""
+
     role = "query"
 
     async def prepare(self) -> None:
-        self._cache = DomainCache(self.installation.cold, self.settings, ThreadPoolExecutor(1, "fit"))
         most = self.publisher.topics[self.publisher.names.answers].max_bytes
-        embedder = Embedder(self.settings.embedding_model)
-        self._replayer = Replayer(self.settings, self.installation, embedder)
-        self._queries = QueryService(
-            self.settings, self._cache, EpisodeReader(*self.installation), self._replayer, most
-        )
-        feed = Feed(self, self._cache, self._replayer)
+        embedder, background = Embedder(self.settings.embedding_model), ThreadPoolExecutor(1, "fit")
+        self._queries = QueryService(self.settings, self.installation, embedder, background, most)
+        feed = Feed(self, self._queries)
         self._following = feed.following
         self.spawn(self.retry_while_unavailable(feed.follow))
         await self._following.wait()
-        self.spawn(self._every(_TENDING_SECONDS, lambda: self.call(self._cache.tend)))
-        metrics.INDEX_BYTES.labels("query").set_function(lambda: self._cache.nbytes)
-        metrics.DOMAINS_LOADED.labels("query").set_function(lambda: len(self._cache))
-        self._watcher = Watcher(self.settings, self._queries.adviser, self.installation.cold)
+        self.spawn(self._every(_TENDING_SECONDS, lambda: self.call(self._queries.cache.tend)))
+        metrics.INDEX_BYTES.labels("query").set_function(lambda: self._queries.cache.nbytes)
+        metrics.DOMAINS_LOADED.labels("query").set_function(lambda: len(self._queries.cache))
         self.spawn(self._every(self.settings.watch_interval, self._watch))
         sys.setswitchinterval(0.0005)  # a reply takes the interpreter back from a fit many times
+
+    def add_agent(self, app: faust.App, names: Topics) -> None:
+        @app.agent(app.topic(names.queries))
+        async def answer_queries(stream: faust.StreamT[bytes]) -> None:
+            async for batch in self.batches(stream):
+                await self.commit_after(self.handle, batch)
 
     async def handle(self, fetches: Sequence[Fetch]) -> None:
         records = [
@@ -119,7 +120,8 @@ class QueryWorker(Worker):
         if not self.flowing:
             return
         news = await self.call(
-            self._watcher.look, lambda domain: publisher.partition_for(names.queries, domain.encode())[1] in mine
+            self._queries.watcher.look,
+            lambda domain: publisher.partition_for(names.queries, domain.encode())[1] in mine,
         )
         for name, leader, reply in news:
             key, outbox = reply.domain.encode(), Outbox()
@@ -129,4 +131,4 @@ class QueryWorker(Worker):
             else:
                 log.error("a standing recommendation for %r is too large for %s", reply.domain, names.recommendations)
             await publisher.publish(outbox)
-            await self.call(self._watcher.published, name, leader)
+            await self.call(self._queries.watcher.published, name, leader)

@@ -20,12 +20,16 @@ _POLL_SECONDS = 0.5
 
 
 class Timers(Protocol[Made]):
+    """A service with work that falls due: deadlines, or idle conversations."""
+
     def has_work(self, owners: Collection[int], horizon: int) -> bool: ...
 
     def sweep(self, owners: Collection[int], horizon: int) -> Iterator[Made]: ...
 
 
 class TimedWorker(Worker, Generic[Piece]):
+    """A worker that fires timers only once it has read the input that came before them."""
+
     fetch_interval = 0.04  # fewer, larger fetches; aiokafka stops waiting for a reader after 0.1 s
 
     def __init__(self, settings: Settings) -> None:

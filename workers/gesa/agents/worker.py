@@ -6,7 +6,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from functools import partial
@@ -26,6 +26,7 @@ from gesa.installation import Installation, connect_installation
 from gesa.kafka.connection import kafka_errors
 from gesa.kafka.progress import Progress, group_name, progress_of
 from gesa.kafka.publisher import Publisher
+from gesa.kafka.topics import Topics
 from gesa.processes import EXIT_CRASHED, EXIT_NEEDS_MENDING
 from gesa.settings import Settings
 
@@ -61,8 +62,7 @@ class Worker:
     async def prepare(self) -> None:
         raise NotImplementedError
 
-    async def handle(self, fetches: Sequence[Fetch]) -> None:
-        """Return once all that the fetches cause is durable. It may be cancelled, and may be given them again."""
+    def add_agent(self, app: faust.App, names: Topics) -> None:
         raise NotImplementedError
 
     def before_scrape(self) -> None:
@@ -136,14 +136,7 @@ class Worker:
         self._gaps = Gaps(self.inbox, LossStore(self.installation.cold), self.call)
         await self.prepare()
         app = make_app(group_name(self.settings, self.role), self.settings, self.inbox)
-
-        @app.agent(app.topic(*self.publisher.names.read_by(self.role)), name=self.role)
-        async def agent(doorbell: faust.StreamT[bytes]) -> None:
-            async for _ in doorbell:
-                try:
-                    await self._empty_inbox()
-                except Exception as error:
-                    _exit_on(error)
+        self.add_agent(app, self.publisher.names)
 
         @app.on_partitions_assigned.connect
         async def say_assigned(*_: Any, **__: Any) -> None:
@@ -185,24 +178,29 @@ class Worker:
                 log.warning("cannot read the lag: %s", error)
                 await asyncio.sleep(pause)
 
-    async def _empty_inbox(self) -> None:
+    async def batches(self, stream: faust.StreamT[bytes]) -> AsyncIterator[list[Fetch]]:
+        """The stream only rings when fetches wait in the inbox. A batch comes again until it is committed."""
         inbox = self.inbox
-        inbox.attended = True
-        while self.flowing and inbox.fetches:
-            # Each insert makes a part in ClickHouse, so a trickle is gathered up first.
-            if (pause := self._next_batch - time.monotonic()) > 0 and not inbox.full:
-                await asyncio.sleep(min(pause, 0.02))
-                continue
-            fetches = inbox.waiting()
-            if (jumps := self._gaps.jumps(fetches)) and not await self._finish(partial(self._explain, jumps)):
-                break
-            if any(fetch.records for fetch in fetches):
-                self._next_batch = time.monotonic() + self.batch_interval
-                if not await self._finish(partial(self.handle, fetches)):
-                    break
-            self._gaps.passed(fetches)
-            inbox.done(fetches)
-        inbox.attended = False
+        async for _ in stream:
+            inbox.attended = True
+            while self.flowing and inbox.fetches:
+                # Each insert makes a part in ClickHouse, so a trickle is gathered up first.
+                if (pause := self._next_batch - time.monotonic()) > 0 and not inbox.full:
+                    await asyncio.sleep(min(pause, 0.02))
+                else:
+                    yield inbox.waiting()
+            inbox.attended = False
+
+    async def commit_after(self, handle: Callable[[Sequence[Fetch]], Awaitable[None]], batch: list[Fetch]) -> None:
+        """`handle` returns once all that the batch causes is durable. It may be cancelled, and given it again."""
+        if (jumps := self._gaps.jumps(batch)) and not await self._finish(partial(self._explain, jumps)):
+            return
+        if any(fetch.records for fetch in batch):
+            self._next_batch = time.monotonic() + self.batch_interval
+            if not await self._finish(partial(handle, batch)):
+                return
+        self._gaps.passed(batch)
+        self.inbox.done(batch)
 
     async def _explain(self, jumps: Sequence[Jump]) -> None:
         async with nullcontext(self._progress) if self._progress else progress_of(self.role, self.settings) as progress:
@@ -219,7 +217,8 @@ class Worker:
         if not work.done():
             work.cancel()
             return False
-        work.result()
+        if error := work.exception():
+            _exit_on(error)
         return True
 
     async def _stop(self) -> None:

@@ -22,19 +22,23 @@ Data = Annotated[
 
 
 def say(message: str) -> None:
+    """To stderr, as stdout is for data."""
     print(message, file=sys.stderr, flush=True)
 
 
 def print_lines(lines: Iterable[bytes]) -> None:
+    """To stdout, flushed."""
     sys.stdout.buffer.writelines(line + b"\n" for line in lines)
     sys.stdout.buffer.flush()
 
 
 def settings_for(data: Path | None) -> Settings:
+    """With `--data` applied."""
     return load_settings(data=data and str(data))
 
 
 def open_client(data: Path | None) -> "Client":
+    """On Kafka if that is set, else embedded."""
     return gesa.connect() if settings_for(data).kafka else gesa.open(data)
 
 
@@ -55,12 +59,14 @@ class Tally:
         self.refused = 0
         self.kept = 0  # as rejects
         self.erased = 0
+        self.duplicates = 0
         self._unit = unit
 
     @property
     def remarks(self) -> str:
         dropped = f" Dropped, as their ids were erased: {self.erased:,}; use new ids." * bool(self.erased)
-        return dropped + f" Refused: {self.refused:,}." * bool(self.refused)
+        duplicates = f" Of those taken, {self.duplicates:,} were duplicates." * bool(self.duplicates)
+        return dropped + f" Refused: {self.refused:,}." * bool(self.refused) + duplicates
 
     @property
     def exit_code(self) -> int:
@@ -68,6 +74,7 @@ class Tally:
 
     def note(self, receipt: Receipt) -> None:
         self.erased += len(receipt.erased)
+        self.duplicates += receipt.duplicates
         self.count(receipt.rejects)
 
     def count(self, rejects: Iterable[Reject]) -> None:

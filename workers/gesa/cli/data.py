@@ -9,9 +9,9 @@ import typer
 from gesa.cli.common import Data, Tally, open_client, print_lines, say
 from gesa.decoding.decode import InputKind
 from gesa.decoding.envelopes import unwrap
+from gesa.decoding.records import LocalRecord
 from gesa.errors import GesaError
 from gesa.files.lines import read_batches
-from gesa.join.intake import LocalRecord
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.events import Feature
@@ -20,6 +20,8 @@ File = Annotated[str, typer.Argument(help="JSON Lines, plain or gzipped; - is st
 
 
 class Events(StrEnum):
+    """What `gesa send` can send."""
+
     actions = "actions"
     outcomes = "outcomes"
     turns = "turns"

@@ -14,7 +14,7 @@ def evaluate(
     scope: Annotated[str | None, typer.Option(help="Only this scope.")] = None,
     policy: Annotated[
         list[str] | None,
-        typer.Option(help="learned, uniform or always:ACTION; may be repeated.  [default: the first two]"),
+        typer.Option(help="learned, uniform, gesa or always:ACTION; may be repeated.  [default: the first two]"),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line for each domain.")] = False,
     data: Data = None,

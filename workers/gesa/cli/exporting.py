@@ -11,10 +11,10 @@ from typing import IO, Annotated, cast
 import typer
 
 from gesa.cli.common import Data, Tally, open_client, say
-from gesa.conversations.intake import take_turns
+from gesa.client.screening import screen
 from gesa.decoding.decode import InputKind
+from gesa.decoding.records import LocalRecord
 from gesa.errors import GesaError
-from gesa.join.intake import Input, LocalRecord, take_in
 from gesa.messages.base import encode
 from gesa.messages.events import fold
 from gesa.messages.queries import Selection
@@ -27,12 +27,16 @@ Scope = Annotated[str | None, typer.Option(help="Only this scope.")]
 
 
 class Format(StrEnum):
+    """What `gesa export` can write."""
+
     jsonl = "jsonl"
     csv = "csv"
     parquet = "parquet"
 
 
 class Reason(StrEnum):
+    """Why an event was refused."""
+
     malformed = "malformed"
     invalid = "invalid"
     too_large = "too_large"
@@ -95,12 +99,11 @@ def rejects(
             lines = (b" ".join(each.original_base64.splitlines()) if originals else encode(each) for each in found)
             file.writelines(line + b"\n" for line in lines)
             return
-        sent, tally, limits = 0, Tally("offset"), client.settings.limits
+        sent, tally = 0, Tally("offset")
         for reject in found:
             kind = cast(InputKind, reject.topic.rpartition(".")[2].removesuffix("s"))
             records = [LocalRecord(reject.offset, to_micros(reject.recorded_at) // 1000, reject.original_base64)]
-            inputs = [Input(kind, reject.topic, reject.partition, records)]
-            again = take_turns(inputs, limits)[1] if kind == "turn" else take_in(inputs, limits, 1).rejects
+            again = screen(kind, records, client.settings).rejects
             still = [reject] if reject.reason == "conflict" else [each for _, each in again]
             tally.note(Receipt(still) if still else client.record_json(kind, records))
             sent += not still

@@ -3,21 +3,22 @@
 import shutil
 import sys
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
 
 import typer
+from more_itertools import constrained_batches
 
 from gesa.cli.common import Data, Tally, open_client, print_lines, progress_bar, say, settings_for
-from gesa.conversations.intake import take_turns
+from gesa.client.screening import screen
 from gesa.decoding.decode import InputKind
+from gesa.decoding.records import LocalRecord
 from gesa.errors import GesaError, Refused
-from gesa.join.intake import Input, LocalRecord, take_in
+from gesa.files.row_ids import RowIds
 from gesa.messages import times
-from gesa.messages.rejects import NO_PARTITION
 
 Events = Iterable[tuple[int, bytes | Refused]]  # with their lines
 
@@ -27,6 +28,8 @@ _PREVIEWED = 10
 
 
 class Format(StrEnum):
+    """What `gesa import` can read."""
+
     csv = "csv"
     tsv = "tsv"
     xlsx = "xlsx"
@@ -45,13 +48,14 @@ def import_(
     sets: Annotated[
         list[str] | None, typer.Option("--set", metavar="FIELD=VALUE", help="Give every row this value.")
     ] = None,
+    values: Annotated[
+        list[str] | None, typer.Option("--value", metavar="FIELD=WORD:VALUE", help="Read a word as this value.")
+    ] = None,
     missing: Annotated[list[str] | None, typer.Option(metavar="TEXT", help="A cell that stands for no value.")] = None,
     text: Annotated[list[str] | None, typer.Option(metavar="COLUMN", help="Its digits are names, not amounts.")] = None,
     day_first: Annotated[bool | None, typer.Option("--day-first/--month-first", help="How to read 3/4/2026.")] = None,
     decimal: Annotated[str | None, typer.Option(metavar="MARK", help="The decimal mark: . or ,")] = None,
-    encoding: Annotated[
-        str | None, typer.Option(help="Needed only if it is not UTF-8, UTF-16 or Windows-1252.")
-    ] = None,
+    encoding: Annotated[str | None, typer.Option(help="Needed only if the one detected is wrong.")] = None,
     sheet: Annotated[str | None, typer.Option(help="Of a workbook.")] = None,
     format: Annotated[Format | None, typer.Option(help="Needed only for chat logs.")] = None,
     scope: Annotated[str | None, typer.Option(help="Short for --set scope=...")] = None,
@@ -67,15 +71,18 @@ def import_(
     """
     from gesa.files.chat_logs import chat_turns
     from gesa.files.formats import open_source
-    from gesa.files.mapping import Mapper, Rules
+    from gesa.files.mapping import Mapper
+    from gesa.files.rules import Rules
+    from gesa.files.text import encoding_named
 
     given = {name: value for name, value in {"scope": scope, "domain": domain}.items() if value is not None}
+    encoding = encoding and encoding_named(encoding)
     if format is Format.chat:
-        if maps or sets:
-            raise GesaError("chat logs take no --map or --set; use --scope and --domain")
-        _deliver("turn", chat_turns(file, given), Tally(), data, dry_run)
+        if maps or sets or values:
+            raise GesaError("chat logs take no --map, --set or --value; use --scope and --domain")
+        _deliver("turn", chat_turns(file, given, encoding), Tally(), data, dry_run)
     sets = [*(sets or ()), *(f"{'context.' * (name == 'domain')}{name}={value}" for name, value in given.items())]
-    mapper = Mapper(Rules(maps or (), sets, missing or (), text or (), day_first, decimal))
+    mapper = Mapper(Rules(maps or (), sets, missing or (), text or (), day_first, decimal, values or ()))
     with tempfile.TemporaryDirectory(prefix="gesa-import-") as scratch, _reading(file), progress_bar() as bar:
         source, note = open_source(
             _on_disk(file, Path(scratch)), format, encoding, sheet, mapper.is_wanted, Path(scratch)
@@ -85,18 +92,24 @@ def import_(
             raise GesaError(f"{file} has no rows; expected a header and at least one row below it")
         for remark in filter(None, [note, *mapper.notes]):
             say(remark)
-        rows = enumerate(bar.track(source.rows(), mapper.rows, description="Importing"))
-        events = ((line, cells if isinstance(cells, Refused) else mapper.event(cells, n)) for n, (line, cells) in rows)
-        _deliver("action", events, Tally(source.unit), data, dry_run)
+        ids = None if mapper.has_ids else mapper.row_ids(bar.track(source.rows(), mapper.rows, description="Naming"))
+        events = mapper.events(bar.track(source.rows(), mapper.rows, description="Importing"), ids)
+        _deliver("action", events, Tally(source.unit), data, dry_run, ids, Path(file).name)
 
 
-def _deliver(kind: InputKind, events: Events, tally: Tally, data: Path | None, dry_run: bool) -> None:
-    sent = 0
+def _deliver(
+    kind: InputKind,
+    events: Events,
+    tally: Tally,
+    data: Path | None,
+    dry_run: bool,
+    ids: RowIds | None = None,
+    name: str = "",
+) -> None:
+    sent, settings = 0, settings_for(data)
     if dry_run:
-        limits = settings_for(data).limits
         for records in _batches(events, tally):
-            inputs = [Input(kind, "", NO_PARTITION, records)]
-            rejects = take_turns(inputs, limits)[1] if kind == "turn" else take_in(inputs, limits, 1).rejects
+            rejects = screen(kind, records, settings).rejects
             tally.count(reject for _, reject in rejects)
             refused = {origin.offset for origin, _ in rejects}
             print_lines(
@@ -105,6 +118,11 @@ def _deliver(kind: InputKind, events: Events, tally: Tally, data: Path | None, d
             sent += len(records)
     else:
         with open_client(data) as client:
+            if ids and settings.kafka and not settings.clickhouse_url:
+                say("Without ids or GESA_CLICKHOUSE_URL, a row that another file has in the same place is a duplicate.")
+            elif ids:
+                client.claim_rows(ids, name)
+                tally.duplicates = ids.seen_before if settings.kafka else 0  # the join's answer does not come back
             for records in _batches(events, tally):
                 tally.note(client.record_json(kind, records))
                 sent += len(records)
@@ -113,18 +131,15 @@ def _deliver(kind: InputKind, events: Events, tally: Tally, data: Path | None, d
     raise typer.Exit(tally.exit_code)
 
 
-def _batches(events: Events, tally: Tally) -> Iterator[list[LocalRecord]]:
-    records, nbytes = [], 0
-    for line, event in events:
-        if isinstance(event, Refused):
-            tally.refuse(line, event.reason, str(event))
-            continue
-        records.append(LocalRecord(line, times.now() // 1000, event))
-        nbytes += len(event)
-        if len(records) == _AT_ONCE or nbytes > _BYTES_AT_ONCE:
-            yield records
-            records, nbytes = [], 0
-    yield records
+def _batches(events: Events, tally: Tally) -> Iterator[Sequence[LocalRecord]]:
+    def records() -> Iterator[LocalRecord]:
+        for line, event in events:
+            if isinstance(event, Refused):
+                tally.refuse(line, event.reason, str(event))
+            else:
+                yield LocalRecord(line, times.now() // 1000, event)
+
+    return constrained_batches(records(), _BYTES_AT_ONCE, _AT_ONCE, lambda each: len(each.value or b""), strict=False)
 
 
 def _on_disk(file: str, scratch: Path) -> Path:

@@ -75,6 +75,7 @@ def options(
 
 
 def run() -> None:
+    """The entry point. An error that the user can mend becomes one line and an exit code."""
     log_for_people()
     try:
         code = app(prog_name="gesa", standalone_mode=False, args=sys.argv[1:] or ["--help"])

@@ -21,6 +21,8 @@ from gesa.stores.disk import write_atomically
 
 
 class Role(StrEnum):
+    """What `gesa worker` can run."""
+
     JOIN = "join"
     QUERY = "query"
     CONVERSATIONS = "conversations"
@@ -37,7 +39,8 @@ def demo(embedded: Annotated[bool, typer.Option("--embedded", help="Play it with
 
 def up(data: Data = None, workers: Annotated[bool, typer.Option(help="Run the workers too.")] = True) -> None:
     """Run Kafka, Redis, the ClickHouse engine, the workers and the HTTP server on free loopback ports."""
-    from gesa.agents.launch import ROLES, set_up, start_worker
+    from gesa.agents.launch import set_up, start_worker
+    from gesa.kafka.topics import ROLES
     from gesa.local.stack import local_stack
 
     settings = settings_for(data)
@@ -108,7 +111,8 @@ def serve(
 
 
 def _run_all(metrics_port: int) -> None:
-    from gesa.agents.launch import ROLES, start_worker
+    from gesa.agents.launch import start_worker
+    from gesa.kafka.topics import ROLES
 
     _interrupt_on_signals()
     children = []

@@ -1,11 +1,14 @@
 """Commands that look after an installation."""
 
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from gesa.admin.findings import Finding
 from gesa.cli.common import Data, open_client, say, settings_for
+from gesa.settings import Settings
 
 
 def migrate(data: Data = None) -> None:
@@ -25,13 +28,24 @@ def migrate(data: Data = None) -> None:
 
 def doctor(data: Data = None) -> None:
     """Check every connection, topic and table, and say what to mend. On Kafka it changes nothing."""
-    from gesa.admin.doctor import examine
+    from gesa.admin.doctor import examine, guarded
 
-    failed = False
-    for finding in examine(settings_for(data)):
+    failed, settings = False, settings_for(data)
+    for finding in examine(settings) if settings.kafka else guarded(lambda: _examine_embedded(settings), "--data"):
         print(f"{finding.level:5} {finding.text}", flush=True)
         failed |= finding.level == "FAIL"
     raise typer.Exit(int(failed))
+
+
+def _examine_embedded(settings: Settings) -> Iterator[Finding]:
+    from gesa.admin.doctor_tables import check_tables
+    from gesa.client.embedded import EmbeddedClient, store_folder
+
+    if not store_folder(settings).exists():
+        yield Finding("warn", f"GESA_KAFKA is not set, and {settings.data} holds no embedded store yet")
+        return
+    with EmbeddedClient(settings) as client:
+        yield from check_tables(client._cold_store(), [])
 
 
 def backup(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")], data: Data = None) -> None:

@@ -37,6 +37,7 @@ class Subscription:
         client.listeners.add(self._hear)
 
     def close(self, why: Exception | None = None) -> None:
+        """Iteration ends after what has been heard already, raising `why` if it is given."""
         if self._end is None:
             self._end = why or StopAsyncIteration()
             self._client.listeners.discard(self._hear)
@@ -92,42 +93,53 @@ class AsyncClient:
 
     @property
     def blocking(self) -> Client:
+        """The client underneath. Call it only through `run`, or it will block the loop."""
         if self._client is None:
             raise GesaError("this client is not open; use it inside `async with`")
         return self._client
 
     async def record_action(self, event: ActionEvent | Wire, *, timeout: float | None = None) -> None:
+        """Not durable before `flush`. An unreadable event is kept as a reject, and raises Refused."""
         await self.run(lambda client: client.record_action(event), timeout)
 
     async def record_outcome(self, event: Outcome | Wire, *, timeout: float | None = None) -> None:
+        """As `record_action`."""
         await self.run(lambda client: client.record_outcome(event), timeout)
 
     async def record_turn(self, event: Turn | Control | Wire, *, timeout: float | None = None) -> None:
+        """A turn or a control event; otherwise as `record_action`."""
         await self.run(lambda client: client.record_turn(event), timeout)
 
     async def flush(self, *, timeout: float | None = None) -> None:
+        """Returns once all that was recorded is durable."""
         await self.run(lambda client: client.flush(), timeout)
 
     async def status(self, *, timeout: float | None = None) -> Status:
+        """Counts of the whole store, and how much input is still unread."""
         return await self.run(lambda client: client.status(), timeout)
 
     async def ask(self, query: Query | Wire | bytes, *, timeout: float | None = None) -> Reply:
+        """Any query. A failure comes back as a reply with an `error`; the shorter forms raise it instead."""
         json = query if isinstance(query, bytes) else to_json(query)
         return freeze(await self._wait(self.blocking.ask_later(json, self._threads), timeout))
 
     async def get(self, episode_id: str, *, timeout: float | None = None, **fields: Any) -> GetReply:
+        """As `Client.get`."""
         return expect(GetReply, await self.ask(requests.get_query(episode_id, fields), timeout=timeout))
 
     async def retrieve(self, context: ContextLike, *, timeout: float | None = None, **fields: Any) -> RetrieveReply:
+        """As `Client.retrieve`."""
         return expect(RetrieveReply, await self.ask(requests.retrieve_query(context, fields), timeout=timeout))
 
     async def recommend(
         self, context: ContextLike, candidates: Candidates = None, *, timeout: float | None = None, **fields: Any
     ) -> Recommendation:
+        """As `Client.recommend`."""
         query = requests.recommend_query(context, candidates, fields)
         return expect(Recommendation, await self.ask(query, timeout=timeout))
 
     async def replay(self, goal: str, *, timeout: float | None = None, **fields: Any) -> ReplayReply:
+        """As `Client.replay`."""
         return expect(ReplayReply, await self.ask(requests.replay_query(goal, fields), timeout=timeout))
 
     def subscribe(self, domain: str | None = None, *, scope: str | None = "") -> Subscription:
@@ -141,6 +153,7 @@ class AsyncClient:
         return await self._wait(self._threads.submit(work, self.blocking), timeout)
 
     async def close(self) -> None:
+        """Ends the subscriptions, waits for running calls, and flushes."""
         client, self._client = self._client, None
         for subscription in list(self._subscriptions):
             subscription.close()

@@ -35,11 +35,13 @@ from gesa.conversations.state import decision_of
 from gesa.conversations.store import ConversationStore
 from gesa.decoding import forms
 from gesa.decoding.decode import InputKind
+from gesa.decoding.records import LocalRecord
 from gesa.errors import GesaError, Refused, Unavailable
 from gesa.evaluation.evaluator import evaluate
 from gesa.evaluation.report import DEFAULT_POLICIES, Advance
+from gesa.files.row_ids import RowIds
+from gesa.files.selection import select_episodes
 from gesa.installation import Installation
-from gesa.join.intake import LocalRecord
 from gesa.join.rows import read_episode
 from gesa.join.store import JoinStore
 from gesa.messages import times
@@ -51,7 +53,6 @@ from gesa.messages.queries import Query, Selection
 from gesa.messages.rejects import Receipt, Reject
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 from gesa.messages.turns import Control, LifecycleEvent, Turn
-from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import Settings
 from gesa.stores.hot import MemoryStore
 
@@ -86,6 +87,7 @@ class Client(ABC):
         return freeze(next(self.ask_json([to_json(query)])))
 
     def get(self, episode_id: str, **fields: Any) -> GetReply:
+        """One episode by its id, in whatever state it is."""
         return expect(GetReply, self.ask(get_query(episode_id, fields)))
 
     def retrieve(self, context: ContextLike, **fields: Any) -> RetrieveReply:
@@ -111,7 +113,9 @@ class Client(ABC):
         return (freeze(read_episode(body)) for body in self.export_json(selection))
 
     def export_json(self, selection: Selection | None = None) -> Iterator[bytes]:
-        return self._reader().export(selection or Selection())
+        """As `export`, without decoding."""
+        cold, _, modulus = self._installation()
+        return select_episodes(cold, modulus, selection or Selection())
 
     def evaluate(
         self,
@@ -125,6 +129,7 @@ class Client(ABC):
         return list(map(freeze, evaluate(self._cold_store(), self.settings, domain, scope, policies, advance)))
 
     def rejects(self) -> Iterator[Reject]:
+        """Every refused event that is on record."""
         return self._cold_store().rejects()
 
     def forget(
@@ -152,18 +157,20 @@ class Client(ABC):
         return erasure
 
     def erasures(self) -> list[Erasure]:
+        """The record of what was erased."""
         return ErasureStore(self._cold_store().clickhouse).history()
 
     def backup(self, folder: str | os.PathLike[str]) -> None:
+        """Into a new or empty folder."""
         offsets = self._note_offsets()
-        write_backup(self._cold_store(), Path(folder), offsets)
+        write_backup(self._cold_store().clickhouse, Path(folder), offsets)
 
     def restore(self, folder: str | os.PathLike[str]) -> None:
         """Into an empty store, with no worker running. The client is closed afterwards."""
-        manifest, cold = read_manifest(Path(folder)), self._cold_store()
-        check_restorable(cold)
+        manifest, clickhouse = read_manifest(Path(folder)), self._cold_store().clickhouse
+        check_restorable(clickhouse)
         self._rewind(manifest.offsets)
-        load_backup(cold, Path(folder), manifest)
+        load_backup(clickhouse, Path(folder), manifest)
         self.close()
 
     @abstractmethod
@@ -179,18 +186,26 @@ class Client(ABC):
         """Return once all that was recorded is durable."""
 
     @abstractmethod
-    def status(self) -> Status: ...
+    def status(self) -> Status:
+        """Counts of the whole store, and how much input is still unread."""
 
     def ask_later(self, query: bytes, threads: Executor) -> "Future[Reply]":
+        """For the asyncio client. It takes one of the threads if the transport has no loop of its own."""
         return threads.submit(lambda: next(self.ask_json([query])))
 
     def listen(self) -> None:  # noqa: B027 - an embedded store hears its own recommendations anyway
         """From now on, tell the listeners of every recommendation."""
 
+    def claim_rows(self, ids: RowIds, file_name: str) -> None:
+        """For `gesa import`: tell this file's rows from equal ones of other files."""
+        ids.claim(self._cold_store().clickhouse, file_name)
+
     def overview(self) -> Overview:
+        """The dashboard's views."""
         return Overview(self._cold_store(), self.settings)
 
     def close(self) -> None:
+        """Flushes first. Closing again does nothing."""
         with self._lock:
             if not self._closed:
                 try:
@@ -210,9 +225,6 @@ class Client(ABC):
     @abstractmethod
     def _cold_store(self) -> JoinStore:
         """With all that was recorded in view, as far as this client can see to that."""
-
-    @abstractmethod
-    def _reader(self) -> EpisodeReader: ...
 
     @abstractmethod
     def _installation(self) -> Installation: ...

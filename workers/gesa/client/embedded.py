@@ -4,37 +4,34 @@ import logging
 import os
 import threading
 import uuid
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from importlib.util import find_spec
 from pathlib import Path
 
-from gesa.admin.backup import is_half_restored
 from gesa.admin.eraser import Eraser
 from gesa.admin.status import Status, read_status
 from gesa.client.base import Client
+from gesa.client.screening import local_input, screen
 from gesa.conversations.embedder import Embedder
-from gesa.conversations.intake import take_turns
-from gesa.conversations.replayer import Replayer
 from gesa.conversations.stitcher import Stitched, Stitcher
 from gesa.decoding.decode import InputKind
+from gesa.decoding.records import Input, LocalRecord
 from gesa.errors import GesaError, StoreError
 from gesa.installation import Installation
 from gesa.join.buffered_store import BufferedStore
-from gesa.join.intake import Input, LocalRecord, take_in
 from gesa.join.joiner import Joined, Joiner
 from gesa.join.store import JoinStore
 from gesa.join.sweeper import Sweeper
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
-from gesa.messages.rejects import NO_PARTITION, Receipt, Reject
+from gesa.messages.rejects import Receipt, Reject
 from gesa.messages.replies import Reply
-from gesa.query.domain_cache import DomainCache
 from gesa.query.service import QueryService
-from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import Settings
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import MemoryStore
+from gesa.stores.meta import is_half_restored, settle_modulus
 from gesa.stores.migrate import migrate
 
 log = logging.getLogger(__name__)
@@ -61,33 +58,31 @@ class EmbeddedClient(Client):
             clickhouse = _open_engine(folder, settings.prefix, resources)
             self.migrated = migrate(clickhouse)
             self._cold = BufferedStore(clickhouse, folder / f"{settings.prefix}.journal")
-            if is_half_restored(self._cold):
+            if is_half_restored(self._cold.clickhouse):
                 raise StoreError(f"a restore into {folder.parent} was cut short; restore again, into a new folder")
             hot = MemoryStore(settings.hot_ttl, _HOT_BYTES)
-            stores = self._stores = Installation(self._cold, hot, self._cold.modulus(proposed=1))
+            stores = self._stores = Installation(self._cold, hot, settle_modulus(self._cold.clickhouse, proposed=1))
             self._joiner = Joiner(settings, *stores)
             self._sweeper = Sweeper(self._joiner)
             self._sweeper.adopt_settings()
-            self._cache = DomainCache(self._cold, settings)
-            self._episodes = EpisodeReader(*stores)
-            conversations, embedder = stores.conversations, Embedder(settings.embedding_model)
-            self._stitcher = Stitcher(settings, self._cold, conversations, embedder)
-            self._replayer = Replayer(settings, stores, embedder)
-            self._queries = QueryService(settings, self._cache, self._episodes, self._replayer)
+            embedder = Embedder(settings.embedding_model)
+            self._stitcher = Stitcher(settings, stores, embedder)
+            self._queries = QueryService(settings, stores, embedder)
             self._resources = resources.pop_all()
-        threading.Thread(target=self._flush_now_and_then, name="gesa-flush", daemon=True).start()
+        for chore in [(_FLUSH_SECONDS, self.flush), (settings.watch_interval, self._watch)][: 1 + bool(settings.watch)]:
+            threading.Thread(target=self._every, args=chore, name="gesa-background", daemon=True).start()
         self._flush_at_exit()
 
     def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> Receipt:
         with self._lock:
             self._join_buffered()
-            return self._join([self._input(kind, records)])
+            return self._join([local_input(kind, records, self.settings)])
 
     def ask_json(self, queries: Sequence[bytes]) -> Iterator[Reply]:
         for query in queries:
             with self._lock:
                 self._keep_deadlines()
-                reply = self._queries.answer(query, str(uuid.uuid4())).reply
+                reply = self._queries.answer_record(query, str(uuid.uuid4()))[0].reply
             self._tell_listeners(reply)
             yield reply
 
@@ -107,31 +102,33 @@ class EmbeddedClient(Client):
         with self._lock:
             super().restore(folder)
 
-    def _flush_now_and_then(self) -> None:
-        while not self._closing.wait(_FLUSH_SECONDS):
+    def _every(self, seconds: float, work: Callable[[], None]) -> None:
+        while not self._closing.wait(seconds):
             try:
                 with self._lock:
                     if not self._closed:
-                        self.flush()
+                        work()
             except (GesaError, OSError) as error:
-                log.warning("what was recorded is not durable yet: %s", error)
+                log.warning("work in the background failed, and will be tried again: %s", error)
+
+    def _watch(self) -> None:
+        """Only while somebody listens, as there is no topic to keep the news."""
+        for name, leader, reply in self._queries.watcher.look(lambda domain: bool(self.listeners)):
+            self._tell_listeners(reply)
+            self._queries.watcher.published(name, leader)
 
     def _buffer(self, kind: InputKind, record: LocalRecord) -> list[Reject]:
         """A lookup costs much the same for one id as for a thousand, so events are joined together."""
-        source, limits = self._input(kind, [record]), self.settings.limits
-        rejects = take_turns([source], limits)[1] if kind == "turn" else take_in([source], limits, 1).rejects
+        rejects = screen(kind, [record], self.settings).rejects
         with self._lock:
             self._check_open()
             if rejects:
                 self._refused_at_once.add(record.offset)
-            self._buffered.append(source)
+            self._buffered.append(local_input(kind, [record], self.settings))
             self._buffered_bytes += len(record.value or b"")
             if self._buffered_bytes > _BUFFER_BYTES:
                 self._join_buffered()
         return [reject for _, reject in rejects]
-
-    def _input(self, kind: InputKind, records: Sequence[LocalRecord]) -> Input:
-        return Input(kind, f"{self.settings.prefix}.{kind}s", NO_PARTITION, records)
 
     def _join_buffered(self) -> None:
         self._check_open()
@@ -143,12 +140,11 @@ class EmbeddedClient(Client):
     def _join(self, inputs: Sequence[Input]) -> Receipt:
         if self._cold.full:
             self._cold.flush()
-        pieces = [
-            *self._apply(self._joiner.process([source for source in inputs if source.kind != "turn"])),
-            *self._pass_on(self._stitcher.process([source for source in inputs if source.kind == "turn"])),
-        ]
+        joined = self._apply(self._joiner.process([source for source in inputs if source.kind != "turn"]))
+        pieces = joined + self._pass_on(self._stitcher.process([source for source in inputs if source.kind == "turn"]))
         rejects = [reject for piece in pieces for _, reject in piece.rejects]
-        return Receipt(rejects, [origin.offset for piece in pieces for origin in piece.erased])
+        erased = [origin.offset for piece in pieces for origin in piece.erased]
+        return Receipt(rejects, erased, sum(piece.duplicates for piece in joined))
 
     def _pass_on(self, pieces: Iterable[Stitched]) -> list[Joined | Stitched]:
         """Does what the topics do between the workers."""
@@ -159,10 +155,13 @@ class EmbeddedClient(Client):
                 "outcome": stitched.outcomes,
             }
             now = times.now() // 1000
-            inputs = [self._input(kind, [LocalRecord(0, now, body) for _, body in own]) for kind, own in events.items()]
+            inputs = [
+                local_input(kind, [LocalRecord(0, now, body) for _, body in own], self.settings)
+                for kind, own in events.items()
+            ]
             done += stitched, *self._apply(self._joiner.process(inputs))
             self._cold.flush()
-            self._replayer.remember(stitched.goals)
+            self._queries.apply((), stitched.goals)
         return done
 
     def _cold_store(self) -> JoinStore:
@@ -170,9 +169,6 @@ class EmbeddedClient(Client):
             self._keep_deadlines()
             self._cold.flush()
             return JoinStore(self._cold.clickhouse)
-
-    def _reader(self) -> EpisodeReader:
-        return EpisodeReader(*self._installation())
 
     def _installation(self) -> Installation:
         return self._stores._replace(cold=self._cold_store())
@@ -182,13 +178,9 @@ class EmbeddedClient(Client):
         return 0
 
     def _forget(self, target: Target) -> Erasure:
-        def drop_indexes(_: object) -> None:
-            self._cache.clear()
-            self._replayer.clear()
-
         with self._lock:
             self._cold_store()
-            return Eraser(self._stores).forget(target, lambda: None, drop_indexes)
+            return Eraser(self._stores).forget(target, lambda: None, lambda scopes: self._queries.drop())
 
     def _release(self) -> None:
         self._closing.set()
@@ -203,12 +195,11 @@ class EmbeddedClient(Client):
         while self._sweeper.has_work(_ONLY_OWNER, horizon):
             self._apply(self._sweeper.sweep(_ONLY_OWNER, horizon))
 
-    def _apply(self, pieces: Iterable[Joined]) -> list[Joined | Stitched]:
-        done: list[Joined | Stitched] = []
+    def _apply(self, pieces: Iterable[Joined]) -> list[Joined]:
+        done = []
         for joined in pieces:
-            self._cache.apply(joined.episodes + joined.notices)
-            self._replayer.apply(joined.episodes)
-            self._episodes.follow(joined.episodes)
+            self._queries.apply(joined.episodes + joined.notices)
+            self._queries.getter.follow(joined.episodes)
             done.append(joined)
         return done
 
@@ -223,6 +214,7 @@ def _warn_of(rejects: Sequence[Reject], erased: Sequence[int]) -> None:
 
 
 def store_folder(settings: Settings) -> Path:
+    """A subfolder, as `gesa up` keeps its servers' data beside it."""
     return Path(settings.data).expanduser().resolve() / "store"
 
 

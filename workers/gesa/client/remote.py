@@ -19,13 +19,14 @@ from gesa.admin.loss_store import LossStore
 from gesa.admin.offsets import note_offsets, rewind
 from gesa.admin.status import Status, read_status
 from gesa.client.base import Client
+from gesa.client.screening import screen
 from gesa.client.session import Session
-from gesa.conversations.intake import take_turns
 from gesa.decoding.decode import InputKind
+from gesa.decoding.envelopes import unwrap
 from gesa.decoding.limits import check_size
+from gesa.decoding.records import LocalRecord
 from gesa.errors import GesaError, Refused
 from gesa.installation import Installation, connect_cold_store, open_hot_store
-from gesa.join.intake import Input, LocalRecord, take_in
 from gesa.join.ownership import partitions
 from gesa.join.store import JoinStore
 from gesa.kafka.progress import await_workers, progress_of
@@ -34,12 +35,12 @@ from gesa.kafka.wire import pack_erasure, pack_rejects
 from gesa.messages.erasures import Erasure, Target
 from gesa.messages.events import fold
 from gesa.messages.losses import Loss
-from gesa.messages.rejects import NO_PARTITION, Origin, Receipt, Reject
+from gesa.messages.rejects import Origin, Receipt, Reject
 from gesa.messages.replies import Reply, read_reply
 from gesa.query.service import refuse_query
-from gesa.retrieval.reader import EpisodeReader
 from gesa.settings import Settings
 from gesa.stores.hot import MemoryStore
+from gesa.stores.meta import settle_modulus
 from gesa.stores.migrate import migrate
 
 log = logging.getLogger(__name__)
@@ -98,7 +99,12 @@ class KafkaClient(Client):
         if self._waiting_bytes > _MOST_WAITING_BYTES:
             self.flush()
         topic = self._publisher.names.of(kind)
-        outgoing, rejects = self._address(Input(kind, topic, NO_PARTITION, records))
+        events, rejects = screen(kind, records, self.settings)
+        numbers = partitions([key for key, _, _ in events], self._publisher.topics[topic].partitions).tolist()
+        outgoing: list[tuple[str, int, Outgoing]] = [
+            (topic, number, (key, body, [], at // 1000))
+            for number, (key, body, at) in zip(numbers, events, strict=True)
+        ]
         # What is refused is sent all the same, for a worker to keep as a reject.
         for origin, reject in rejects:
             record: Outgoing = (reject.episode_id or "").encode() or None, origin.original, [], None
@@ -142,23 +148,20 @@ class KafkaClient(Client):
 
     @cached_property
     def _modulus(self) -> int:
-        return self._cold.modulus(self._publisher.input_partitions)
+        return settle_modulus(self._cold.clickhouse, self._publisher.input_partitions)
 
     def _cold_store(self) -> JoinStore:
         return self._cold
 
-    def _reader(self) -> EpisodeReader:
-        return EpisodeReader(self._cold, MemoryStore(0, 0), self._modulus)
-
     def _installation(self) -> Installation:
-        return Installation(self._cold, open_hot_store(self.settings), self._modulus)
+        return Installation(self._cold, MemoryStore(0, 0), self._modulus)
 
     def _await_workers(self) -> int:
         self.flush()
         return self._run(await_workers(self.settings))
 
     def _forget(self, target: Target) -> Erasure:
-        return Eraser(self._installation()).forget(
+        return Eraser(self._installation()._replace(hot=open_hot_store(self.settings))).forget(
             target,
             lambda: time.sleep(OVERLAP_SECONDS),
             lambda scopes: self._run(self._publisher.publish(pack_erasure(scopes, self._publisher))),
@@ -200,20 +203,6 @@ class KafkaClient(Client):
             return self._submit(work).result()
         except CancelledError:
             raise GesaError("this client is closed") from None
-
-    def _address(self, source: Input) -> tuple[list[tuple[str, int, Outgoing]], list[tuple[Origin, Reject]]]:
-        """Each event as a record of its own, on the partition that its key belongs to."""
-        topic, limits = source.topic, self.settings.limits
-        if source.kind == "turn":
-            incoming_turns, rejects = take_turns([source], limits)
-            events = [(each.event.conversation_id.encode(), each.body, each.record_time) for each in incoming_turns]
-        else:
-            intake = take_in([source], limits, 1)
-            events = [(each.event.id.encode(), each.original, each.event.record_time) for each in intake.owned]
-            rejects = intake.rejects
-        numbers = partitions([key for key, _, _ in events], self._publisher.topics[topic].partitions).tolist()
-        placed = zip(numbers, events, strict=True)
-        return [(topic, number, (key, body, [], at // 1000)) for number, (key, body, at) in placed], rejects
 
     def _keep_oversized(self, origin: Origin, reject: Reject) -> None:
         """Kafka would not take it to a worker."""
@@ -274,8 +263,8 @@ class KafkaClient(Client):
 def _key_of(query: bytes) -> bytes:
     """The domain, or for a replay the scope, so that one worker holds its index."""
     try:
-        subject = msgspec.json.decode(query, type=_Subject)
+        subject = msgspec.json.decode(unwrap(query)[0], type=_Subject)
         domain = subject.scope if subject.kind == "replay" else subject.context.get("domain")
-    except (ValueError, RecursionError):
+    except (ValueError, IndexError, RecursionError):
         domain = None
     return fold(domain).encode()[:256] if isinstance(domain, str) else uuid.uuid4().bytes

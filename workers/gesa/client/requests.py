@@ -1,9 +1,9 @@
 """From a caller's arguments to JSON, and from a reply to what the caller expects."""
 
-import math
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
+from gesa.decoding.values import as_json_values
 from gesa.errors import QueryError, Refused
 from gesa.messages.base import Message, encode
 from gesa.messages.events import Action, Context
@@ -16,23 +16,28 @@ R = TypeVar("R", GetReply, RetrieveReply, Recommendation, ReplayReply)
 
 
 def get_query(episode_id: str, fields: Wire) -> Wire:
+    """In wire form, as are the next three."""
     return {"kind": "get", "episodeId": episode_id, **fields}
 
 
 def retrieve_query(context: ContextLike, fields: Wire) -> Wire:
+    """The context may be just a domain."""
     return {"kind": "retrieve", "context": _as_context(context), **fields}
 
 
 def recommend_query(context: ContextLike, candidates: Candidates, fields: Wire) -> Wire:
+    """Candidates may be any iterable."""
     listed = candidates if candidates is None or isinstance(candidates, str) else list(candidates)
     return {"kind": "recommend", "context": _as_context(context), "candidates": listed, **fields}
 
 
 def replay_query(goal: str, fields: Wire) -> Wire:
+    """Fields keep their snake_case names, which the decoder takes."""
     return {"kind": "replay", "goal": goal, **fields}
 
 
 def expect(kind: type[R], reply: Reply) -> R:
+    """The reply as its kind. An error reply raises QueryError."""
     if isinstance(reply, ErrorReply):
         raise QueryError(reply.error.code, reply.error.message)
     assert isinstance(reply, kind)
@@ -44,18 +49,8 @@ def _as_context(context: ContextLike) -> Context | Wire:
 
 
 def to_json(message: Message | Wire) -> bytes:
+    """Raises Refused for what JSON cannot hold."""
     try:
-        json = encode(message)
-        return encode(_spell_out_non_finite(message)) if b"null" in json else json
+        return encode(as_json_values(message))
     except (TypeError, ValueError, RecursionError) as error:
         raise Refused("malformed", f"expected what JSON can hold: {error}") from None
-
-
-def _spell_out_non_finite(value: Any) -> Any:
-    """NaN would be written as null, and a reward of NaN pass for none. Only among features does it mean missing."""
-    if isinstance(value, Message):
-        fields = {name: getattr(value, name) for name in value.__struct_fields__}
-        return type(value)(**_spell_out_non_finite(fields))
-    if isinstance(value, Mapping):
-        return {name: item if name == "features" else _spell_out_non_finite(item) for name, item in value.items()}
-    return str(value) if isinstance(value, float) and not math.isfinite(value) else value

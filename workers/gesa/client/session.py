@@ -16,6 +16,8 @@ from gesa.settings import Settings
 
 
 class Session:
+    """A client's connections to Kafka: it sends queries, and matches the replies to them."""
+
     def __init__(self, settings: Settings, on_recommendation: Callable[[bytes], None]) -> None:
         self._on_recommendation = on_recommendation
         self.publisher = Publisher(settings, patience=settings.timeout)

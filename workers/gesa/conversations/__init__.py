@@ -1,1 +1,1 @@
-"""The rules that stitch turns into episodes, and find them again. No I/O."""
+"""Stitches turns into episodes, and finds them again for replay."""

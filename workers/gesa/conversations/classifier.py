@@ -28,6 +28,8 @@ def context_of(said: Sequence[StitchedTurn]) -> list[StitchedTurn]:
 
 
 class TurnClassifier:
+    """Tells how a user's turn relates to the episode before it."""
+
     def __init__(self, settings: Settings, embedder: Embedder) -> None:
         self._embedder = embedder
         self._vectors: dict[str, Vector] = {}

@@ -20,6 +20,8 @@ _RETRY_SECONDS = 300
 
 
 class Embedder:
+    """Sentence vectors from an ONNX model, loaded on first use. It may be unavailable."""
+
     def __init__(self, model: str) -> None:
         """The model is a name on the Hugging Face hub, or a folder."""
         self.model = model

@@ -41,17 +41,22 @@ _INVITES_MORE = re.compile(r"(?:any|some)(?:thing| ?\w*) (?:else|more|other|furt
 
 
 class EmbeddedTurn(NamedTuple):
+    """A turn's words, with their vector if there is a model."""
+
     text: str
     vector: Vector | None = None
 
 
 class Exchange(NamedTuple):
+    """A user's turn, and what came before it."""
+
     turn: EmbeddedTurn
     reply: EmbeddedTurn | None  # the assistant's last words since the user's previous turn
     earlier: Sequence[EmbeddedTurn]  # the user's turns, latest first; there is at least one
 
 
 def is_mostly_cjk(text: str) -> bool:
+    """Whether the text is Chinese, Japanese or Korean, where spaces do not mark words."""
     text = text[:_READ]
     return 4 * sum(map(len, _CJK.findall(text))) > len(text)
 
@@ -64,10 +69,12 @@ def words_of(text: str) -> set[str]:
 
 
 def points_back(text: str) -> bool:
+    """Whether it has words that refer to something said earlier."""
     return bool(_POINTS_BACK.search(text[:_READ].lower()))
 
 
 def awaits_answer(reply: EmbeddedTurn | None) -> bool:
+    """Whether the assistant asked something, other than whether there is anything else."""
     ending = reply.text[-200:].lower().rstrip() if reply else ""
     return ending.endswith(("?", "\uff1f")) and not _INVITES_MORE.search(ending)
 

@@ -26,6 +26,8 @@ _read_tags = msgspec.json.Decoder(list[str]).decode
 
 
 class Found(NamedTuple):
+    """An episode whose goal is like the one asked about."""
+
     row: GoalRow
     similarity: float
     log_score: float

@@ -1,20 +1,23 @@
 """Sorts records of the turns topic into events and rejects."""
 
 from collections.abc import Sequence
+from functools import partial
 
 import msgspec
 
-from gesa.decoding.decode import read_turn
+from gesa.decoding.decode import in_any_case, read_turn
 from gesa.decoding.envelopes import unwrap
 from gesa.decoding.limits import Limits
+from gesa.decoding.records import Input, make_reject, subject_of
 from gesa.errors import Refused
-from gesa.join.intake import Input, make_reject, subject_of
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import LATEST, now
 from gesa.messages.turns import Control, Turn
 
 
 class IncomingTurn(msgspec.Struct):
+    """A readable turn or control event, with where it came from."""
+
     event: Turn | Control
     body: bytes
     record_time: int
@@ -27,6 +30,7 @@ class IncomingTurn(msgspec.Struct):
 
 
 def take_turns(inputs: Sequence[Input], limits: Limits) -> tuple[list[IncomingTurn], list[tuple[Origin, Reject]]]:
+    """Decodes a batch into its turns and its rejects."""
     incoming_turns, rejects = [], []
     for source in inputs:
         for record in source.records:
@@ -35,8 +39,9 @@ def take_turns(inputs: Sequence[Input], limits: Limits) -> tuple[list[IncomingTu
             for item, body in enumerate(bodies):
                 original = record.value if len(bodies) == 1 and record.value else body
                 origin = Origin(source.topic, source.partition, record.offset, item, record.key, original)
-                try:
-                    incoming_turns.append(IncomingTurn(read_turn(body, limits), body, time, origin))
-                except Refused as refusal:
-                    rejects.append((origin, make_reject(refusal, origin, time, subject_of("turn", body, limits))))
+                json, event = in_any_case(body, partial(read_turn, limits=limits), Turn, Control)
+                if isinstance(event, Refused):
+                    rejects.append((origin, make_reject(event, origin, time, subject_of("turn", json, limits))))
+                else:
+                    incoming_turns.append(IncomingTurn(event, json, time, origin))
     return incoming_turns, rejects

@@ -22,6 +22,7 @@ def clip(text: str, most: int) -> str:
 
 
 def outline(said: Sequence[StitchedTurn]) -> list[Step]:
+    """An episode's most important steps, within a budget of characters."""
     steps = [_step(each, each.turn) for each in said if each.turn and each.role != "system"]
     steps = [step for step in steps if step.text]
     room, kept = _OUTLINE_CHARS, []

@@ -25,6 +25,8 @@ _TELLING_WORDS = 2
 
 
 class Classification(NamedTuple):
+    """A turn's relation, with how sure that is and why."""
+
     relation: Relation
     confidence: float
     reason: str
@@ -39,6 +41,8 @@ class Weights(msgspec.Struct):
 
 
 class RelationModel:
+    """Logistic regressions on an exchange's evidence."""
+
     def __init__(self, weights: Weights) -> None:
         self.model = weights.model
         self._weights = np.array([weights.new_task, weights.revision])

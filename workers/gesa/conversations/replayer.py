@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 import numpy as np
 
-from gesa.admin.overlap import OverlapGuard
 from gesa.conversations.embedder import Embedder
 from gesa.conversations.goals import GoalIndex
 from gesa.conversations.outline import summarise
 from gesa.conversations.rows import GoalRow
+from gesa.conversations.store import ConversationStore
 from gesa.decoding.decode import read_action
 from gesa.installation import Installation
-from gesa.join.lookup import EventLookup
+from gesa.join.lookup import read_episodes
 from gesa.join.ownership import scope_key
 from gesa.join.rows import EpisodeRow, read_episode
 from gesa.messages import times
@@ -25,6 +25,8 @@ from gesa.messages.replies import Replay
 from gesa.messages.turns import CONVERSATION, Step
 from gesa.settings import Settings
 
+Guarded = Callable[[Callable[[], None]], None]
+
 _MOST_SCOPES = 10_000
 
 _read_steps = msgspec.json.Decoder(tuple[Step, ...]).decode
@@ -34,11 +36,12 @@ _read_outcome = msgspec.json.Decoder(EpisodeOutcome).decode
 class Replayer:
     """An index is loaded on first use. `remember` and `apply` must hear of every row stored since."""
 
-    def __init__(self, settings: Settings, installation: Installation, embedder: Embedder) -> None:
+    def __init__(self, settings: Settings, installation: Installation, embedder: Embedder, guarded: Guarded) -> None:
+        """`guarded` runs a write, and takes it back if an erasure has overtaken it."""
         self._settings = settings
-        self._cold, self._store = installation.cold, installation.conversations
-        self._lookup = EventLookup(installation.cold, installation.modulus)
-        self._guard = OverlapGuard(installation)
+        self._cold, self._store = installation.cold, ConversationStore(installation.cold.clickhouse, installation.hot)
+        self._modulus = installation.modulus
+        self._guarded = guarded
         self._embedder = embedder
         self._indexes: OrderedDict[str, GoalIndex] = OrderedDict()  # least recently used first
 
@@ -103,23 +106,21 @@ class Replayer:
             for row, vector in zip(lacking, self._embedder.embed([row.goal for row in lacking]), strict=True):
                 row.model, row.vector = self._embedder.model, vector.astype(np.float16).tobytes()
         if outdated:
-            self._store_again(outdated)
+            self._guarded(lambda: self._store_again(outdated))
         for row in rows:
             row.vector = row.vector if row.goal else b""
         return rows
 
     def _store_again(self, rows: Sequence[GoalRow]) -> None:
         """Any of them may have been erased since it was read, and then loses its goal."""
-        with self._guard.writing() as overlap:
-            keys = [(scope_key(row.scope), row.episode_id) for row in rows]
-            found = self._lookup.read(keys)
-            for row, episode in zip(rows, map(found.__getitem__, keys), strict=True):
-                if episode.erased:
-                    row.goal = ""
-                elif episode.action and not row.tags:
-                    row.tags = encode(read_action(episode.action.body).tags)
-            self._store.add_goals([row for row in rows if row.goal])
-            overlap.undo()
+        keys = [(scope_key(row.scope), row.episode_id) for row in rows]
+        found = read_episodes(self._cold, self._modulus, keys)
+        for row, episode in zip(rows, map(found.__getitem__, keys), strict=True):
+            if episode.erased:
+                row.goal = ""
+            elif episode.action and not row.tags:
+                row.tags = encode(read_action(episode.action.body).tags)
+        self._store.add_goals([row for row in rows if row.goal])
 
     def _keep_budget(self) -> None:
         over = sum(index.nbytes for index in self._indexes.values()) - self._settings.replay_memory_mb * 1e6

@@ -27,10 +27,12 @@ _canonical = msgspec.json.Encoder(order="sorted").encode
 
 
 def digest_of(event: Turn | Control) -> int:
+    """Equal for a duplicate, however it is spelled."""
     return xxh3_64_intdigest(_canonical(event))
 
 
 def idle_at(conversation: Conversation, settings: Settings) -> int:
+    """When the conversation times out if nothing more is said."""
     return min(conversation.last_time + round(settings.idle_timeout * SECOND), LATEST)
 
 

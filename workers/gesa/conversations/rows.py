@@ -31,6 +31,8 @@ class Trace(msgspec.Struct, gc=False):
 
 
 class Decision(msgspec.Struct, rename="camel", omit_defaults=True):
+    """All that was decided about one trace, stored so that it is never decided again."""
+
     time: int
     record_time: int
     events: list[LifecycleEvent] = []

@@ -49,6 +49,7 @@ def seal(conversation: Conversation, episode: ConversationEpisode, links: dict[s
 
 
 def goal_row(conversation: Conversation, episode: ConversationEpisode, version: int, limits: Limits) -> GoalRow:
+    """What replay keeps of an episode."""
     names = episode.id, version, conversation.id, episode.session_id, _domain(episode)
     row = GoalRow(conversation.scope, *names, episode.timestamp, episode.status, [said.id for said in episode.said])
     if episode.status == "finalized" and episode.goal:

@@ -50,6 +50,8 @@ LATE_TURN = "late_turn"
 
 
 class Conversation:
+    """Its episodes and turns, rebuilt from its chain of traces."""
+
     def __init__(self, scope: str, id: str, traces: Iterable[Trace]) -> None:
         self.scope = scope
         self.id = id
@@ -107,8 +109,10 @@ class Conversation:
 
 
 def decision_of(trace: Trace) -> Decision:
+    """Decodes it."""
     return _read_decision(trace.decision)
 
 
 def payload_of(trace: Trace) -> Payload:
+    """Decodes the turn, control event or timer that a trace holds."""
     return _read_payload(trace.payload)

@@ -8,7 +8,6 @@ from itertools import starmap
 import msgspec
 
 from gesa import metrics
-from gesa.admin.erasure_store import ErasureStore, conversation_digest
 from gesa.conversations.classifier import TurnClassifier, context_of
 from gesa.conversations.embedder import Embedder
 from gesa.conversations.intake import IncomingTurn, take_turns
@@ -17,13 +16,14 @@ from gesa.conversations.rows import NEVER, ConversationKey, ConversationRow, Goa
 from gesa.conversations.state import Conversation, decision_of, payload_of
 from gesa.conversations.store import ConversationStore, slot_of
 from gesa.decoding import forms
+from gesa.decoding.records import Input
 from gesa.errors import Refused
-from gesa.join.intake import Input
-from gesa.join.store import JoinStore
+from gesa.installation import Installation
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import SECOND, now
 from gesa.messages.turns import Control, LifecycleEvent, Turn
 from gesa.settings import Settings
+from gesa.stores.tombstones import conversation_digest, marked
 
 _AT_ONCE = 1000
 _RECHECK = 30 * SECOND  # a worker that overlaps this one may set timers too
@@ -45,13 +45,11 @@ class Stitched(msgspec.Struct):
 class Stitcher:
     """Keeps nothing between batches. Safe to interrupt anywhere, and to run twice on the same input, even at once."""
 
-    def __init__(
-        self, settings: Settings, cold: JoinStore, store: ConversationStore, embedder: Embedder, grace: int = 0
-    ) -> None:
+    def __init__(self, settings: Settings, installation: Installation, embedder: Embedder, grace: int = 0) -> None:
         """No timer is set for sooner than `grace` from now, as more of a backlog of old turns may be on its way."""
         self._settings = settings
-        self._cold = cold
-        self._store = store
+        self._cold = installation.cold
+        self._store = ConversationStore(installation.cold.clickhouse, installation.hot)
         self._classifier = TurnClassifier(settings, embedder)
         self._grace = grace
         self._owners: Collection[int] = ()
@@ -102,7 +100,7 @@ class Stitcher:
         names = {(each.event.scope, each.event.conversation_id) for each in incoming_turns}
         names |= {(scope, id) for id, scopes in known.items() for scope in scopes}
         digests = {*starmap(conversation_digest, names), *map(digest_of, unscoped)}
-        erased = ErasureStore(self._cold.clickhouse).marked("conversation", digests)
+        erased = marked(self._cold.clickhouse, "conversation", digests)
         grouped: dict[ConversationKey, list[IncomingTurn]] = defaultdict(list)
         unplaced = Stitched()
         for incoming in incoming_turns:

@@ -2,18 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
+from more_itertools import chunked
 from xxhash import xxh3_64_intdigest
 
 from gesa.conversations.rows import ConversationKey, ConversationRow, GoalRow, Trace
 from gesa.messages.turns import CONVERSATION
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import HotStore, Key
-
-T = TypeVar("T")
 
 _SIGNED = {"timestamp", "reopened_at", "due"}
 
@@ -40,14 +38,18 @@ class _Cached(msgspec.Struct):
 
 
 def slot_of(conversation_id: str) -> int:
+    """The hash by which a conversation's rows are ordered."""
     return xxh3_64_intdigest(conversation_id.encode())
 
 
 def trace_key(link: int) -> Key:
+    """Of a trace's payload in the hot tier."""
     return "trace", link
 
 
 class ConversationStore:
+    """The SQL of chains, timers and goals."""
+
     def __init__(self, clickhouse: ClickHouse, hot: HotStore) -> None:
         self._clickhouse = clickhouse
         self._hot = hot
@@ -70,7 +72,7 @@ class ConversationStore:
     def scopes(self, conversation_ids: Collection[str]) -> dict[str, dict[str, tuple[bool, list[str]]]]:
         """For each scope that has the conversation: whether it has any turn there, and its control events' ids."""
         found: dict[str, dict[str, tuple[bool, list[str]]]] = defaultdict(dict)
-        for some in _batched(sorted(conversation_ids)):
+        for some in chunked(sorted(conversation_ids), _AT_ONCE):
             for id, scope, has_turns, controls in self._clickhouse.rows(
                 """SELECT conversation_id, scope, countIf(kind = 'turn') > 0, groupArrayIf(id, kind = 'control')
                 FROM $db.traces WHERE slot IN {slots:Array(UInt64)} GROUP BY conversation_id, scope""",
@@ -83,7 +85,7 @@ class ConversationStore:
         """Fills them in."""
         for trace, body in zip(traces, self._hot.get([trace_key(trace.link) for trace in traces]), strict=True):
             trace.payload = body or b""
-        for some in _batched([trace for trace in traces if not trace.payload]):
+        for some in chunked((trace for trace in traces if not trace.payload), _AT_ONCE):
             found = self._clickhouse.rows(
                 """SELECT link, payload FROM $db.traces
                 PREWHERE slot IN {slots:Array(UInt64)} AND link IN {links:Array(UInt64)}""",
@@ -146,7 +148,7 @@ class ConversationStore:
         )
 
     def _by_keys(self, sql: str, keys: Collection[ConversationKey]) -> Iterator[tuple[Any, ...]]:
-        for some in _batched(sorted(keys)):
+        for some in chunked(sorted(keys), _AT_ONCE):
             wanted = {"slots": sorted({slot_of(id) for _, id in some})}
             wanted["scopes"] = sorted({xxh3_64_intdigest(scope.encode()) for scope, _ in some})
             yield from self._clickhouse.rows(sql, wanted)
@@ -160,9 +162,3 @@ def _standing(traces: Sequence[Trace]) -> dict[ConversationKey, list[Trace]]:
         if trace.follows == (chain[-1].link if chain else 0):
             chain.append(trace)
     return chains
-
-
-def _batched(items: Sequence[T]) -> Iterator[list[T]]:
-    rest = iter(items)
-    while some := list(islice(rest, _AT_ONCE)):
-        yield some

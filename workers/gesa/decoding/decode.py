@@ -1,7 +1,8 @@
 """Bytes to events and queries. A clean event takes one strict pass; any other goes through the ordinary forms."""
 
-from collections.abc import Sequence
-from typing import Any, Literal
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
@@ -9,11 +10,12 @@ from gesa.decoding import forms
 from gesa.decoding.envelopes import parse, unwrap
 from gesa.decoding.limits import Limits, check_nesting, check_size
 from gesa.errors import Refused
-from gesa.messages.base import encode
+from gesa.messages.base import Message, encode
 from gesa.messages.events import ASSUMED_REVISION, Action, ActionEvent, Context, JsonObject, Outcome
 from gesa.messages.queries import QUERY_KINDS, GetQuery, Query, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.messages.turns import Control, Turn
 
+E = TypeVar("E")
 EventKind = Literal["action", "outcome"]
 InputKind = EventKind | Literal["turn"]
 Event = ActionEvent | Outcome
@@ -26,6 +28,8 @@ _ADDED_BY_THE_JOIN = ("actionRevision", "outcomeRevision")
 
 
 class EventDecoder:
+    """Tries the strict decoder first, and the lenient forms only if that fails."""
+
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
 
@@ -36,7 +40,10 @@ class EventDecoder:
                 return [(record, event)]
         except (ValueError, RecursionError):
             pass
-        return [(json, self._decode_leniently(kind, json)) for json in unwrap(record)]
+        return [
+            in_any_case(json, partial(self._read, kind), ActionEvent if kind == "action" else Outcome)
+            for json in unwrap(record)
+        ]
 
     def _plain_action(self, record: bytes) -> ActionEvent | None:
         """The event, if it is surely fine as it is."""
@@ -73,22 +80,29 @@ class EventDecoder:
         )
         return event if plain else None
 
-    def _decode_leniently(self, kind: EventKind, json: bytes) -> Event | Refused:
+    def _read(self, kind: EventKind, json: bytes) -> Event:
         limits = self._limits
-        try:
-            check_size("the event", len(json), limits.event_bytes, "bytes")
-            fields = parse(json, limits.nesting)
-            event = _read_action(fields) if kind == "action" else _read_outcome(fields)
-            if isinstance(event, Outcome):
-                check_size("episodeId", len(event.episode_id.encode()), limits.id_bytes, "bytes")
-                check_size("scope", len((event.scope or "").encode()), limits.name_bytes, "bytes")
-            else:
-                check_size("id", len(event.id.encode()), limits.id_bytes, "bytes")
-                check_size("tags", len(event.tags), limits.tags, "tags")
-                _check_situation(event.scope, event.context, limits)
-        except Refused as refusal:
-            return refusal.with_traceback(None)
+        check_size("the event", len(json), limits.event_bytes, "bytes")
+        fields = parse(json, limits.nesting)
+        event = _read_action(fields) if kind == "action" else _read_outcome(fields)
+        if isinstance(event, Outcome):
+            check_size("episodeId", len(event.episode_id.encode()), limits.id_bytes, "bytes")
+            check_size("scope", len((event.scope or "").encode()), limits.name_bytes, "bytes")
+        else:
+            check_size("id", len(event.id.encode()), limits.id_bytes, "bytes")
+            check_size("tags", len(event.tags), limits.tags, "tags")
+            _check_situation(event.scope, event.context, limits)
         return event
+
+
+def in_any_case(json: bytes, read: Callable[[bytes], E], *kinds: type[Message]) -> tuple[bytes, E | Refused]:
+    """Names are respelt only if the event is refused as it is: in a valid one, `Scope` is the sender's own field."""
+    try:
+        return json, read(json)
+    except Refused as refusal:
+        if kinds and refusal.reason == "invalid" and (respelt := forms.respell(json, *kinds)) != json:
+            return in_any_case(respelt, read)
+        return json, refusal.with_traceback(None)
 
 
 def read_action(body: bytes) -> ActionEvent:
@@ -108,6 +122,7 @@ def read_outcome(body: bytes) -> Outcome:
 
 
 def read_turn(json: bytes, limits: Limits) -> Turn | Control:
+    """Raises Refused, naming the field."""
     check_size("the event", len(json), limits.event_bytes, "bytes")
     fields = parse(json, limits.nesting)
     is_control = fields.get("close") is not None or fields.get("outcome") is not None
@@ -126,11 +141,13 @@ def read_turn(json: bytes, limits: Limits) -> Turn | Control:
 
 
 def read_feedback(outcome: JsonObject, episode_id: str) -> Outcome:
+    """The outcome inside a control event."""
     fields = {name: value for name, value in outcome.items() if name != "episode_id"}
     return _read_outcome(fields | {"episodeId": episode_id}, "outcome")
 
 
 def read_query(fields: dict[str, Any], limits: Limits) -> Query:
+    """Raises Refused, naming the field."""
     kind = fields.get("kind")
     if not isinstance(kind, str) or kind not in QUERY_KINDS:
         forms.refuse("kind", kind, "one of " + ", ".join(QUERY_KINDS))

@@ -2,16 +2,21 @@
 
 import base64
 import codecs
+from contextlib import suppress
+from json import loads
 from typing import Any
 
 import msgspec
 
 from gesa.decoding.limits import check_nesting
+from gesa.decoding.values import as_json_values
 from gesa.errors import Refused
+from gesa.messages.base import encode
 
 _SCHEMA_REGISTRY_HEADER = 5
 _DEEPEST_WRAPPING = 200  # envelopes add levels of their own; the event inside is checked against the real limit
 _MOST_ENVELOPES = 4
+_CUT_SHORT = "was truncated"
 
 _read_raw = msgspec.json.Decoder(msgspec.Raw).decode
 _read_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
@@ -22,8 +27,10 @@ def unwrap(record: bytes, envelopes: int = 0) -> list[bytes]:
     """The record's events, each byte for byte. What cannot be unwrapped comes back whole, for `parse` to refuse."""
     if record[:1] == b"\0":
         record = record[_SCHEMA_REGISTRY_HEADER:]
-    record = record.removeprefix(codecs.BOM_UTF8).strip()
+    record = _without_nan(record.removeprefix(codecs.BOM_UTF8).strip())
     if not _is_json(record):
+        if is_one_document(record):
+            return [record]
         lines = [line for line in map(bytes.strip, record.split(b"\n")) if line]
         # A line of a broken, indented event may be an object too, but then the first line is no whole object.
         if len(lines) > 1 and any(_is_object(line) for line in (lines[0], *_unindented(record))):
@@ -34,16 +41,36 @@ def unwrap(record: bytes, envelopes: int = 0) -> list[bytes]:
 
 
 def parse(json: bytes, nesting: int) -> dict[str, Any]:
+    """One JSON object, or Refused."""
     check_nesting(json, nesting)
     try:
         value = msgspec.json.decode(json)
     except msgspec.ValidationError as error:
         raise Refused("invalid", f"expected finite numbers: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
-        raise Refused("malformed", f"expected UTF-8 JSON, got {json[:60]!r}: {error}") from None
+        cause = "it is cut short" if _CUT_SHORT in str(error) else error
+        raise Refused("malformed", f"expected UTF-8 JSON, got {json[:60]!r}: {cause}") from None
     if not isinstance(value, dict):
         raise Refused("malformed", f"expected a JSON object, got {json[:60].decode(errors='replace')}")
     return value
+
+
+def is_one_document(json: bytes) -> bool:
+    """Whether it is one JSON value, or an array that is cut short, whose lines must not pass for all there is."""
+    try:
+        check_nesting(json, _DEEPEST_WRAPPING)
+        _read_raw(_without_nan(json))
+    except ValueError as error:
+        return json.lstrip().startswith(b"[") and _CUT_SHORT in str(error)
+    return True
+
+
+def _without_nan(json: bytes) -> bytes:
+    """Python's `json` writes NaN and Infinity, which JSON lacks."""
+    if (b"NaN" in json or b"Infinity" in json) and not _is_json(json):
+        with suppress(ValueError, RecursionError):
+            return encode(as_json_values(loads(json.decode())))
+    return json
 
 
 def _unindented(record: bytes) -> list[bytes]:
@@ -51,7 +78,7 @@ def _unindented(record: bytes) -> list[bytes]:
 
 
 def _is_object(json: bytes) -> bool:
-    return json.startswith(b"{") and _is_json(json)
+    return json.startswith(b"{") and _is_json(_without_nan(json))
 
 
 def _is_json(json: bytes) -> bool:

@@ -12,6 +12,7 @@ from typing import Any, NoReturn, TypeVar, cast
 
 from msgspec import inspect
 
+from gesa.decoding.envelopes import parse
 from gesa.errors import Refused
 from gesa.messages.base import Message, encode
 from gesa.messages.times import parse_time
@@ -19,6 +20,7 @@ from gesa.messages.times import parse_time
 M = TypeVar("M", bound=Message)
 Reader = Callable[[Any, str], Any]
 
+_DEEPEST_RESPELT = 100
 _BOOLEANS = {"true": True, "false": False, "1": True, "0": False, "yes": True, "no": False}
 
 
@@ -27,7 +29,42 @@ def read(fields: dict[str, Any], kind: type[M], path: str = "") -> M:
     return cast(M, _reader_of(kind)(fields, path))
 
 
+def respell(json: bytes, *kinds: type[Message]) -> bytes:
+    """With its fields' names as gesa spells them, where only letter case and underscores differ."""
+    try:
+        fields = respelt = parse(json, _DEEPEST_RESPELT)
+    except Refused:
+        return json
+    for kind in kinds:
+        respelt = _respelt(respelt, kind)
+    return json if respelt == fields else encode(respelt)
+
+
+def _respelt(value: Any, kind: type[Message] | None) -> Any:
+    if kind is None or not isinstance(value, dict):
+        return value
+    respelt: dict[str, Any] = {}
+    for key, item in value.items():
+        name, inner = _spellings(kind).get(key.replace("_", "").lower(), (key, None))
+        is_taken = name != key and (value.get(name) is not None or name in respelt)
+        respelt[key if is_taken else name] = item if is_taken else _respelt(item, inner)
+    return respelt
+
+
+@cache
+def _spellings(kind: type[Message]) -> dict[str, tuple[str, Any]]:
+    """Each field's name in lower case, with its true name and the message that it holds, if any."""
+    return {
+        field.encode_name.lower(): (
+            field.encode_name,
+            getattr(getattr(field.type, "types", [field.type])[0], "cls", None),
+        )
+        for field in cast(inspect.StructType, inspect.type_info(kind)).fields
+    }
+
+
 def refuse(path: str, value: Any, expected: str) -> NoReturn:
+    """Raises Refused with the field, its value and what was expected."""
     shown = encode(value).decode()
     shown = shown if len(shown) <= 80 else shown[:77] + "..."
     raise Refused("invalid", f"{path[:200]} is {shown}; expected {expected}")
@@ -211,11 +248,9 @@ def _read_boolean(value: Any, path: str) -> bool:
 
 def _read_time(value: Any, path: str) -> Any:
     try:
-        if type(value) in (str, int, float):
-            return parse_time(value)
+        return parse_time(value)
     except (ValueError, OverflowError):
-        pass
-    refuse(path, value, "an RFC 3339 time such as 2026-03-03T09:00:00Z, or epoch seconds or milliseconds")
+        refuse(path, value, "an RFC 3339 time such as 2026-03-03T09:00:00Z, or epoch seconds or milliseconds")
 
 
 def _read_feature(value: Any, path: str) -> Any:

@@ -17,6 +17,8 @@ _DEPTH_CHANGE[list(b"]}")] = -1
 
 
 class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """What exceeds one of these is refused as `too_large`."""
+
     event_bytes: Annotated[int, msgspec.Meta(ge=1, le=900_000)] = 256 * 1024  # a forwarded event must fit a record
     nesting: Annotated[int, msgspec.Meta(ge=4, le=100)] = 32  # deeper would exhaust Python's stack
     id_bytes: Annotated[int, msgspec.Meta(ge=1, le=16_384)] = 256  # these two are bound as query parameters
@@ -27,6 +29,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def check_size(field: str, size: int, limit: int, unit: str) -> None:
+    """Raises Refused above the limit."""
     if size > limit:
         raise Refused("too_large", f"{field} has {size:,} {unit}; expected at most {limit:,}")
 

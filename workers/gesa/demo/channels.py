@@ -15,6 +15,8 @@ _PATIENCE = 600  # seconds; the first turn may have to wait for the embedding mo
 
 
 class Channel(Protocol):
+    """How the demo reaches gesa."""
+
     async def ask(self, queries: Sequence[Json]) -> list[Json]: ...
 
     async def report(self, reports: Sequence[tuple[str, Json]], completed: Collection[str]) -> None:
@@ -62,6 +64,7 @@ class KafkaChannel:
 
 @asynccontextmanager
 async def kafka_channel(address: str) -> AsyncIterator[KafkaChannel]:
+    """Through the topics alone, as any producer would."""
     topics = "gesa.recommendations", "gesa.answers", "gesa.episodes", "gesa.lifecycle"
     async with (
         AIOKafkaProducer(bootstrap_servers=address, linger_ms=5) as producer,
@@ -71,6 +74,8 @@ async def kafka_channel(address: str) -> AsyncIterator[KafkaChannel]:
 
 
 class EmbeddedChannel:
+    """Through an embedded store."""
+
     def __init__(self, client: Client) -> None:
         self._client = client
 

@@ -18,6 +18,7 @@ _ASKS = 100
 
 
 async def play_conversation(channel: Channel, tell: Callable[[str], None]) -> None:
+    """Sends a short chat, and narrates how it was stitched."""
     turns: list[Json] = [
         {"id": f"turn-{number}", "conversationId": "chat", "role": role, "text": text}
         for number, (role, text) in enumerate(_SCRIPT)

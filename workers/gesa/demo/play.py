@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 
-from gesa.agents.launch import ROLES, set_up, start_worker
+from gesa.agents.launch import set_up, start_worker
 from gesa.client.embedded import EmbeddedClient
 from gesa.demo.channels import Channel, EmbeddedChannel, kafka_channel
 from gesa.demo.conversation import play_conversation
 from gesa.demo.world import CHANCE, CURE_WORKS, CURES, FIXES, Json, World
 from gesa.errors import LocalStackError
+from gesa.kafka.topics import ROLES
 from gesa.local.stack import local_stack
 from gesa.settings import load_settings
 
@@ -21,6 +22,7 @@ _ALERTS = 40
 
 
 def play_demo(*, embedded: bool) -> None:
+    """In a temporary folder, on servers of its own unless `embedded`."""
     with tempfile.TemporaryDirectory(prefix="gesa-demo-") as name, ExitStack() as running:
         folder = Path(name)
         (folder / "gesa.toml").write_text("batch_interval = 0.1\n")

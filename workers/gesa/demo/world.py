@@ -13,6 +13,8 @@ CHANCE = (CURE_WORKS + OTHER_WORKS * (len(FIXES) - 1)) / len(FIXES)
 
 
 class World:
+    """Simulated alerts, whose outcomes come late."""
+
     def __init__(self, seed: int) -> None:
         self._dice = random.Random(seed)
         self._due: dict[int, list[tuple[str, Json]]] = defaultdict(list)

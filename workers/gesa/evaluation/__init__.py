@@ -1,1 +1,1 @@
-"""Whether following the advice pays, judged from stored episodes. No I/O."""
+"""Whether following the advice pays, judged from stored episodes."""

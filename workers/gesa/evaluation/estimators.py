@@ -16,11 +16,12 @@ _MEAN_WEIGHT_OFF = 0.2
 def rate(successes: float, count: int) -> Interval:
     """Wilson's interval."""
     centre = (successes + _Z**2 / 2) / (count + _Z**2)
-    event = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4) / (count + _Z**2)
-    return Interval(successes / count, max(centre - event, 0), min(centre + event, 1))
+    margin = _Z * math.sqrt(successes * (count - successes) / count + _Z**2 / 4) / (count + _Z**2)
+    return Interval(successes / count, max(centre - margin, 0), min(centre + margin, 1))
 
 
 def mean(values: Floats) -> Interval:
+    """With its 95% interval."""
     return _around(float(values.mean()), values)
 
 
@@ -49,8 +50,8 @@ def _around(value: float, terms: Floats) -> Interval:
     if not freedom:
         return Interval(value, None, None)
     scale = float(np.abs(terms).max()) or 1.0
-    event = _student(freedom) * float((terms / scale).std(ddof=1)) * scale / math.sqrt(len(terms))
-    return Interval(value, value - event, value + event)
+    margin = _student(freedom) * float((terms / scale).std(ddof=1)) * scale / math.sqrt(len(terms))
+    return Interval(value, value - margin, value + margin)
 
 
 def _student(freedom: int) -> float:

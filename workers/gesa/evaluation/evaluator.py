@@ -4,10 +4,12 @@ from collections.abc import Iterator, Sequence
 from itertools import chain
 
 from gesa.errors import Refused
-from gesa.evaluation.report import Advance, Log, check_policies
+from gesa.evaluation.replay import policy_named
+from gesa.evaluation.report import Advance, Log
 from gesa.join.store import JoinStore
 from gesa.messages.evaluations import Evaluation
 from gesa.messages.events import fold
+from gesa.retrieval.store import DomainStore, list_domains
 from gesa.settings import Settings
 
 
@@ -19,12 +21,14 @@ def evaluate(
     policies: Sequence[str],
     advance: Advance,
 ) -> Iterator[Evaluation]:
-    check_policies(policies)
-    stored = cold.domains(scope)
+    """One evaluation for each scope and domain; None selects all."""
+    for name in policies:
+        policy_named(name, settings.defaults)  # a wrong name is refused even where there is nothing to judge
+    stored = list_domains(cold, scope)
     wanted = [key for key in stored if domain is None or key[1] == fold(domain)]
     if domain is not None and not wanted:
         known = ", ".join(sorted({name for _, name in stored})[:20]) or "none yet"
         raise Refused("invalid", f"there is no episode in the domain {domain!r}; the domains are: {known}")
     for key in wanted:
-        log = Log(chain.from_iterable(cold.episode_rows(*key)), settings.domain(key[1]))
+        log = Log(chain.from_iterable(DomainStore(cold, *key).pages()), settings.domain(key[1]))
         yield log.evaluate(*key, policies, advance)

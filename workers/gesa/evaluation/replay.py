@@ -1,54 +1,63 @@
-"""Walks a log in time order, with a model that knows only the outcomes observed before each action."""
+"""Walks a log in time order, so that a policy knows only the outcomes that were observed before each action."""
 
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+import re
+from bisect import bisect_left
+from collections.abc import Iterable, Sequence
 
-import numpy as np
+from msgspec.structs import replace
 
-from gesa.messages.times import DAY
-from gesa.policies.cooling import steady_temperature
-from gesa.policies.learned.examples import Example
-from gesa.policies.learned.model import ROOM, Model
-from gesa.policies.learned.selection import chances_of_choosing
-from gesa.policies.signals import COLD_START_EPISODES
-from gesa.retrieval.features import Floats
+from gesa.errors import Refused
+from gesa.join.rows import EpisodeRow
+from gesa.messages.queries import RecommendQuery
+from gesa.messages.times import to_micros
+from gesa.policies.catalogue import Baseline, make_policy
+from gesa.policies.cooling import Completion
+from gesa.policies.protocol import Choice, Policy
+from gesa.retrieval.index import DomainIndex
 from gesa.settings import DomainSettings
 
-_MOST_FITS = 100  # beyond the early ones, so that a long log does not take hours
+_LAG = 32  # outcomes are passed on when they are this share of those before, so that a long log does not take hours
 
 
-class Foresight(NamedTuple):
-    """By action type."""
+class LogReplay:
+    """A Policy that holds rows back from the one that the settings name. Ask it in the order of `as_of`."""
 
-    chances: Floats  # with which the learned policy would choose it
-    rewards: Floats
+    def __init__(self, settings: DomainSettings) -> None:
+        index = DomainIndex(lambda start, end: (), settings.reward_weights, lambda: None)
+        index.load()
+        self._policy = make_policy(settings, index, self)
+        self._rows: list[EpisodeRow] = []
+        self._told = 0
 
+    def learn(self, rows: Sequence[EpisodeRow]) -> None:
+        self._rows[self._told :] = sorted([*self._rows[self._told :], *rows], key=_known_from)
 
-def replay(
-    examples: Sequence[Example], judged: Sequence[Example], types: Sequence[str], settings: DomainSettings
-) -> Iterator[Foresight]:
-    """One for each judged example; these must be in the order of their timestamps."""
-    arrivals = sorted(examples, key=lambda example: (_known_from(example), example.order))
-    times = np.array([_known_from(example) for example in arrivals])
-    model, fitted, learned = None, 0, 0
-    for example in judged:
-        known = int(times.searchsorted(example.timestamp))
-        if known < COLD_START_EPISODES:
-            yield Foresight(np.full(len(types), 1 / len(types)), np.zeros(len(types)))
-            continue
-        if model is None or known - fitted > min(fitted // 4, max(ROOM, len(examples) // _MOST_FITS)):
-            model = Model(arrivals[max(known - settings.window, 0) : known], settings.tau_days * DAY)
-            fitted = learned = known
-        for fresh in arrivals[learned : min(known, fitted + ROOM)]:
-            model.learn(fresh)
-        learned = known
-        estimates, arms = model.estimate(example.situation), [model.arms.get(type, -1) for type in types]
-        rewards, temperature = estimates.rewards[arms], steady_temperature(settings.cooling, known)
-        yield Foresight(
-            chances_of_choosing(rewards, estimates.errors[arms], temperature), model.in_reward_units(rewards)
-        )
+    def choose(self, query: RecommendQuery) -> Choice:
+        assert query.as_of
+        told, known = self._told, bisect_left(self._rows, to_micros(query.as_of), key=_known_from)
+        if known - told > told // _LAG:
+            self._told = known
+            self._policy.learn(self._rows[told:known])
+        return self._policy.choose(replace(query, as_of=None))
+
+    def latest_observed(self, as_of: int, count: int) -> Iterable[EpisodeRow]:
+        return sorted(self._rows[: self._told], key=lambda row: (row.observed, row.sequence, row.id))[-count:]
+
+    def first_completed(self, count: int) -> list[Completion]:
+        return sorted((row.sequence, row.id, row.first_reward, row.observed) for row in self._rows[: self._told])[
+            :count
+        ]
 
 
-def _known_from(example: Example) -> int:
+def policy_named(name: str, settings: DomainSettings) -> Policy:
+    """One that has learned nothing yet."""
+    if name in ("learned", "gesa"):
+        return LogReplay(replace(settings, policy=name))
+    if name != "uniform" and not re.fullmatch("always:.+", name, re.DOTALL):
+        raise Refused("invalid", f"the policy is {name!r}; expected learned, gesa, uniform or always:ACTION")
+    return Baseline(name.partition(":")[2] or None)
+
+
+def _known_from(row: EpisodeRow) -> int:
     """An outcome that is dated before its own action still must not inform it."""
-    return max(example.observed, example.timestamp)
+    return max(row.observed, row.timestamp)

@@ -3,49 +3,53 @@
 from array import array
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
-from gesa.errors import Refused
 from gesa.evaluation import estimators
 from gesa.evaluation.estimators import ENOUGH
-from gesa.evaluation.replay import replay
+from gesa.evaluation.replay import policy_named
 from gesa.join.rows import EpisodeRow, read_episode
 from gesa.messages.evaluations import Calibration, CalibrationBin, Evaluation, Interval, PolicyEstimate, SourceResult
-from gesa.policies.learned.examples import Example, example_of
+from gesa.messages.events import Action
+from gesa.messages.queries import RecommendQuery
+from gesa.retrieval.features import learned_reward
 from gesa.settings import DomainSettings
 
 DEFAULT_POLICIES = ("learned", "uniform")
 LATEST = 100_000
 
-_ALWAYS = "always:"
 _MANY_PENDING = 0.1
 _LEAST_PROBABILITY = 1e-12
 
 Advance = Callable[[int, int], None]  # episodes replayed, and of how many
 
 
-def check_policies(policies: Sequence[str]) -> None:
-    for policy in policies:
-        if policy not in DEFAULT_POLICIES and not (policy.startswith(_ALWAYS) and policy != _ALWAYS):
-            raise Refused("invalid", f"the policy is {policy!r}; expected learned, uniform or always:ACTION")
+class _Logged(NamedTuple):
+    row: EpisodeRow
+    reward: float
+    probability: float
 
 
 class Log:
+    """A domain's episodes as they were logged: counts of all, and the latest whole."""
+
     def __init__(self, rows: Iterable[EpisodeRow], settings: DomainSettings) -> None:
         self._settings = settings
         self._complete = self._pending = self._assumed = 0
         self._rewards: dict[str, array[float]] = defaultdict(lambda: array("d"))
         self._successes: dict[str, int] = defaultdict(int)
         self._bins = [[0.0, 0.0, 0.0] for _ in range(10)]  # episodes, confidence and successes, summed
-        self._latest: deque[tuple[Example, float | None]] = deque(maxlen=LATEST)
+        self._latest: deque[_Logged] = deque(maxlen=LATEST)
         for row in rows:
             self._pending += row.state == "pending"
             if row.body:
                 self._count(row)
 
     def evaluate(self, scope: str, domain: str, policies: Sequence[str], advance: Advance) -> Evaluation:
-        judged = [(example, chance) for example, chance in self._latest if chance and chance >= _LEAST_PROBABILITY]
+        judged = [each for each in self._latest if each.probability >= _LEAST_PROBABILITY]
         logged, estimates = self._estimate(judged, policies, advance) if judged else (None, ())
         by_source = {
             source: SourceResult(
@@ -53,42 +57,48 @@ class Log:
             )
             for source, rewards in sorted(self._rewards.items())
         }
-        warnings = tuple(self._warnings([chance for _, chance in judged], estimates))
+        warnings = tuple(self._warnings([each.probability for each in judged], estimates))
         counts = self._complete, self._pending
         return Evaluation(scope, domain, *counts, by_source, logged, estimates, self._calibration(), warnings)
 
     def _count(self, row: EpisodeRow) -> None:
-        example, action = example_of(row, self._settings.reward_weights), read_episode(row.body).action
+        episode = read_episode(row.body)
+        assert episode.outcome
+        action, reward = episode.action, learned_reward(episode.outcome, self._settings.reward_weights)
         source = action.source or "manual"
         self._complete += 1
         self._assumed += not row.outcome_revision
-        self._rewards[source].append(example.reward)
-        self._successes[source] += example.success
-        self._latest.append((example, action.probability))
+        self._rewards[source].append(reward)
+        self._successes[source] += row.success
+        self._latest.append(_Logged(row, reward, action.probability or 0.0))
         if action.confidence is not None and 0 <= action.confidence <= 100:
             sums = self._bins[min(int(action.confidence // 10), 9)]
-            sums[:] = sums[0] + 1, sums[1] + action.confidence, sums[2] + example.success
+            sums[:] = sums[0] + 1, sums[1] + action.confidence, sums[2] + row.success
 
     def _estimate(
-        self, judged: Sequence[tuple[Example, float]], policies: Sequence[str], advance: Advance
+        self, judged: Sequence[_Logged], names: Sequence[str], advance: Advance
     ) -> tuple[Interval, tuple[PolicyEstimate, ...]]:
-        examples = [example for example, _ in judged]
-        types = sorted({example.action_type for example in examples})
-        numbers = {type: number for number, type in enumerate(types)}
-        fixed = {policy: np.array([policy == _ALWAYS + type for type in types], float) for policy in policies}
-        fixed["uniform"] = np.full(len(types), 1 / len(types))
-        figures = np.empty((len(policies), 3, len(judged)))
-        foresights = replay([example for example, _ in self._latest], examples, types, self._settings)
-        for at, ((example, logged_chance), (learned, rewards)) in enumerate(zip(judged, foresights, strict=True)):
-            taken = numbers[example.action_type]
-            for number, policy in enumerate(policies):
-                chances = learned if policy == "learned" else fixed[policy]
-                figures[number, :, at] = chances[taken] / logged_chance, rewards[taken], chances @ rewards
+        """The learned policy's expected rewards are the doubly robust estimator's model, for every policy."""
+        policies = {name: policy_named(name, self._settings) for name in dict.fromkeys(["learned", *names])}
+        for policy in policies.values():
+            policy.learn([each.row for each in self._latest])
+        offered = tuple(Action(type) for type in sorted({each.row.action_type for each in judged}))
+        figures = np.empty((len(names), 3, len(judged)))
+        for at, (row, _, logged_chance) in enumerate(judged):
+            episode, taken = read_episode(row.body), row.action_type
+            context = replace(episode.context, tags=episode.tags + episode.context.tags)
+            query = RecommendQuery(context, offered, as_of=episode.timestamp)
+            options = {name: policy.choose(query).options for name, policy in policies.items()}
+            rewards = {each.action.type: each.expected_reward or 0.0 for each in options["learned"]}
+            for number, name in enumerate(names):
+                chances = {each.action.type: each.probability for each in options[name]}
+                direct = sum(chance * rewards.get(type, 0.0) for type, chance in chances.items())
+                figures[number, :, at] = chances.get(taken, 0.0) / logged_chance, rewards[taken], direct
             advance(at + 1, len(judged))
-        earned = np.array([example.reward for example in examples])
+        earned = np.array([each.reward for each in judged])
         return estimators.mean(earned), tuple(
             estimators.off_policy(policy, weights, earned, foreseen, direct)
-            for policy, (weights, foreseen, direct) in zip(policies, figures, strict=True)
+            for policy, (weights, foreseen, direct) in zip(names, figures, strict=True)
         )
 
     def _calibration(self) -> Calibration | None:

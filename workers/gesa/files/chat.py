@@ -18,10 +18,12 @@ _TIMES = ("timestamp", "created_at", "createdAt", "created")
 
 
 def is_message(value: Any) -> bool:
+    """Whether it is one message, and not a whole conversation."""
     return isinstance(value, dict) and "messages" not in value and ("role" in value or "call_id" in value)
 
 
 def conversation_named(message: Json) -> Any:
+    """The id that a message gives its conversation, if any."""
     return first_of(message, _IDS[:2])
 
 

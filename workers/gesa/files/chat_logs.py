@@ -15,8 +15,9 @@ from gesa.messages.base import encode
 _DEEPEST = 200
 
 
-def chat_turns(file: str, fields: dict[str, str]) -> Iterator[tuple[int, bytes | Refused]]:
-    for line, log in _logs(file):
+def chat_turns(file: str, fields: dict[str, str], encoding: str | None) -> Iterator[tuple[int, bytes | Refused]]:
+    """The events of every conversation in a file, with their lines."""
+    for line, log in _logs(file, encoding):
         try:
             if isinstance(log, Refused):
                 raise log
@@ -25,9 +26,9 @@ def chat_turns(file: str, fields: dict[str, str]) -> Iterator[tuple[int, bytes |
             yield line, refusal
 
 
-def _logs(file: str) -> Iterator[tuple[int, Any]]:
+def _logs(file: str, encoding: str | None) -> Iterator[tuple[int, Any]]:
     """Each conversation with its line. Lines that are single messages of one conversation are taken together."""
-    values = ((number, _parse(line)) for batch in read_batches(file, 100) for number, line in batch)
+    values = ((number, _parse(line)) for batch in read_batches(file, 100, encoding) for number, line in batch)
     for (single, id), run in groupby(
         values, lambda each: (one := is_message(each[1]), one and conversation_named(each[1]))
     ):

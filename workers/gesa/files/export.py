@@ -38,6 +38,7 @@ def write_csv(bodies: Iterable[bytes], file: IO[bytes]) -> None:
 
 
 def write_parquet(bodies: Iterable[bytes], file: IO[bytes]) -> None:
+    """One column for each field, a batch at a time."""
     try:
         import pyarrow
         import pyarrow.parquet

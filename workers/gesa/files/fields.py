@@ -13,6 +13,8 @@ Kind = Literal["text", "number", "truth", "time", "list", "object", "any"]
 
 
 class Field(NamedTuple):
+    """A place in an action event that a column can fill."""
+
     path: tuple[str, ...]
     kind: Kind
 
@@ -52,6 +54,7 @@ def find_field(name: str) -> Field | None:
 
 
 def require_field(name: str, flag: str) -> Field:
+    """Raises GesaError with the likely spelling."""
     if field := find_field(name):
         return field
     names = [field.name for field in FIELDS]

@@ -5,9 +5,10 @@ from pathlib import Path
 from gesa.errors import GesaError
 from gesa.files import d1, grids, records
 from gesa.files.source import Source
-from gesa.files.text import FALLBACK_ENCODING, find_encoding, open_bytes, open_text
+from gesa.files.text import detect_encoding, open_bytes, open_text
 
 _MAGIC = {b"PK\x03\x04": "xlsx", b"PAR1": "parquet", b"SQLite format 3\0": "d1", b"\xd0\xcf\x11\xe0": "xls"}
+_SURE = ("asc", "utf")
 _SQL = ("pragma ", "begin", "create table", "insert into", "drop table", "--", "/*")
 
 
@@ -27,9 +28,8 @@ def open_source(
     if binary == "d1":
         return d1.read_d1(path, None, scratch), None
 
-    found = find_encoding(path, encoding)
-    guessed = not encoding and found == FALLBACK_ENCODING
-    note = "The file is not UTF-8, and is read as Windows-1252; if that is wrong, set --encoding." if guessed else None
+    found = encoding or detect_encoding(path)
+    note = f"The encoding is taken to be {found}." + " If that is wrong, set --encoding." * (found[:3] not in _SURE)
     with open_text(path, found) as text:
         head = text.read(1 << 20).lstrip()
     if format == "d1" or (

@@ -9,8 +9,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from more_itertools import map_reduce
+
 from gesa.errors import GesaError, Refused
-from gesa.files.source import Row, Source, plain
+from gesa.files.source import Repeated, Row, Source, plain
 from gesa.files.text import open_text
 
 Line = tuple[int, Sequence[Any] | Refused]
@@ -18,15 +20,21 @@ IsWanted = Callable[[str], bool]  # whether a column's name is one that the mapp
 
 _SEPARATORS = ",;\t|"
 _LINES_TRIED = 60
-_DECLARED = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_DECLARED = re.compile(r'"?sep=(.)"?\s', re.IGNORECASE)
 
 
 def read_csv(path: Path, encoding: str, is_wanted: IsWanted) -> Source:
-    csv.field_size_limit(1 << 24)
-    with open_text(path, encoding) as file:
-        declared = _DECLARED.fullmatch(file.readline(100))
+    """With any common separator."""
+    from clevercsv import Detector
 
-    def lines(separator: str) -> Iterator[Line]:
+    with open_text(path, encoding) as file:
+        sample = "".join(line[:5000] for line in islice(file, _LINES_TRIED))
+    declared = _DECLARED.match(sample)
+    dialect = Detector().detect(sample, delimiters=list(declared[1] if declared else _SEPARATORS))
+    separator = (dialect and dialect.delimiter) or ","
+    csv.field_size_limit(1 << 24)
+
+    def lines() -> Iterator[Line]:
         with open_text(path, encoding) as file:
             reader = csv.reader(file, delimiter=separator, strict=True, skipinitialspace=True)
             while True:
@@ -41,11 +49,11 @@ def read_csv(path: Path, encoding: str, is_wanted: IsWanted) -> Source:
                         Refused("malformed", f"a quote is out of place, up to line {reader.line_num}: {error}"),
                     )
 
-    separator = declared[1] if declared else max(_SEPARATORS, key=lambda each: _header(lines(each), is_wanted)[0])
-    return Source(_named(lambda: lines(separator), is_wanted), typed=False, decimal={";": ",", ",": "."}.get(separator))
+    return _named(lines, is_wanted)._replace(decimal={";": ",", ",": "."}.get(separator))
 
 
 def read_xlsx(path: Path, sheet: str | None, is_wanted: IsWanted) -> Source:
+    """Unless one is named, the sheet with the most wanted columns."""
     import openpyxl
 
     def lines(name: str) -> Iterator[Line]:
@@ -61,7 +69,7 @@ def read_xlsx(path: Path, sheet: str | None, is_wanted: IsWanted) -> Source:
     best = max(merits, key=merits.__getitem__)
     if len(rivals := [name for name in merits if merits[name][0] == merits[best][0] > 0]) > 1:
         raise GesaError(f"the sheets {' and '.join(rivals)} have the same columns; choose one with --sheet")
-    return Source(_named(lambda: lines(best), is_wanted), typed=False, unit="row")
+    return _named(lambda: lines(best), is_wanted)._replace(unit="row")
 
 
 def _header(lines: Iterable[Line], is_wanted: IsWanted) -> tuple[tuple[int, int], int, list[str]]:
@@ -77,11 +85,12 @@ def _header(lines: Iterable[Line], is_wanted: IsWanted) -> tuple[tuple[int, int]
     return best
 
 
-def _named(lines: Callable[[], Iterator[Line]], is_wanted: IsWanted) -> Callable[[], Iterator[Row]]:
+def _named(lines: Callable[[], Iterator[Line]], is_wanted: IsWanted) -> Source:
     _, start, names = _header(lines(), is_wanted)
-    counts = Counter(plain(name) for name in names if is_wanted(name))
-    if twice := next((name for name in names if counts[plain(name)] > 1), None):
-        raise GesaError(f"line {start}: two columns are named {twice!r}; rename one")
+    alike = map_reduce(
+        (index for index, name in enumerate(names) if is_wanted(name)), lambda index: plain(names[index])
+    )
+    repeated = [indexes for indexes in alike.values() if len(indexes) > 1]
 
     def rows() -> Iterator[Row]:
         for number, cells in lines():
@@ -94,9 +103,13 @@ def _named(lines: Callable[[], Iterator[Line]], is_wanted: IsWanted) -> Callable
                 yield number, Refused("malformed", cause)
             elif not _is_blank(cells) and list(cells) != names:
                 padded = [*cells, *[None] * (len(names) - len(cells))]
+                for indexes in repeated:
+                    values = Repeated(padded[index] for index in indexes)
+                    for index in indexes:
+                        padded[index] = values
                 yield number, {name: cell for name, cell in zip(names, padded, strict=False) if name}
 
-    return rows
+    return Source(rows, typed=False)
 
 
 def _is_blank(cells: Sequence[Any]) -> bool:

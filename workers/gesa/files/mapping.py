@@ -5,19 +5,22 @@ import json
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
-from xxhash import xxh3_128_hexdigest
+from xxhash import xxh3_128_digest
 
+from gesa.decoding.values import as_scalar
 from gesa.errors import GesaError, Refused
 from gesa.files.fields import Field, find_field, require_field
-from gesa.files.source import Cells, Row, Source, plain
+from gesa.files.row_ids import RowIds
+from gesa.files.rules import Rules, as_word, read_pairs, read_words
+from gesa.files.source import Cells, Repeated, Row, Source, plain
 from gesa.files.spellings import read_number, read_time, read_truth
-from gesa.files.survey import ColumnSurvey, DateSurvey, as_text, decimal_mark
+from gesa.files.survey import ColumnSurvey, DateSurvey, as_text, decimal_mark, is_float_code
 from gesa.messages.base import encode
 
 # How to take a free-form cell: as what it looks like, as text if it is a string, or as text even if it is a number.
@@ -27,42 +30,25 @@ _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"}  # only whe
 _NO_VALUE |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "inf", "-inf"}
 _GUARDED = re.compile(r"'+(?:[=+\-@\t\r]|\s+[=+\-@])")  # as an export writes what looks like a formula
 _REQUIRED = {"context.domain": "--set context.domain=NAME", "action.type": "--map action.type=COLUMN"}
+_NOT_A_NUMBER = "NaN (not a number)"
 _MOST_COLUMNS = 5000
 
 
-class Rules(NamedTuple):
-    """As given on the command line."""
-
-    maps: Sequence[str] = ()
-    sets: Sequence[str] = ()
-    missing: Sequence[str] = ()
-    text: Sequence[str] = ()
-    day_first: bool | None = None
-    decimal: str | None = None
-
-
-def _pairs(flag: str, shape: str, given: Sequence[str]) -> dict[Field, str]:
-    pairs: dict[Field, str] = {}
-    for pair in given:
-        name, equals, value = pair.partition("=")
-        if not equals:
-            raise GesaError(f"{flag} is {pair!r}; expected {shape}")
-        if pairs.setdefault(field := require_field(name, flag), value) != value:
-            raise GesaError(f"{flag} gives {field.name} twice, as {pairs[field]!r} and {value!r}; expected one")
-    return pairs
-
-
 class Mapper:
+    """Make one from the rules, have it `survey` the file, then take the `events`."""
+
     def __init__(self, rules: Rules) -> None:
         if rules.decimal not in (None, ".", ","):
             raise GesaError(f"--decimal is {rules.decimal!r}; expected . or ,")
         self.rows = 0
         self.notes: list[str] = []
         self._rules = rules
-        self._maps = _pairs("--map", "FIELD=COLUMN", rules.maps)
-        self._sets: dict[Field, Any] = dict(_pairs("--set", "FIELD=VALUE", rules.sets))
+        self._maps = read_pairs("--map", "FIELD=COLUMN", rules.maps)
+        self._sets: dict[Field, Any] = dict(read_pairs("--set", "FIELD=VALUE", rules.sets))
         for field in self._maps.keys() & self._sets.keys():
             self.notes.append(f"{field.name} is both mapped and set; the set value is taken.")
+        self._words = read_words(rules.values)
+        self._float_codes: set[str] = set()  # columns
         self._named = set(map(plain, self._maps.values()))
         self._missing = {"", *(text.strip() for text in rules.missing)}
         self._fields: dict[str, list[Field]] = {}  # by column
@@ -81,13 +67,18 @@ class Mapper:
         self._sets |= {f: value for f, value in self._own(source.constants).items() if f not in given}
         surveys: dict[str, ColumnSurvey] = defaultdict(ColumnSurvey)
         dates = DateSurvey()
+        all_float_codes: dict[str, bool] = {}
         for line, cells in rows:
             self.rows += 1
             if isinstance(cells, Refused):
                 continue
             for column, cell in cells.items():
                 for field in self._fields_of(column, cells):
-                    if isinstance(cell, str) and (text := self._cleaned(cell, is_text=False)) is not None:
+                    if isinstance(cell, Repeated) and field.kind != "list":
+                        raise GesaError(f"two columns are named {column!r}, and {field.name} is no list; rename one")
+                    word = self._translated(field, cell)
+                    if isinstance(word, str) and (text := self._cleaned(word, is_text=False)) is not None:
+                        all_float_codes[column] = all_float_codes.get(column, not self._typed) and is_float_code(text)
                         if field.kind == "time":
                             dates.see(line, text)
                         elif field.kind == "number" or (field.kind == "any" and not surveys[column].is_settled):
@@ -98,9 +89,48 @@ class Mapper:
         for column, fields in self._fields.items():
             for field in fields:
                 self._converters[column, field] = self._converter(column, field, surveys, source.decimal)
+            if all_float_codes.get(column) and not any(field.name in ("id", "scope") for field in fields):
+                self._float_codes.add(column)
 
-    def event(self, cells: Cells, ordinal: int) -> bytes:
+    @property
+    def has_ids(self) -> bool:
+        return any(field.name == "id" for field in self._mapped())
+
+    def row_ids(self, rows: Iterable[Row]) -> RowIds:
+        """By each row's place and content, but not its outcome, which may come in a later version of the file.
+
+        Stored ids derive from this, so it must never change: it takes the cells as they are, unmended.
+        """
+        fingerprints = bytearray(16 * self.rows)
+        for ordinal, (_, cells) in enumerate(rows):
+            if not isinstance(cells, Refused):
+                content = json.dumps(self._fields_in(cells) | {"outcome": None}, sort_keys=True, default=str)
+                fingerprints[16 * ordinal : 16 * ordinal + 16] = xxh3_128_digest(f"{ordinal} {content}".encode())
+        return RowIds(bytes(fingerprints))
+
+    def events(self, rows: Iterable[Row], ids: RowIds | None) -> Iterator[tuple[int, bytes | Refused]]:
         """What cannot be converted is left as it is, for the decoder to refuse by name."""
+        for ordinal, (line, cells) in enumerate(rows):
+            if isinstance(cells, Refused):
+                yield line, cells
+                continue
+            fields = self._fields_in({column: self._mended(column, cell) for column, cell in cells.items()})
+            yield line, encode({"context": {}, "action": {}} | fields | ({"id": ids[ordinal]} if ids else {}))
+
+    def _mended(self, column: str, cell: Any) -> Any:
+        if isinstance(cell, str):
+            return cell.strip()[:-2] if column in self._float_codes and is_float_code(cell.strip()) else cell
+        if isinstance(cell, dict):
+            return {name: self._mended("", each) for name, each in cell.items()}
+        if type(cell) is list:
+            return [self._mended("", each) for each in cell]
+        # In a table, NaN is an empty cell. In an event, it is a reward that went wrong.
+        return _NOT_A_NUMBER if column == "outcome.reward" and cell != cell else as_scalar(cell)
+
+    def _translated(self, field: Field, cell: Any) -> Any:
+        return self._words[field].get(as_word(cell), cell) if field in self._words and cell is not None else cell
+
+    def _fields_in(self, cells: Cells) -> dict[str, Any]:
         event: dict[str, Any] = {}
         for column, cell in cells.items():
             for field in self._fields.get(column, ()):
@@ -110,11 +140,7 @@ class Mapper:
         outcome = event.pop("outcome", {})
         if ("success" in outcome or "reward" in outcome) and outcome.pop("assumed", None) is not True:
             event["outcome"] = outcome
-        if not any(field.name == "id" for field in self._mapped()):
-            # Without the outcome, which may come in a later version of the file.
-            content = json.dumps(event | {"outcome": None}, sort_keys=True, default=str)
-            event["id"] = xxh3_128_hexdigest(f"{ordinal} {content}".encode())
-        return encode({"context": {}, "action": {}} | event)
+        return event
 
     def _own(self, by_name: Mapping[str, Any]) -> dict[Field, Any]:
         return {require_field(name, "the format"): value for name, value in by_name.items()}
@@ -153,6 +179,8 @@ class Mapper:
         for column in self._rules.text:
             if plain(column) not in map(plain, columns):
                 raise GesaError(f"--text names the column {column!r}, which is not there; {listing}")
+        for field in self._words.keys() - mapped:
+            raise GesaError(f"--value names {field.name}, which no column gives; add --map {field.name}=COLUMN")
         names = {field.name for field in mapped}
         if lacking := [name for name in _REQUIRED if name not in names]:
             remedy = " ".join(map(_REQUIRED.__getitem__, lacking))
@@ -183,7 +211,7 @@ class Mapper:
         decimal = self._rules.decimal or "."
         if not self._rules.decimal and (field.kind == "number" or reading == "auto"):
             decimal = decimal_mark(column, own, (each for each in surveys.values() if not each.is_text), suggested)
-        return lambda cell: self._convert(field, cell, decimal, reading)
+        return lambda cell: self._convert(field, self._translated(field, cell), decimal, reading)
 
     def _cleaned(self, cell: str, *, is_text: bool) -> str | None:
         text = cell.strip()
@@ -195,6 +223,9 @@ class Mapper:
 
     def _convert(self, field: Field, cell: Any, decimal: str, reading: Reading) -> Any:
         kind = field.kind
+        if isinstance(cell, Repeated):
+            texts = (self._cleaned(as_text(each), is_text=True) for each in cell if each is not None)
+            return [self._translated(field, text) for text in texts if text] or None
         if isinstance(cell, str):
             cell = self._cleaned(cell, is_text=kind == "text" or (kind == "any" and reading != "auto"))
         elif isinstance(cell, date):
@@ -207,7 +238,7 @@ class Mapper:
             return None
         if isinstance(cell, float) and math.isinf(cell):
             return str(cell)
-        if kind == "time" and not isinstance(cell, list | dict):
+        if kind == "time":
             return read_time(cell, self._day_first) or cell
         if (kind == "text" or reading == "always text") and not isinstance(cell, list | dict):
             return as_text(cell)

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gesa.errors import Refused
+from gesa.messages.times import is_time_object
 
 Cells = dict[str, Any]
 Row = tuple[int, Cells | Refused]  # with its line
@@ -12,7 +13,13 @@ Row = tuple[int, Cells | Refused]  # with its line
 _FREE_FORM = {"features", "parameters", "extra", "metrics", "customcontext"}
 
 
+class Repeated(list[Any]):
+    """A row's cells in columns that share a name."""
+
+
 class Source(NamedTuple):
+    """An opened file, and what its format says about how to read it."""
+
     rows: Callable[[], Iterator[Row]]  # may be called more than once
     typed: bool  # whether a string in it is meant as a string
     decimal: str | None = None  # the mark that its separator suggests
@@ -27,10 +34,10 @@ def plain(name: str) -> str:
 
 
 def flatten(fields: Mapping[str, Any], prefix: str = "") -> Cells:
-    """Nested objects become dotted names. A free-form one is also kept whole."""
+    """Nested objects become dotted names. A free-form one, or a time, is also kept whole."""
     cells: Cells = {}
     for name, value in fields.items():
-        if not isinstance(value, Mapping) or plain(name) in _FREE_FORM:
+        if not isinstance(value, Mapping) or plain(name) in _FREE_FORM or is_time_object(value):
             cells[prefix + name] = value
         if isinstance(value, Mapping):
             cells |= flatten(value, f"{prefix}{name}.")

@@ -2,12 +2,10 @@
 
 import re
 import unicodedata
-import warnings
 from datetime import UTC, datetime, timedelta
+from typing import Any
 
-from dateutil import parser
-
-from gesa.messages.times import parse_time
+from gesa.messages.times import parse_time, parse_written_out
 
 _DECORATION = re.compile(r"[\s'\u2019$€£¥]")
 _GROUPED = {
@@ -25,6 +23,7 @@ _FALSE = {"false", "f", "no", "n", "0", "0.0", "0,0", "failure", "failed", "fals
 
 
 def read_number(text: str, decimal: str) -> float | None:
+    """With thousands marks, currency signs, percentages and accountants' negatives."""
     text = _DECORATION.sub("", unicodedata.normalize("NFKC", text)).replace("\u2212", "-")
     percent, text = text.endswith("%"), text.removesuffix("%")
     text = re.sub(r"^\((.*)\)$|^(.*)-$", r"-\1\2", text)
@@ -44,6 +43,7 @@ def is_code(text: str) -> bool:
 
 
 def read_truth(text: str) -> bool | None:
+    """Also yes and no, in a few languages."""
     text = text.casefold()
     return True if text in _TRUE else False if text in _FALSE else None
 
@@ -54,10 +54,11 @@ def day_and_month(text: str) -> tuple[int, int, str] | None:
     return (int(found[1]), int(found[3]), found[2]) if found else None
 
 
-def read_time(value: str | float, day_first: bool) -> datetime | None:
+def read_time(value: Any, day_first: bool) -> datetime | None:
+    """Also Excel's serial days, and dates such as 3/4/2026."""
     try:
-        return _time(value, day_first)
-    except (ValueError, OverflowError, parser.UnknownTimezoneWarning):
+        return parse_time(value) if isinstance(value, list | dict) else _time(value, day_first)
+    except (ValueError, OverflowError):
         return None
 
 
@@ -70,7 +71,9 @@ def _time(value: str | float, day_first: bool) -> datetime:
         if number < _EXCEL_DAYS[0]:
             raise ValueError(text)
         return (
-            _EXCEL_EPOCH + timedelta(seconds=round(number * 86_400)) if number < _EXCEL_DAYS[1] else parse_time(number)
+            _EXCEL_EPOCH + timedelta(seconds=round(number * 86_400))
+            if number < _EXCEL_DAYS[1]
+            else parse_time(text.replace(",", "."))
         )
     if found := _NUMERIC_DATE.fullmatch(text):
         day, month = (found[1], found[3]) if day_first else (found[3], found[1])
@@ -79,14 +82,4 @@ def _time(value: str | float, day_first: bool) -> datetime:
     try:
         return parse_time(text)
     except ValueError:
-        return _written_out(text)
-
-
-def _written_out(text: str) -> datetime:
-    text = re.sub(r"(?:UTC|GMT)(?=[+-])| \(.*\)$", "", text)  # dateutil would read GMT+2 as POSIX does, backwards
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        one, other = (parser.parse(text, default=datetime(year, year % 10, year % 10)) for year in (2001, 2003))
-    if one != other:
-        raise ValueError(f"{text} lacks a day, a month or a year")
-    return parse_time(one.isoformat())
+        return parse_written_out(text)

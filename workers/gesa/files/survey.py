@@ -12,6 +12,8 @@ _ENOUGH = 200
 
 
 class ColumnSurvey:
+    """Whether a column holds numbers, and with which decimal mark."""
+
     def __init__(self) -> None:
         self.all_truths = True
         self.seen = self.numbers = 0
@@ -49,7 +51,14 @@ class ColumnSurvey:
         return max(self.unreadable.values()) if self.is_text and 2 * self.numbers > self.seen else None
 
 
+def is_float_code(text: str) -> bool:
+    """A whole number as pandas writes it in a column that has a gap."""
+    return text[-2:] in (".0", ",0") and text[:-2].removeprefix("-").isdecimal()
+
+
 class DateSurvey:
+    """Whether a file's dates have the day or the month first."""
+
     def __init__(self) -> None:
         self._votes = {True: 0, False: 0}  # by whether the day is first
         self._examples: dict[bool | None, Sample] = {}
@@ -93,4 +102,5 @@ def decimal_mark(name: str, own: ColumnSurvey, others: Iterable[ColumnSurvey], s
 
 
 def as_text(cell: Any) -> str:
+    """A whole float loses its `.0`."""
     return str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell)

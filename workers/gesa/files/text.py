@@ -1,52 +1,51 @@
-"""Opens a text file as people save them: gzipped or not, and in whatever encoding."""
+"""Opens a file that may be compressed, and may be text in any common encoding."""
 
 import codecs
-import gzip
 import io
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
-from typing import IO, cast
+from typing import IO
+
+from xopen import xopen
 
 from gesa.errors import GesaError
 
-_MARKS = [
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-]
-FALLBACK_ENCODING = "cp1252"
+# One Latin code page only: on the few words that a table has, the others are mistaken for it.
+_ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1251 cp1253 cp932 gb18030 cp949"
 
 
-def open_bytes(path: Path) -> IO[bytes]:
-    with path.open("rb") as file:
-        zipped = file.read(2) == b"\x1f\x8b"
-    return cast(IO[bytes], gzip.open(path)) if zipped else path.open("rb")
+@contextmanager
+def open_bytes(path: Path | None) -> Iterator[io.BufferedReader]:
+    """None is stdin. It is handed over without its name, so that content alone says how it is compressed."""
+    with (
+        path.open("rb") if path else sys.stdin.buffer as named,
+        xopen(open(named.fileno(), "rb", closefd=False), "rb", threads=0) as file,
+    ):
+        yield file  # type: ignore[misc]
 
 
-def open_text(path: Path, encoding: str) -> IO[str]:
-    return io.TextIOWrapper(open_bytes(path), "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
-
-
-def find_encoding(path: Path, given: str | None) -> str:
-    if given:
-        try:
-            return codecs.lookup(given).name
-        except LookupError:
-            raise GesaError(f"--encoding is {given!r}; expected a name such as utf-8, cp1252 or shift_jis") from None
+@contextmanager
+def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
+    """Line ends stay as they are, as the csv module needs."""
     with open_bytes(path) as file:
-        chunk = file.read(1 << 20)
-        if marked := next((name for mark, name in _MARKS if chunk.startswith(mark)), None):
-            return marked
-        if chunk[:200].count(0) > len(chunk[:200]) / 4:
-            return "utf-16-be" if chunk[:200:2].count(0) > chunk[1:200:2].count(0) else "utf-16-le"
-        decoder, seen_utf8 = codecs.getincrementaldecoder("utf-8")(), False
-        try:
-            while chunk:
-                seen_utf8 |= not decoder.decode(chunk).isascii()
-                chunk = file.read(1 << 20)
-            decoder.decode(b"", final=True)
-        except UnicodeDecodeError as error:
-            if seen_utf8 or not error.object[: error.start].isascii():
-                raise GesaError(f"{path} mixes UTF-8 with other bytes; save it again, or set --encoding") from None
-            return FALLBACK_ENCODING
-    return "utf-8"
+        yield io.TextIOWrapper(file, "utf-8-sig" if encoding == "utf-8" else encoding, newline="")
+
+
+def detect_encoding(path: Path) -> str:
+    """By the start, and by the lines that are not ASCII, which may begin far down."""
+    import chardet
+
+    with open_bytes(path) as file:
+        sample = file.read(1000) + file.readline() + b"".join(islice((x for x in file if not x.isascii()), 1000))
+    return encoding_named(chardet.detect(sample, include_encodings=_ENCODINGS.split())["encoding"] or "utf-8")
+
+
+def encoding_named(name: str) -> str:
+    """Python's own name for it."""
+    try:
+        return codecs.lookup(name).name
+    except LookupError:
+        raise GesaError(f"--encoding is {name!r}; expected a name such as utf-8, cp1252 or shift_jis") from None

@@ -1,1 +1,1 @@
-"""The rules that turn actions and outcomes into episodes. No I/O."""
+"""Turns actions and outcomes into episodes, and keeps their deadlines."""

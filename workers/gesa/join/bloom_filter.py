@@ -10,6 +10,8 @@ _ONE, _SIX_BITS, _TOP_HALF = np.uint64(1), np.uint64(63), np.uint64(2**32 - 1)
 
 
 class BloomFilter:
+    """Of slots. It may hold one wrongly, but never lacks one that was added."""
+
     def __init__(self, nbytes: int) -> None:
         self._words = np.zeros(max(1, nbytes // 8), np.uint64)
 

@@ -4,7 +4,7 @@ Writes wait in memory, so that recording and asking in turn does not cost an ins
 ClickHouse through a journal file, so that a crash between two tables' inserts is mended at the next start.
 """
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gesa.join.rows import DeadlineRow, EpisodeRow, StoredEvent
-from gesa.join.store import JoinStore, Position
+from gesa.join.store import JoinStore
 from gesa.messages.rejects import Origin, Reject
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.disk import write_atomically
@@ -70,24 +70,6 @@ class BufferedStore(JoinStore):
     def add_rejects(self, rejects: Sequence[tuple[Origin, Reject]]) -> None:
         self._writes.rejects += rejects
         self._bytes += sum(len(origin.original) + 100 for origin, _ in rejects)
-
-    def episode_rows(
-        self, scope: str, domain: str, start: Position | None = None, end: Position | None = None
-    ) -> Iterator[list[EpisodeRow]]:
-        self.flush()
-        return super().episode_rows(scope, domain, start, end)
-
-    def latest_observed(self, scope: str, domain: str, as_of: int, count: int) -> Iterator[EpisodeRow]:
-        self.flush()
-        return super().latest_observed(scope, domain, as_of, count)
-
-    def first_completed(self, scope: str, domain: str, count: int) -> list[tuple[int, str, float, int]]:
-        self.flush()
-        return super().first_completed(scope, domain, count)
-
-    def domains(self, scope: str | None = None) -> list[tuple[str, str]]:
-        self.flush()
-        return super().domains(scope)
 
     def next_deadlines(self, owners: Collection[int], limit: int) -> list[DeadlineRow]:
         self.flush()

@@ -108,6 +108,7 @@ def conflict(standing: StoredEvent, new: StoredEvent) -> str | None:
 
 
 def event_of(event: StoredEvent) -> Event:
+    """Decodes it."""
     return read_action(event.body) if event.kind == "action" else _outcome_of(event)
 
 
@@ -124,12 +125,14 @@ def _outcome_of(event: StoredEvent) -> Outcome:
 
 
 def header_of(action: StoredEvent) -> ActionHeader:
+    """Decoded once, and kept."""
     if action.header is None:
         action.header = make_header(read_action(action.body), action.record_time)
     return action.header
 
 
 def join(action: StoredEvent, outcome: StoredEvent | None) -> Episode:
+    """The episode that these two make."""
     if outcome is None:
         return make_episode(read_action(action.body), action.record_time, None, 0)
     return make_episode(read_action(action.body), action.record_time, _outcome_of(outcome), outcome.record_time)
@@ -141,6 +144,7 @@ def version_of(action: StoredEvent, outcome: StoredEvent) -> int:
 
 
 def position_of(action: StoredEvent) -> tuple[str, str, int]:
+    """Where its row is ordered in `episodes`: scope, domain and time."""
     header = header_of(action)
     return header.scope, header.domain, header.timestamp
 

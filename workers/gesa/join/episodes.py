@@ -55,12 +55,14 @@ def make_episode(action: ActionEvent, action_time: int, outcome: Outcome | None,
 
 
 def make_header(action: ActionEvent, record_time: int) -> ActionHeader:
+    """What the join needs of an action, with defaults applied."""
     timestamp = record_time if action.timestamp is None else to_micros(action.timestamp)
     deadline = None if action.deadline is None else to_micros(action.deadline)
     return ActionHeader(action.scope, fold(action.context.domain), timestamp, action.action.type, deadline)
 
 
 def reward_of(outcome: Outcome) -> float:
+    """Without a reward, success gives 1 or 0."""
     return float(bool(outcome.success)) if outcome.reward is None else outcome.reward
 
 

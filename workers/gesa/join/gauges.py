@@ -15,6 +15,8 @@ _SCRAPE_WAITS_SECONDS = 2
 
 
 class StoreGauges:
+    """The metrics that count what is stored."""
+
     def __init__(self, cold: JoinStore) -> None:
         self._cold = cold
         self._counting = threading.Lock()

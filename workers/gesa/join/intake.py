@@ -1,58 +1,32 @@
 """Sorts input records into halves to join here, halves for another partition, and rejects."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, cast
+from typing import cast
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from gesa.decoding.decode import EventDecoder, EventKind, InputKind, carried_outcome
-from gesa.decoding.limits import Limits, check_nesting
+from gesa.decoding.decode import EventDecoder, EventKind, carried_outcome
+from gesa.decoding.limits import Limits
+from gesa.decoding.records import Headers, Input, make_reject, subject_of
 from gesa.errors import Refused
 from gesa.join.episodes import make_header
 from gesa.join.ownership import OWNER_SHIFT, scope_key, slots
 from gesa.join.rows import NO_SCOPE, StoredEvent
-from gesa.messages.events import Outcome, fold
+from gesa.messages.events import Outcome
 from gesa.messages.rejects import NO_PARTITION, Origin, Reject
-from gesa.messages.times import LATEST, from_micros, now
+from gesa.messages.times import LATEST, now
 
 ORIGIN_HEADER = "gesa-origin"
 
-Subject = tuple[str | None, str | None, str | None]  # episode id, scope and domain
-Headers = Sequence[tuple[str, bytes | None]]
 
 # A forwarded event's first topic, partition, offset, index in its record, and record time.
 _read_origin = msgspec.json.Decoder(tuple[str, int, int, int, int]).decode
 
 
-class Record(Protocol):
-    offset: int
-    timestamp: int  # milliseconds
-    key: bytes | None
-    value: bytes | None
-    headers: Headers
-
-
-class LocalRecord(msgspec.Struct):
-    """An input that was never in Kafka."""
-
-    offset: int
-    timestamp: int
-    value: bytes | None
-    key: bytes | None = None
-    headers: Headers = ()
-
-
-class Input(msgspec.Struct):
-    """Consecutive records of one partition."""
-
-    kind: InputKind
-    topic: str
-    partition: int
-    records: Sequence[Record]
-
-
 class IncomingEvent(msgspec.Struct, gc=False):
+    """A readable action or outcome, with where it came from."""
+
     event: StoredEvent
     carried: StoredEvent | None
     found_on: int
@@ -74,6 +48,8 @@ class IncomingEvent(msgspec.Struct, gc=False):
 
 
 class Intake(msgspec.Struct):
+    """A decoded batch. A stray event is on a partition that does not own its id."""
+
     owned: list[IncomingEvent] = []
     stray: list[IncomingEvent] = []
     rejects: list[tuple[Origin, Reject]] = []
@@ -82,6 +58,7 @@ class Intake(msgspec.Struct):
 
 
 def take_in(inputs: Sequence[Input], limits: Limits, modulus: int) -> Intake:
+    """Decodes a batch, and sorts its events by whether they are on their owner."""
     intake = Intake()
     batch: list[IncomingEvent] = []
     for source in inputs:
@@ -93,12 +70,6 @@ def take_in(inputs: Sequence[Input], limits: Limits, modulus: int) -> Intake:
         at_home = incoming.found_on == slot >> OWNER_SHIFT or incoming.found_on == NO_PARTITION
         (intake.owned if at_home else intake.stray).append(incoming)
     return intake
-
-
-def make_reject(refusal: Refused, origin: Origin, record_time: int, subject: Subject) -> Reject:
-    position = origin.topic, origin.partition, origin.offset, origin.item
-    when = from_micros(record_time)
-    return Reject(refusal.reason, str(refusal), *position, when, origin.original, False, None, *subject)
 
 
 def _decode(source: Input, limits: Limits, batch: list[IncomingEvent], intake: Intake) -> None:
@@ -152,20 +123,3 @@ def _first_seen(headers: Headers) -> tuple[str, int, int, int, int] | None:
             if len(topic) < 256 and 0 <= partition < 2**31 and 0 <= offset < 2**63 and 0 <= item < 2**31:
                 return topic, partition, offset, item, time
     return None
-
-
-def subject_of(kind: InputKind, json: bytes, limits: Limits) -> Subject:
-    """Whose event was refused, as far as that can be read, so that erasure can find the reject."""
-
-    def text(value: Any) -> str | None:
-        return str(value) if type(value) in (str, int) and len(str(value)) <= limits.name_bytes else None
-
-    try:
-        check_nesting(json, 200)
-        fields = msgspec.json.decode(json, type=dict[str, Any])
-    except ValueError:
-        return None, None, None
-    context = fields.get("context")
-    domain = text(context.get("domain")) if isinstance(context, dict) else None
-    id = fields.get("id") if kind == "action" else fields.get("episodeId", fields.get("episode_id"))
-    return text(id), text(fields.get("scope")), domain and fold(domain)

@@ -8,10 +8,11 @@ import msgspec
 
 from gesa import metrics
 from gesa.decoding.decode import read_outcome
+from gesa.decoding.records import Input, make_reject
 from gesa.errors import Refused
 from gesa.join.deadlines import deadline_of
 from gesa.join.episode_events import EpisodeEvents, header_of
-from gesa.join.intake import IncomingEvent, Input, make_reject, take_in
+from gesa.join.intake import IncomingEvent, take_in
 from gesa.join.ownership import OWNER_SHIFT
 from gesa.join.rows import NO_SCOPE, DeadlineRow, EpisodeRow, StoredEvent
 from gesa.join.shared_ids import SharedId, look_up
@@ -32,6 +33,7 @@ class Joined(msgspec.Struct):
     rejects: list[tuple[Origin, Reject]] = []
     stray: list[IncomingEvent] = []
     erased: list[Origin] = []  # dropped, as their ids were erased
+    duplicates: int = 0
 
 
 class Joiner:
@@ -102,9 +104,9 @@ class Joiner:
         new: list[StoredEvent] = []
         touched: dict[int, EpisodeEvents] = {}
         rejects, erased = [], []
-        admitted = 0
+        admitted = duplicates = 0
         for incoming in batch:
-            shared_id = found[incoming.event.id]
+            shared_id, before = found[incoming.event.id], len(new)
             try:
                 episode = shared_id.admit(incoming.event, incoming.carried, new)
             except Refused as refusal:
@@ -115,9 +117,10 @@ class Joiner:
             else:
                 touched[id(episode)] = episode  # a duplicate too: its first delivery may have been cut short
                 admitted += 2 if incoming.carried else 1
+                duplicates += len(new) == before
 
         joined = self.store(new, list(touched.values()))
-        joined.rejects, joined.erased = self._keep(rejects), erased
+        joined.rejects, joined.erased, joined.duplicates = self._keep(rejects), erased, duplicates
         metrics.EVENTS.labels("erased").inc(len(erased))
         metrics.OUTCOME_DELAY.observe([row.observed - row.timestamp for row in joined.episodes], SECOND)
         stored = len([event for event in new if event.kind != "shared"])

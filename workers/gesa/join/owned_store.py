@@ -15,7 +15,6 @@ import msgspec
 import numpy as np
 
 from gesa import metrics
-from gesa.admin.erasure_store import ErasureStore
 from gesa.errors import Unavailable
 from gesa.join.bloom_filter import BloomFilter, Slots
 from gesa.join.ownership import OWNER_SHIFT
@@ -23,6 +22,7 @@ from gesa.join.recent_events import RecentEvents
 from gesa.join.rows import StoredEvent
 from gesa.join.store import JoinStore
 from gesa.stores.clickhouse import ClickHouse, unless_stale
+from gesa.stores.tombstones import is_erasing
 
 _LEAST_FILTER_BYTES = 1 << 18
 _BYTES_A_ROW = 2  # one lookup in 200 is then needless
@@ -40,6 +40,8 @@ class _Known(msgspec.Struct):
 
 
 class OwnedStore(JoinStore):
+    """Spares a worker most lookups, for as long as a row count shows that nobody else has written."""
+
     def __init__(
         self, clickhouse: ClickHouse, modulus: int, owners: Callable[[], Collection[int]], max_bytes: float
     ) -> None:
@@ -105,7 +107,7 @@ class OwnedStore(JoinStore):
     def _check_growth(self, events: int, erasures: int) -> None:
         """Only an erasure takes rows away, and it leaves a note before it begins and after it ends."""
         if erasures > self._erasures:
-            self._erasing = not all(each.finished for each in ErasureStore(self.clickhouse).history())
+            self._erasing = is_erasing(self.clickhouse)
             events = self._count_rows(())[1]  # it may have ended since the first count
         elif erasures < self._erasures or events < self._least_events:
             raise Unavailable(

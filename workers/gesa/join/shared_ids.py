@@ -34,6 +34,8 @@ class Address(NamedTuple):
 
 
 class SharedId(msgspec.Struct, gc=False):
+    """All the scopes' events under one id."""
+
     first: EpisodeEvents = msgspec.field(
         default_factory=EpisodeEvents
     )  # it has no scope until one has stored an action

@@ -1,4 +1,4 @@
-"""The cold tier, and the record: every event, episode, deadline and reject, in ClickHouse."""
+"""The join's tables, which are the record: every event, episode, deadline and reject, in ClickHouse."""
 
 from collections.abc import Collection, Iterator, Sequence
 from itertools import repeat
@@ -8,13 +8,11 @@ import msgspec
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
-from gesa.admin.erasure_store import ErasureStore
 from gesa.join.rows import DeadlineRow, EpisodeRow, StoredEvent
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import from_micros, to_micros
 from gesa.stores.clickhouse import ClickHouse, unless_stale
-
-Position = tuple[int, str]  # timestamp and id: the order within a domain
+from gesa.stores.tombstones import marked
 
 _EVENTS = {
     "slot": "UInt64",
@@ -27,7 +25,7 @@ _EVENTS = {
     "body": "String",
     "scope_key": "UInt64",
 }
-_EPISODES = {
+EPISODES = {
     "scope": "String",
     "domain": "String",
     "timestamp": "Int64",
@@ -51,18 +49,21 @@ _REJECTS |= {"record_time": "Int64"}
 _REJECTS |= dict.fromkeys(["reason", "message", "episode_id", "scope", "domain", "key", "original"], "String")
 
 _SLOTS_PER_QUERY = 4800  # 21 bytes each at most, and a server caps a bound parameter at 128 KiB
-_RESULT_BYTES = 64_000_000
-_PAGE = f"max_result_bytes = {_RESULT_BYTES}, result_overflow_mode = 'break', max_block_size = 2048"
-_PAGE_ROWS = 32_768
-_COMPLETE_IN_DOMAIN = "scope = {scope:String} AND domain = {domain:String} AND state = 'complete'"
+RESULT_BYTES = 64_000_000
+PAGE = f"max_result_bytes = {RESULT_BYTES}, result_overflow_mode = 'break', max_block_size = 2048"
+PAGE_ROWS = 32_768
 
 
 class DomainCounts(msgspec.Struct, frozen=True):
+    """A domain's episodes, by state."""
+
     complete: int
     pending: int
 
 
 class JoinStore:
+    """The SQL of events, episodes, deadlines and rejects."""
+
     def __init__(self, clickhouse: ClickHouse) -> None:
         self.clickhouse = clickhouse
         self._least_events = 0  # with fewer, a lookup is stale
@@ -70,7 +71,7 @@ class JoinStore:
     def find(self, slots: Collection[int]) -> list[StoredEvent]:
         """The halves filed under these slots, earliest stored first. Raises ResultTooLarge for too many bodies."""
         columns = ", ".join("xxh3(body)" if name == "digest" else name for name in _EVENTS)  # a column costs a seek
-        cap = _RESULT_BYTES if len(slots) > 1 else 0
+        cap = RESULT_BYTES if len(slots) > 1 else 0
         ordered = sorted(slots)
         found: list[tuple[int, int, StoredEvent]] = []
         for start in range(0, len(ordered), _SLOTS_PER_QUERY):
@@ -92,7 +93,7 @@ class JoinStore:
         self.clickhouse.insert("events", _EVENTS, events)
 
     def add_episodes(self, rows: Sequence[EpisodeRow]) -> None:
-        self.clickhouse.insert("episodes", _EPISODES, rows)
+        self.clickhouse.insert("episodes", EPISODES, rows)
 
     def add_deadlines(self, deadlines: Sequence[DeadlineRow]) -> None:
         self.clickhouse.insert("deadlines", _DEADLINES, deadlines)
@@ -115,76 +116,11 @@ class JoinStore:
 
     def without_erased(self, rejects: Sequence[tuple[Origin, Reject]]) -> list[tuple[Origin, Reject]]:
         digests = [xxh3_64_intdigest(origin.original) for origin, _ in rejects]
-        erased = ErasureStore(self.clickhouse).marked("reject", digests)
+        erased = marked(self.clickhouse, "reject", digests)
         return [each for each, digest in zip(rejects, digests, strict=True) if digest not in erased]
 
     def flush(self) -> None:
         """Writes are durable at once, unless a subclass holds them back."""
-
-    def episode_rows(
-        self, scope: str, domain: str, start: Position | None = None, end: Position | None = None
-    ) -> Iterator[list[EpisodeRow]]:
-        """Pages of a domain's rows in order, from `start` up to, and without, `end`."""
-        start, end, comparison = start or (-(2**63), ""), end or (2**63 - 1, ""), ">="
-        while True:
-            where = f"""scope = {{scope:String}} AND domain = {{domain:String}}
-                AND timestamp BETWEEN {{start:Int64}} AND {{until:Int64}}
-                AND (timestamp, id) {comparison} ({{start:Int64}}, {{start_id:String}})
-                AND (timestamp, id) < ({{end:Int64}}, {{end_id:String}})"""
-            bounds = {"scope": scope, "domain": domain, "start": start[0], "start_id": start[1]}
-            bounds |= {"end": end[0], "end_id": end[1], "until": end[0]}
-            # FINAL reads its whole range whatever the limit, so the range is first cut down to a page.
-            sql = f"SELECT timestamp FROM $db.episodes WHERE {where} ORDER BY timestamp LIMIT 1 OFFSET {_PAGE_ROWS}"
-            if beyond := self.clickhouse.rows(sql, bounds):
-                bounds["until"] = beyond[0][0]
-            page = self.clickhouse.select(
-                f"""SELECT {", ".join(_EPISODES)} FROM $db.episodes FINAL WHERE {where}
-                ORDER BY timestamp, id LIMIT {_PAGE_ROWS} SETTINGS {_PAGE}""",
-                bounds,
-            )
-            if not page:
-                return
-            rows = list(map(EpisodeRow, *page))
-            yield rows
-            if not beyond and _is_last(rows, _PAGE_ROWS):
-                return
-            start, comparison = (rows[-1].timestamp, rows[-1].id), ">"
-
-    def latest_observed(self, scope: str, domain: str, as_of: int, count: int) -> Iterator[EpisodeRow]:
-        """The complete episodes whose outcomes were the last to be observed by then, the very last first."""
-        before = (as_of + 1, -(2**63), "")
-        while count and (
-            page := self.clickhouse.select(
-                f"""SELECT {", ".join(_EPISODES)} FROM $db.episodes FINAL
-                WHERE {_COMPLETE_IN_DOMAIN} AND (timestamp, id) IN (
-                    SELECT timestamp, id FROM $db.episodes FINAL WHERE {_COMPLETE_IN_DOMAIN}
-                        AND (observed, sequence, id) < ({{observed:Int64}}, {{sequence:Int64}}, {{id:String}})
-                    ORDER BY observed DESC, sequence DESC, id DESC LIMIT {min(count, _PAGE_ROWS)})
-                ORDER BY observed DESC, sequence DESC, id DESC SETTINGS {_PAGE}""",
-                {"scope": scope, "domain": domain, "observed": before[0], "sequence": before[1], "id": before[2]},
-                patient=True,
-            )
-        ):
-            rows = list(map(EpisodeRow, *page))
-            yield from rows
-            if _is_last(rows, min(count, _PAGE_ROWS)):
-                return
-            count, before = count - len(rows), (rows[-1].observed, rows[-1].sequence, rows[-1].id)
-
-    def first_completed(self, scope: str, domain: str, count: int) -> list[tuple[int, str, float, int]]:
-        """Sequence, id, first reward and time observed of the episodes that completed first."""
-        return self.clickhouse.rows(
-            f"""SELECT sequence, id, first_reward, observed FROM $db.episodes FINAL WHERE {_COMPLETE_IN_DOMAIN}
-            ORDER BY sequence, id LIMIT {{count:UInt32}}""",
-            {"scope": scope, "domain": domain, "count": count},
-            patient=True,
-        )
-
-    def domains(self, scope: str | None = None) -> list[tuple[str, str]]:
-        """(scope, domain) pairs in order, of one scope or of all."""
-        where = "" if scope is None else "WHERE scope = {scope:String}"
-        sql = f"SELECT DISTINCT scope, domain FROM $db.episodes {where} ORDER BY scope, domain"
-        return self.clickhouse.rows(sql, None if scope is None else {"scope": scope}, patient=True)
 
     def pending_since(self, sequence: int) -> list[tuple[str, str, int, str]]:
         """Scope, domain, timestamp and id of the pending episodes whose action arrived after that time."""
@@ -241,7 +177,7 @@ class JoinStore:
         while page := self.clickhouse.rows(
             f"""SELECT reason, message, topic, partition, offset, item, record_time, original, episode_id, scope, domain
             FROM $db.rejects FINAL ORDER BY topic, partition, offset, item, digest
-            LIMIT {_PAGE_ROWS} OFFSET {{seen:UInt64}} SETTINGS {_PAGE}""",
+            LIMIT {PAGE_ROWS} OFFSET {{seen:UInt64}} SETTINGS {PAGE}""",
             {"seen": seen},
             patient=True,
         ):
@@ -251,26 +187,5 @@ class JoinStore:
                 subject = [text or None for text in about]
                 yield Reject(reason, message, *position, from_micros(time), original, False, None, *subject).readable()
 
-    def recall(self, name: str, *, first: bool = False) -> str | None:
-        """The latest value remembered under a name, or the first."""
-        order = "ASC" if first else "DESC"
-        sql = f"SELECT value FROM $db.meta WHERE name = {{name:String}} ORDER BY stored_at {order}, value LIMIT 1"
-        return next((str(value) for (value,) in self.clickhouse.rows(sql, {"name": name})), None)
-
-    def remember(self, name: str, value: str) -> None:
-        self.clickhouse.insert("meta", {"name": "String", "value": "String"}, [(name, value)])
-
-    def modulus(self, proposed: int) -> int:
-        """The number of partitions that own ids. The first proposal holds for good, as it is part of every slot."""
-        while (stored := self.recall("modulus", first=True)) is None:
-            self.remember("modulus", str(proposed))
-        return int(stored)
-
     def _count(self, sql: str) -> int:
         return sum(count for (count,) in self.clickhouse.rows(sql, patient=True))
-
-
-def _is_last(page: Sequence[EpisodeRow], limit: int) -> bool:
-    """Whether it was surely cut neither by rows nor by bytes, which spares a small domain half of its queries."""
-    texts = (len(row.body) + 4 * len(row.scope + row.domain + row.id + row.action_type) for row in page)
-    return len(page) < limit and sum(texts) < _RESULT_BYTES / 8

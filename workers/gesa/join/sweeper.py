@@ -13,6 +13,7 @@ from gesa.join.shared_ids import Address, look_up
 from gesa.messages.events import ASSUMED_REVISION
 from gesa.messages.times import SECOND, now
 from gesa.stores.clickhouse import ResultTooLarge
+from gesa.stores.meta import recall, remember
 
 _PER_SWEEP = 4000
 _RECHECK = 30 * SECOND  # other workers also write reminders: when they start, or overlap this one
@@ -20,6 +21,8 @@ _CLOCK_SKEW = 600 * SECOND
 
 
 class Sweeper:
+    """Supplies the outcomes whose deadlines have passed."""
+
     def __init__(self, joiner: Joiner) -> None:
         self._joiner = joiner
         self._cold = joiner.cold
@@ -32,7 +35,7 @@ class Sweeper:
         waits = {name: domain.outcome_deadline for name, domain in settings.domains.items()}
         waits[""] = settings.defaults.outcome_deadline
         started, waits = now(), waits if any(waits.values()) else {}
-        before = json.loads(self._cold.recall("deadlines") or '{"waits": {}, "at": 0}')
+        before = json.loads(recall(self._cold.clickhouse, "deadlines") or '{"waits": {}, "at": 0}')
         if waits:
             pending = self._cold.pending_since(before["at"] - _CLOCK_SKEW if before["waits"] == waits else 0)
             own_slots = zip(pending, slots([id for *_, id in pending], self._joiner.modulus), strict=True)
@@ -44,7 +47,7 @@ class Sweeper:
                 ]
             )
         if waits or before["waits"]:
-            self._cold.remember("deadlines", json.dumps({"waits": waits, "at": started}))
+            remember(self._cold.clickhouse, "deadlines", json.dumps({"waits": waits, "at": started}))
 
     def has_work(self, owners: Collection[int], horizon: int) -> bool:
         """Whether a deadline of these partitions is at or before the horizon. Usually costs no query."""

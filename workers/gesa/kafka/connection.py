@@ -27,6 +27,7 @@ _NOT_ALLOWED = (TopicAuthorizationFailedError, GroupAuthorizationFailedError, Cl
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
+    """For every aiokafka client."""
     return {
         "bootstrap_servers": [address.strip() for address in settings.require("kafka").split(",")],
         "client_id": settings.prefix,
@@ -37,6 +38,7 @@ def client_options(settings: Settings) -> dict[str, Any]:
 
 
 def security_options(settings: Settings) -> dict[str, Any]:
+    """TLS and SASL, as aiokafka takes them."""
     protocol = settings.kafka_security_protocol
     files = settings.kafka_ca_file, settings.kafka_cert_file, settings.kafka_key_file
     return {
@@ -50,6 +52,7 @@ def security_options(settings: Settings) -> dict[str, Any]:
 
 @contextmanager
 def kafka_errors(settings: Settings) -> Iterator[None]:
+    """Turns aiokafka's errors into gesa's, by whether waiting can help."""
     try:
         yield
     except _NOT_ALLOWED as error:
@@ -69,6 +72,7 @@ async def close_soon(closing: Any) -> None:
 
 @asynccontextmanager
 async def admin_client(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]:
+    """Connected, and closed afterwards."""
     admin = AIOKafkaAdminClient(**client_options(settings))
     try:
         with kafka_errors(settings):

@@ -21,10 +21,13 @@ Offsets = dict[TopicPartition, int]
 
 
 def group_name(settings: Settings, role: str) -> str:
+    """A role's consumer group."""
     return f"{settings.prefix}.{role}"
 
 
 class Progress:
+    """How far a role has read its input."""
+
     def __init__(self, settings: Settings, role: str, admin: AIOKafkaAdminClient, consumer: AIOKafkaConsumer) -> None:
         self._inputs = set(Topics(settings.prefix).read_by(role))
         self._group = group_name(settings, role)
@@ -127,6 +130,7 @@ class Progress:
 async def progress_of(
     role: str, settings: Settings, *, behind_open_transactions: bool = False
 ) -> AsyncIterator[Progress]:
+    """Looks from outside, without joining the group."""
     isolation = "read_uncommitted" if behind_open_transactions else "read_committed"
     async with admin_client(settings) as admin, lone_consumer(settings, isolation_level=isolation) as consumer:
         yield Progress(settings, role, admin, consumer)

@@ -26,6 +26,8 @@ class Outbox(defaultdict[tuple[str, int], list[Outgoing]]):
 
 
 class Publisher:
+    """An idempotent producer that returns once Kafka has acknowledged everything."""
+
     def __init__(self, settings: Settings, patience: float = 10) -> None:
         self.names = Topics(settings.prefix)
         self.topics: dict[str, TopicInfo] = {}

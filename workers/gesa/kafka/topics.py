@@ -13,17 +13,23 @@ from gesa.errors import SettingsError
 from gesa.kafka.connection import admin_client
 from gesa.settings import Settings
 
+ROLES = ("join", "query", "conversations")
+
 _DEFAULT_MAX_BYTES = 1_048_588
 _BATCH_OVERHEAD = 512
 _BROKERS_DEFAULT = -1
 
 
 class TopicInfo(NamedTuple):
+    """What a producer must know of a topic."""
+
     partitions: int
     max_bytes: int  # of one record's key, value and headers
 
 
 class Topics:
+    """The names of an installation's topics."""
+
     def __init__(self, prefix: str) -> None:
         self.actions = f"{prefix}.actions"
         self.outcomes = f"{prefix}.outcomes"

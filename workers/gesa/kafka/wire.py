@@ -10,7 +10,7 @@ import msgspec
 from gesa.conversations.rows import GoalRow
 from gesa.conversations.stitcher import Stitched
 from gesa.decoding.decode import EventKind
-from gesa.join.intake import Headers
+from gesa.decoding.records import Headers
 from gesa.join.joiner import Joined
 from gesa.join.ownership import OWNER_SHIFT, scope_key
 from gesa.join.rows import EpisodeRow
@@ -52,6 +52,7 @@ read_notices = msgspec.msgpack.Decoder(list[EpisodeRow]).decode
 
 
 def pack_joined(joined: Joined, publisher: Publisher) -> Outbox:
+    """The records that a batch of the join publishes."""
     names, outbox = publisher.names, Outbox()
     episodes = publisher.topics[names.episodes]
     for row, owner in zip(joined.episodes, joined.owners, strict=True):
@@ -73,6 +74,7 @@ def pack_joined(joined: Joined, publisher: Publisher) -> Outbox:
 
 
 def pack_stitched(stitched: Stitched, publisher: Publisher) -> Outbox:
+    """The records that a batch of turns publishes."""
     names, outbox = publisher.names, Outbox()
     keyed = [(names.lifecycle, event.conversation_id, encode(event)) for event in stitched.lifecycle]
     keyed += [(names.actions, *event) for event in stitched.actions]
@@ -90,6 +92,7 @@ def pack_stitched(stitched: Stitched, publisher: Publisher) -> Outbox:
 
 
 def pack_rejects(rejects: Sequence[tuple[Origin, Reject]], publisher: Publisher, outbox: Outbox) -> None:
+    """Adds them to the outbox, cut to fit the topic."""
     topic = publisher.names.rejects
     # Escapes can make the text six times as long as its bytes.
     most = min(PUBLISHED_BYTES, publisher.topics[topic].max_bytes // 10)

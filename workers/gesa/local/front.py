@@ -78,6 +78,8 @@ class Engine:
 
 
 class Handler(BaseHTTPRequestHandler):
+    """As much of ClickHouse's HTTP interface as clickhouse-connect uses."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
     engine: Engine
@@ -152,6 +154,7 @@ def _form_fields(body: bytes, boundary: str) -> dict[str, str]:
 
 
 def main() -> None:
+    """Takes the data folder and the port as arguments."""
     Handler.engine = Engine(sys.argv[1])
     signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # every acknowledged insert is on disk already
     ThreadingHTTPServer.request_queue_size = 128

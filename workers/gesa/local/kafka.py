@@ -46,6 +46,7 @@ def start_kafka_cluster(folder: Path, brokers: int) -> tuple[Server, list[Server
 
 
 def java_command() -> list[str]:
+    """With Kafka's jars on the class path."""
     return [str(programs.java()), *_JVM, "-cp", str(programs.kafka_jars() / "*")]
 
 

@@ -32,6 +32,7 @@ _POM = """<project>
 
 @cache
 def java() -> Path:
+    """The one on the PATH if it is new enough, else a fetched one."""
     if found := shutil.which("java"):
         banner = subprocess.run([found, "-version"], capture_output=True, text=True).stderr
         if (version := re.search(r'version "(\d+)', banner)) and int(version[1]) >= 17:
@@ -40,6 +41,7 @@ def java() -> Path:
 
 
 def redis_server() -> Path:
+    """Or Valkey, if GESA_LOCAL_REDIS says so."""
     return program("valkey-server" if os.environ.get("GESA_LOCAL_REDIS") == "valkey" else "redis-server")
 
 
@@ -50,6 +52,7 @@ def program(name: str, package: str | None = None) -> Path:
 
 
 def kafka_jars(artifact: str = "kafka_2.13") -> Path:
+    """Their folder in the cache, fetched on first use."""
     version = os.environ.get("GESA_LOCAL_KAFKA") or KAFKA_VERSION
     if not re.fullmatch(r"\d+\.\d+\.\d+", version):
         raise LocalStackError(f"GESA_LOCAL_KAFKA is {version!r}; expected a version such as {KAFKA_VERSION}")

@@ -16,6 +16,7 @@ _FORMING_SECONDS = 60
 
 
 def start_redis(folder: Path, extra: Mapping[str, object] | None = None) -> Server:
+    """On a free loopback port."""
     folder.mkdir(parents=True, exist_ok=True)
     port = free_port()
     options = {"bind": "127.0.0.1", "port": port, "dir": folder, "save": ""}
@@ -32,6 +33,7 @@ def start_redis_cluster(folder: Path, masters: int) -> list[Server]:
 
 
 def form_redis_cluster(servers: list[Server]) -> None:
+    """Shares the hash slots out evenly."""
     nodes: list[Any] = [Redis("127.0.0.1", server.port, decode_responses=True) for server in servers]
     for number, node in enumerate(nodes):
         first, end = (_SLOTS * each // len(nodes) for each in (number, number + 1))

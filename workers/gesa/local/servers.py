@@ -15,6 +15,8 @@ _START_SECONDS = 120
 
 
 class Server(Child):
+    """A child process that listens on a port."""
+
     def __init__(
         self,
         name: str,
@@ -53,6 +55,7 @@ def free_port() -> int:
 
 
 def start_clickhouse(folder: Path) -> Server:
+    """The engine behind an HTTP front, on a free loopback port."""
     folder.mkdir(parents=True, exist_ok=True)
     port = free_port()
     command = [sys.executable, "-m", "gesa.local.front", str(folder / "data"), str(port)]
@@ -60,6 +63,7 @@ def start_clickhouse(folder: Path) -> Server:
 
 
 def start_http(folder: Path, env: Mapping[str, str]) -> Server:
+    """`gesa serve`, on a free loopback port."""
     folder.mkdir(parents=True, exist_ok=True)
     port = free_port()
     command = [sys.executable, "-m", "gesa", "serve", f"--port={port}"]

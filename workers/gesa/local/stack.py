@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Stack(NamedTuple):
+    """The running servers."""
+
     brokers: list["Server"]
     masters: list["Server"]  # of Redis
     clickhouse: "Server"

@@ -1,0 +1,1 @@
+"""What is on the wire: events, turns, queries, replies and rejects. The source of `schemas/`."""

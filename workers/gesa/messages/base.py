@@ -14,7 +14,9 @@ SCALARS = {str, int, float, bool, type(None)}
 def _to_builtin(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)
-    if hasattr(value, "to_pydatetime"):  # pandas
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
+        return None
+    if hasattr(value, "to_pydatetime"):
         return value.to_pydatetime()
     if hasattr(value, "tolist"):  # NumPy
         return value.tolist()
@@ -25,6 +27,8 @@ encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
 
 
 class Message(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """Read-only, with camelCase names on the wire."""
+
     # Names that senders may have used for fields of their own. In another shape, they are still unknown fields.
     added_later: ClassVar[frozenset[str]] = frozenset()
 

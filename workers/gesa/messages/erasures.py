@@ -17,6 +17,8 @@ _NAMES_SHOWN = 5
 
 
 class Target(msgspec.Struct, frozen=True):
+    """What an erasure is asked to cover."""
+
     kind: ErasureKind
     names: tuple[str, ...]
     scope: str | None  # None for whole scopes, and for episodes in whichever one scope has them
@@ -49,6 +51,7 @@ class Erasure(Message, frozen=True):
 
 
 def target_of(episode: Names, conversation: Names, domain: Names, scope: Names) -> Target:
+    """From the arguments of `forget`."""
     asked: dict[ErasureKind, Names] = {"episode": episode, "conversation": conversation, "domain": domain}
     given = [(kind, names) for kind, names in asked.items() if names is not None]
     if len(given) > 1 or (not given and scope is None):

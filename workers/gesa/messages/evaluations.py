@@ -12,6 +12,8 @@ class Interval(Message, frozen=True):
 
 
 class SourceResult(Message, frozen=True):
+    """How the actions of one source fared."""
+
     episodes: int
     success: Interval
     reward: Interval
@@ -30,12 +32,16 @@ class PolicyEstimate(Message, frozen=True):
 
 
 class CalibrationBin(Message, frozen=True):
+    """How often actions of about one confidence succeeded."""
+
     episodes: int
     confidence: float  # the mean, from 0 to 100
     success: Interval
 
 
 class Calibration(Message, frozen=True):
+    """Whether confidence means what it says."""
+
     episodes: int
     error: float  # the mean gap between confidence and success rate, from 0 to 1
     bins: tuple[CalibrationBin, ...]

@@ -138,6 +138,7 @@ def fold(name: str) -> str:
 
 
 def signed_drift(context: Context) -> float | None:
+    """The drift with its `driftSign` applied."""
     drift = context.drift_score
     if drift is None or drift < 0:
         return drift

@@ -18,6 +18,8 @@ UNLISTED = _Unlisted()
 
 
 class BaseQuery(Message, frozen=True, kw_only=True, tag_field="kind"):
+    """What every kind of query has."""
+
     id: Name | None = None
     scope: str = ""
     reply_to: Name | None = None

@@ -53,3 +53,4 @@ class Receipt(msgspec.Struct):
 
     rejects: list[Reject] = []
     erased: list[int] = []  # the offsets of those that were dropped, as their ids were erased
+    duplicates: int = 0  # events that were stored already

@@ -14,6 +14,8 @@ Decision = Literal["execute", "confirm", "queue", "wait"]
 
 
 class Failure(Message, frozen=True):
+    """Why a query has no answer."""
+
     code: Literal["malformed", "invalid", "too_large", "unavailable", "internal"]
     message: str
 
@@ -27,6 +29,8 @@ class ErrorReply(Message, frozen=True):
 
 
 class Answer(Message, frozen=True):
+    """What every successful reply has."""
+
     query_id: str
     kind: str
 
@@ -54,6 +58,8 @@ class GetReply(Answer, frozen=True):
 
 
 class Match(Message, frozen=True):
+    """A retrieved episode. Its score is its similarity times its weight."""
+
     episode: Episode
     similarity: float
     weight: float
@@ -145,5 +151,6 @@ _REPLY_KINDS: dict[str, type[Reply]] = {
 
 
 def read_reply(json: bytes) -> Reply:
+    """Of any kind."""
     fields = msgspec.json.decode(json)
     return cast(Reply, msgspec.convert(fields, ErrorReply if "error" in fields else _REPLY_KINDS[fields["kind"]]))

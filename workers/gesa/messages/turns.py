@@ -25,6 +25,8 @@ _HIDDEN = ("thinking", "redacted_thinking", "reasoning")
 
 
 class ToolCall(Message, frozen=True):
+    """A tool's use in a turn, with its result."""
+
     name: str | None = None
     input: Any = None
     output: Any = None
@@ -107,8 +109,10 @@ def text_of(content: Any) -> str:
 
 
 def type_of(block: Any) -> str:
+    """Of a content block; empty if it has none."""
     return str(block.get("type", "")) if isinstance(block, Mapping) else ""
 
 
 def first_of(fields: JsonObject, names: tuple[str, ...]) -> Any:
+    """The value under the first of these names that has one."""
     return next((fields[name] for name in names if fields.get(name) is not None), None)

@@ -1,0 +1,1 @@
+"""What chooses among actions: the protocol, GESA as published, the learned policy and the baselines."""

@@ -21,6 +21,7 @@ Completion = tuple[int, str, float, int]  # sequence, id, first reward, and when
 
 
 def steady_temperature(profile: Cooling, episodes: int) -> float:
+    """Geometric cooling from 100, which begins after the cold start."""
     return 100 * _ALPHAS[profile] ** max(0, episodes - COLD_START_EPISODES)
 
 

@@ -3,38 +3,36 @@
 import math
 import random
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from gesa.messages.events import Action, EpisodeOutcome
+from gesa.messages.events import Action, Episode
 
 _LARGEST_EXACT = 2**53
 _HOT_SPREAD = 0.25  # of the range seen
 
 
-class Precedent(NamedTuple):
-    id: str
-    action: Action
-    outcome: EpisodeOutcome
-    log_score: float
-
-
-def shares_of(precedents: Sequence[Precedent]) -> list[float]:
+def shares_of(log_scores: Sequence[float]) -> list[float]:
     """In proportion to the scores, which may be too small to hold as they are."""
-    best = max(precedent.log_score for precedent in precedents)
-    weights = [1.0 if best == -math.inf else math.exp(precedent.log_score - best) for precedent in precedents]
+    best = max(log_scores)
+    weights = [1.0 if best == -math.inf else math.exp(score - best) for score in log_scores]
     total = sum(weights)
     return [weight / total for weight in weights]
 
 
-def generate(action: Action, precedents: Sequence[Precedent], temperature: float, dice: random.Random) -> Action:
-    """The precedents are of this action's type, best first."""
-    if not precedents:
+def generate(
+    action: Action, similar: Sequence[tuple[Episode, float]], temperature: float, dice: random.Random
+) -> Action:
+    """The similar episodes, with their log scores, are of this action's type, best first."""
+    if not similar:
         return action
-    successes = [precedent for precedent in precedents if precedent.outcome.success]
-    model = next((each for each in successes if each.action.parameters), (successes or precedents)[0]).action
+    successes = [(each.action, score) for each, score in similar if each.outcome and each.outcome.success]
+    model = next(
+        (each for each, _ in successes if each.parameters), successes[0][0] if successes else similar[0][0].action
+    )
     parameters = model.parameters if action.parameters is None else action.parameters
     if action.parameters is None and successes and model.parameters:
-        seen = list(zip((each.action.parameters for each in successes), shares_of(successes), strict=True))
+        shares = shares_of([score for _, score in successes])
+        seen = [(each.parameters, share) for (each, _), share in zip(successes, shares, strict=True)]
         parameters = _blend(model.parameters, seen, temperature / 100, dice)
     description = model.description if action.description is None else action.description
     return Action(action.type, description, parameters, extra=action.extra)

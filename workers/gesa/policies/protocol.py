@@ -1,17 +1,21 @@
-"""What a policy hands back, and the draw from it."""
+"""What a policy is: it learns from episodes, and gives a distribution over actions that explains itself."""
 
 import random
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 
+from gesa.join.rows import EpisodeRow
 from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
-from gesa.policies.parameters import Precedent
+from gesa.policies.signals import Velocity
+from gesa.retrieval.reader import Citation
 
 
 class Option(msgspec.Struct):
+    """An action, what is expected of it, and the chance that it is drawn."""
+
     action: Action
     expected_reward: float | None = None
     confidence: float = 0.0
@@ -20,16 +24,24 @@ class Option(msgspec.Struct):
 
 
 class Evidence(NamedTuple):
-    refs: tuple[str, ...] = ()
-    precedents: Callable[[], Sequence[Precedent]] = tuple  # read only if the action must be filled in
+    """The episodes behind an option, the weightiest first."""
+
+    citations: Sequence[Citation] = ()
+    detailed: bool = True  # False if none of their actions has a description or parameters
 
 
 class Choice(msgspec.Struct):
+    """A distribution over the options, and all that a recommendation says of it."""
+
     options: list[Option]  # the leading one first
-    cite: Callable[[Option], Evidence] = lambda _: Evidence()
+    explain: Callable[[Option], Evidence] = lambda _: Evidence()
     is_clear: Callable[[Option, Option], bool] = lambda *_: False  # whether the first is well ahead of the second
     remark: str = ""
     support_is: str = "similar episode"
+    episodes: int = 0
+    temperature: float = 100.0
+    velocity: Velocity = Velocity()
+    pending: Callable[[str], int] = lambda _: 0  # by action type
 
     def draw(self, dice: random.Random) -> Option | None:
         if not self.options:
@@ -37,11 +49,23 @@ class Choice(msgspec.Struct):
         return dice.choices(self.options, [option.probability for option in self.options])[0]
 
 
+class Policy(Protocol):
+    """Of one domain. The query worker and the evaluator use the same ones."""
+
+    def learn(self, rows: Sequence[EpisodeRow]) -> None:
+        """Rows may come in any order, and may repeat or correct earlier ones."""
+
+    def choose(self, query: RecommendQuery) -> Choice:
+        """Changes nothing that a later choice could show."""
+
+
 def as_action(candidate: str | Action) -> Action:
+    """A candidate may be just a type."""
     return Action(candidate) if isinstance(candidate, str) else candidate
 
 
 def candidates_of(query: RecommendQuery) -> dict[str, Action]:
+    """By type."""
     return {action.type: action for action in map(as_action, query.candidates)}
 
 
@@ -55,6 +79,7 @@ def share_out(options: Sequence[Option], weights: Sequence[float], max_explorati
 
 
 def cold_start(query: RecommendQuery) -> Choice:
+    """With nothing to go by: the candidates alike, or the default."""
     if query.excludes_everything:
         return Choice([], remark="No action is eligible: candidates is empty. Leave it out to choose among those seen.")
     candidates = candidates_of(query)

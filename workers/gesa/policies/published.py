@@ -2,46 +2,56 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
+from gesa.messages import times
 from gesa.messages.events import Action
-from gesa.messages.queries import RecommendQuery
-from gesa.policies.learned.examples import learned_reward
-from gesa.policies.parameters import Precedent, shares_of
-from gesa.policies.protocol import Choice, Evidence, Option, candidates_of, cold_start, share_out
+from gesa.messages.queries import RecommendQuery, RetrieveQuery
+from gesa.policies.annealing import AnnealingPolicy
+from gesa.policies.parameters import shares_of
+from gesa.policies.protocol import Choice, Evidence, Option, candidates_of, share_out
 from gesa.policies.signals import Velocity
+from gesa.retrieval.scoring import Scorer
+from gesa.retrieval.search import Hit, search
 
 # Above this temperature, a candidate needs this support and this confidence.
 _ANNEALING = [(70, 0, 0), (40, 1, 0), (20, 3, 0), (-math.inf, 5, 60)]
 
 
-def choose(
-    query: RecommendQuery,
-    precedents: Sequence[Precedent],
-    temperature: float,
-    velocity: Velocity,
-    reward_weights: Mapping[str, float],
-) -> Choice:
-    """The precedents are the retrieved episodes, best first."""
+class PublishedPolicy(AnnealingPolicy):
+    """Weighs the candidates on the most similar episodes."""
+
+    def _choose(self, query: RecommendQuery, episodes: int, temperature: float, velocity: Velocity) -> Choice | None:
+        types, hits = candidates_of(query), self._most_similar(query, None)
+        if types and not any(hit.action_type in types for hit in hits):
+            hits = sorted(hit for type in types for hit in self._most_similar(query, type))[: self._settings.retrieved]
+        return _anneal(query, hits, temperature, velocity) if types or hits else None
+
+    def _most_similar(self, query: RecommendQuery, action_type: str | None) -> list[Hit]:
+        own, index = self._settings, self.index
+        like = RetrieveQuery(query.context, action_type=action_type, as_of=query.as_of, scope=query.scope)
+        scorer = Scorer(like, times.now(), own.weights, same_domain=True, tau_days=own.tau_days, spread=index.spread)
+        return search([(index, scorer)], own.retrieved)
+
+
+def _anneal(query: RecommendQuery, hits: Sequence[Hit], temperature: float, velocity: Velocity) -> Choice:
     by_type = defaultdict(list)
-    for precedent in precedents:
-        by_type[precedent.action.type].append(precedent)
+    for hit in hits:
+        by_type[hit.action_type].append(hit)
     candidates = candidates_of(query) or {type: Action(type) for type in by_type}
-    if not candidates:
-        return cold_start(query)
-    options = [_weigh(action, by_type[type], reward_weights) for type, action in candidates.items()]
+    options = [_weigh(action, by_type[type]) for type, action in candidates.items()]
 
     support, confidence = next(needs for floor, *needs in _ANNEALING if temperature > floor)
     survivors = {id(option) for option in options if option.support >= support and option.confidence >= confidence}
 
     def merit(option: Option) -> tuple[bool, float, int]:
         sureness = option.confidence / 100 if velocity.widening else 1
-        failures = sum(not precedent.outcome.success for precedent in by_type[option.action.type])
+        failures = sum(not hit.success for hit in by_type[option.action.type])
         return id(option) in survivors, round(option.confidence * option.support * sureness, 6), -failures
 
     options.sort(key=merit, reverse=True)
     share_out(options, [float(merit(option) == merit(options[0])) for option in options], query.max_exploration)
-    choice = Choice(options, lambda option: _cite(by_type[option.action.type]), _is_clear)
+    choice = Choice(options, lambda option: Evidence([hit.citation for hit in by_type[option.action.type]]), _is_clear)
     if not survivors:
         needs = f"support {support}" + (f" and confidence {confidence}" if confidence else "")
         choice.remark = f"No candidate survived annealing, which needs {needs}, so this is the best of all."
@@ -52,19 +62,10 @@ def _is_clear(leader: Option, other: Option) -> bool:
     return leader.confidence * leader.support > 2 * other.confidence * other.support
 
 
-def _cite(precedents: Sequence[Precedent]) -> Evidence:
-    return Evidence(tuple(precedent.id for precedent in precedents), lambda: precedents)
-
-
-def _weigh(action: Action, precedents: Sequence[Precedent], reward_weights: Mapping[str, float]) -> Option:
-    if not precedents:
+def _weigh(action: Action, hits: Sequence[Hit]) -> Option:
+    if not hits:
         return Option(action)
-    shares = list(zip(shares_of(precedents), (precedent.outcome for precedent in precedents), strict=True))
-    reward = sum(share * learned_reward(outcome, reward_weights) for share, outcome in shares)
-    return Option(
-        action,
-        # Rounded, as the clock leaves noise in the last digits and a repeated query must get the same answer.
-        expected_reward=float(f"{reward:.10g}"),
-        confidence=round(100 * sum(share for share, outcome in shares if outcome.success), 8),
-        support=len(precedents),
-    )
+    shares = list(zip(shares_of([-hit.negative_log_score for hit in hits]), hits, strict=True))
+    # Rounded, as the clock leaves noise in the last digits and a repeated query must get the same answer.
+    reward = float(f"{sum(share * hit.reward for share, hit in shares):.10g}")
+    return Option(action, reward, round(100 * sum(share for share, hit in shares if hit.success), 8), len(hits))

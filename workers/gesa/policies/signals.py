@@ -13,11 +13,14 @@ _DECISIONS: list[tuple[float, Decision]] = [(1000, "execute"), (500, "confirm"),
 
 
 class Velocity(NamedTuple):
+    """How the gap has moved lately."""
+
     slope: float = 0.0  # of the drift's magnitude, per episode
     widening: bool = False  # by more than chance would give
 
 
 def fetch(context: Context) -> Fetch:
+    """The urgency of a context, and what it calls for."""
     score = context.fetch_score
     chirp, drift, perch, wake = context.chirp, context.drift_score, context.perch, context.wake
     if score is None and chirp is not None and drift is not None and perch is not None and wake is not None:

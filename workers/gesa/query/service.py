@@ -5,55 +5,97 @@ import math
 import re
 import time
 import uuid
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
+from contextlib import suppress
 from functools import partial
-from itertools import islice
 from typing import Any, NamedTuple, cast
 
+import msgspec
+from more_itertools import constrained_batches
+
 from gesa import metrics
+from gesa.admin.overlap import OverlapGuard
+from gesa.conversations.embedder import Embedder
 from gesa.conversations.replayer import Replayer
+from gesa.conversations.rows import GoalRow
 from gesa.credentials import redact
 from gesa.decoding.decode import read_query
 from gesa.decoding.envelopes import parse, unwrap
 from gesa.decoding.forms import refuse
 from gesa.decoding.limits import check_nesting, check_size
-from gesa.errors import NoEmbeddingModel, Refused, Unavailable
-from gesa.join.lookup import Postponed
+from gesa.errors import NoEmbeddingModel, Refused, StoreError, Unavailable
+from gesa.installation import Installation
+from gesa.join.rows import EpisodeRow
 from gesa.messages.events import fold
-from gesa.messages.queries import GetQuery, Query, RecommendQuery, ReplayQuery
-from gesa.messages.replies import ErrorReply, Failure, ReplayReply, Reply, RetrieveReply
-from gesa.query.adviser import Adviser
+from gesa.messages.queries import GetQuery, RecommendQuery, RetrieveQuery
+from gesa.messages.replies import ErrorReply, Failure, ReplayReply, Reply
 from gesa.query.domain_cache import DomainCache
-from gesa.query.retriever import Retriever
-from gesa.retrieval.reader import EpisodeReader
+from gesa.query.get import Getter
+from gesa.query.plan import Plan
+from gesa.query.recommend import plan_recommend
+from gesa.query.retrieve import find_similar, plan_retrieve
+from gesa.query.standing import Watcher
+from gesa.retrieval.reader import Fetched
 from gesa.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _READABLE_NESTING = 200
+_MOST_FETCHED = 1000  # episodes at once
 
 
 class Answered(NamedTuple):
+    """A reply, and what decides where it is published."""
+
     reply: Reply
     reply_to: str | None
     domain: str | None
 
 
+class _Job(msgspec.Struct):
+    json: bytes
+    unnamed_id: str
+    fields: dict[str, Any] = {}
+    reply_to: str | None = None
+    seconds: float = 0.0
+    plan: Plan[Reply] | None = None
+    reply: Reply | None = None
+
+
 class QueryService:
+    """All that the query role does, whatever the transport. `apply` must hear of every row that is stored."""
+
     def __init__(
         self,
         settings: Settings,
-        cache: DomainCache,
-        reader: EpisodeReader,
-        replayer: Replayer,
+        stores: Installation,
+        embedder: Embedder,
+        background: Executor | None = None,
         max_reply_bytes: float = math.inf,
     ) -> None:
+        self.cache = DomainCache(stores.cold, settings, background)
+        self.getter = Getter(stores.hot)
+        self.watcher = Watcher(settings, self.cache, stores)
+        self._replayer = Replayer(settings, stores, embedder, OverlapGuard(stores).run)
         self._settings = settings
-        self._retriever = Retriever(settings, cache, reader)
-        self.adviser = Adviser(settings, cache, self._retriever)
-        self._reader = reader
-        self._replayer = replayer
+        self._stores = stores
         self._max_reply_bytes = max_reply_bytes
+
+    @property
+    def holds_nothing(self) -> bool:
+        return self.cache.is_empty and self._replayer.is_empty
+
+    def apply(self, rows: Sequence[EpisodeRow], goals: Sequence[GoalRow] = ()) -> None:
+        self.cache.apply(rows)
+        self._replayer.apply(rows)
+        self._replayer.remember(goals)
+
+    def drop(self, in_scope: Callable[[str], bool] = lambda scope: True) -> None:
+        """Forget what is held of these scopes, as after an erasure."""
+        self.cache.clear(in_scope)
+        self._replayer.clear(in_scope)
+        metrics.TEMPERATURE.clear()
 
     def answer_record(self, record: bytes, position: str) -> list[Answered]:
         return self.answer_records([(record, position)])[0]
@@ -62,40 +104,67 @@ class QueryService:
         """A query without an id is named after its record's position, so that a redelivery is answered alike."""
         jobs = [
             [
-                partial(self.answer, query, str(uuid.uuid5(uuid.NAMESPACE_URL, f"{position}/{item}")))
+                _Job(query, str(uuid.uuid5(uuid.NAMESPACE_URL, f"{position}/{item}")))
                 for item, query in enumerate(unwrap(record) or [record])
             ]
             for record, position in records
         ]
-        answers = iter(self._reader.lookup.sharing_a_read([job for some in jobs for job in some]))
-        return [list(islice(answers, len(some))) for some in jobs]
+        planned = (job for some in jobs for job in some if self._attempt(job, self._plan))
+        for batch in constrained_batches(planned, _MOST_FETCHED, get_len=_wanted, strict=False):
+            began, fetched = time.perf_counter(), None
+            with suppress(StoreError):  # each then fetches for itself, and meets only its own error
+                fetched = self._fetch(batch)
+            for job in batch:
+                job.seconds += time.perf_counter() - began
+            for job in batch:
+                self._attempt(job, partial(self._render, fetched))
+        return [list(map(_answered, some)) for some in jobs]
 
-    def answer(self, json: bytes, unnamed_id: str) -> Answered:
-        limits, began = self._settings.limits, time.perf_counter()
-        fields: dict[str, Any] = {}
-        reply_to = None
+    def _attempt(self, job: _Job, step: Callable[[_Job], None]) -> bool:
+        """False if the query has its reply now, which may be an error."""
+        began = time.perf_counter()
         try:
-            fields = parse(json, _READABLE_NESTING)  # leniently at first, so that even a refusal can name the query
-            reply_to = self._reply_topic(fields)
-            check_size("the query", len(json), limits.event_bytes, "bytes")
-            check_nesting(json, limits.nesting)
-            query = read_query(fields, limits)
-            reply = self._reply(query, query.id or unnamed_id)
+            step(job)
         except Refused as refusal:
-            reply = refuse_query(json, unnamed_id, refusal)
+            job.reply = refuse_query(job.json, job.unnamed_id, refusal)
         except NoEmbeddingModel as error:
-            reply = _error_reply(fields, unnamed_id, Failure("unavailable", str(error)))
-        except (Unavailable, Postponed):
+            job.reply = _error_reply(job.fields, job.unnamed_id, Failure("unavailable", str(error)))
+        except Unavailable:
             raise
         except Exception as error:
             log.exception("a query failed")
-            reply = _error_reply(
-                fields, unnamed_id, Failure("internal", redact(f"{type(error).__name__}: {error}")[:500])
-            )
-        kind = "error" if reply.error else reply.kind
-        metrics.QUERIES.labels(kind).inc()
-        metrics.QUERY_SECONDS.labels(kind).observe(time.perf_counter() - began)
-        return Answered(reply, reply_to, _domain_named(fields))
+            failure = Failure("internal", redact(f"{type(error).__name__}: {error}")[:500])
+            job.reply = _error_reply(job.fields, job.unnamed_id, failure)
+        job.seconds += time.perf_counter() - began
+        return job.reply is None
+
+    def _plan(self, job: _Job) -> None:
+        settings, limits = self._settings, self._settings.limits
+        job.fields = parse(job.json, _READABLE_NESTING)  # leniently at first, so that even a refusal can name the query
+        job.reply_to = self._reply_topic(job.fields)
+        check_size("the query", len(job.json), limits.event_bytes, "bytes")
+        check_nesting(job.json, limits.nesting)
+        query = read_query(job.fields, limits)
+        id = query.id or job.unnamed_id
+        if isinstance(query, GetQuery):
+            job.plan = self.getter.plan(query, id)
+        elif isinstance(query, RetrieveQuery):
+            hits = find_similar(query, self.cache, settings)
+            job.plan = plan_retrieve(hits, id, self._stores, self._max_reply_bytes)
+        elif isinstance(query, RecommendQuery):
+            job.plan = plan_recommend(query, id, choice := self.cache.choose(query), settings)
+            if query.as_of is None:
+                metrics.TEMPERATURE.set(fold(query.context.domain), choice.temperature)
+        else:
+            job.reply = ReplayReply(id, "replay", self._replayer.replay(query))
+
+    def _fetch(self, jobs: Sequence[_Job]) -> Fetched:
+        plans = [job.plan for job in jobs if job.plan]
+        cited, keys = [each for plan in plans for each in plan.cited], [key for plan in plans for key in plan.keys]
+        return Fetched(self._stores, cited, keys)
+
+    def _render(self, fetched: Fetched | None, job: _Job) -> None:
+        job.reply = job.plan and job.plan.render(fetched or self._fetch([job]))
 
     def _reply_topic(self, fields: dict[str, Any]) -> str | None:
         topic = fields.get("replyTo") or fields.get("reply_to")
@@ -110,17 +179,21 @@ class QueryService:
             refuse("replyTo", topic, f"a topic whose name starts with {stem}")
         return topic
 
-    def _reply(self, query: Query, query_id: str) -> Reply:
-        if isinstance(query, GetQuery):
-            return self._reader.get(query, query_id)
-        if isinstance(query, RecommendQuery):
-            return self.adviser.recommend(query, query_id)
-        if isinstance(query, ReplayQuery):
-            return ReplayReply(query_id, "replay", self._replayer.replay(query))
-        return RetrieveReply(query_id, "retrieve", self._retriever.matches(query, self._max_reply_bytes))
+
+def _wanted(job: _Job) -> int:
+    return len(job.plan.cited) + len(job.plan.keys) if job.plan else 0
+
+
+def _answered(job: _Job) -> Answered:
+    assert job.reply
+    kind = "error" if job.reply.error else job.reply.kind
+    metrics.QUERIES.labels(kind).inc()
+    metrics.QUERY_SECONDS.labels(kind).observe(job.seconds)
+    return Answered(job.reply, job.reply_to, _domain_named(job.fields))
 
 
 def refuse_query(json: bytes, unnamed_id: str, refusal: Refused) -> ErrorReply:
+    """An error reply, under the query's own id if that can be read."""
     try:
         fields = parse(json, _READABLE_NESTING)
     except Refused:

@@ -5,25 +5,27 @@ from collections.abc import Callable
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
-from gesa.join.store import JoinStore
+from gesa.installation import Installation
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.events import fold
 from gesa.messages.replies import Recommendation
 from gesa.policies.protocol import share_out
-from gesa.query.adviser import Adviser
 from gesa.query.debounce import Debouncer, mark_of
-from gesa.query.recommendation import recommend
+from gesa.query.domain_cache import DomainCache
+from gesa.query.recommend import plan_recommend
+from gesa.retrieval.reader import Fetched
 from gesa.settings import Settings
+from gesa.stores.meta import recall, remember
 
 
 class Watcher:
     """What was last announced is kept in the store, so that a restart or another worker does not announce it again."""
 
-    def __init__(self, settings: Settings, adviser: Adviser, cold: JoinStore) -> None:
+    def __init__(self, settings: Settings, cache: DomainCache, stores: Installation) -> None:
         self._settings = settings
-        self._adviser = adviser
-        self._cold = cold
+        self._cache = cache
+        self._stores = stores
         self._queries = {f"standing-{xxh3_64_hexdigest(encode(query))}": query for query in settings.watch}
         self._debouncers: dict[str, Debouncer] = {}
 
@@ -36,15 +38,15 @@ class Watcher:
                 self._debouncers.pop(name, None)
                 continue
             if name not in self._debouncers:
-                self._debouncers[name] = Debouncer(self._cold.recall(name))
-            thought = self._adviser.deliberate(query)
-            if self._debouncers[name].is_news(thought.choice):
-                options, apprentice = thought.choice.options, self._settings.domain(domain).apprentice
-                share_out(options, [1.0] * len(options), max_exploration=0)
-                reply = recommend(query, f"{name}-{times.now()}", thought, apprentice=apprentice)
-                news.append((name, options[0].action.type, replace(reply, standing=True)))
+                self._debouncers[name] = Debouncer(recall(self._stores.cold.clickhouse, name))
+            choice = self._cache.choose(query)
+            if self._debouncers[name].is_news(choice):
+                share_out(choice.options, [1.0] * len(choice.options), max_exploration=0)
+                plan = plan_recommend(query, f"{name}-{times.now()}", choice, self._settings)
+                reply = replace(plan.render(Fetched(self._stores, plan.cited)), standing=True)
+                news.append((name, choice.options[0].action.type, reply))
         return news
 
     def published(self, name: str, leader: str) -> None:
-        self._cold.remember(name, mark_of(leader))
+        remember(self._stores.cold.clickhouse, name, mark_of(leader))
         self._debouncers[name].announced = leader

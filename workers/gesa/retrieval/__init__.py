@@ -1,0 +1,1 @@
+"""Finds similar episodes: a domain's index, the scores, and an exact search."""

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from gesa.join.rows import STATE_ORDER, EpisodeRow, read_episode
 from gesa.messages.events import fold
-from gesa.retrieval.features import FeatureKey, Floats, as_numbers
+from gesa.retrieval.features import FeatureKey, Floats, as_numbers, learned_reward
 
 Rows = NDArray[np.intp]
 Counts = Counter[tuple[int, str]]  # by state and action type
@@ -31,6 +31,7 @@ _TYPES: dict[str, Any] = {
     "tags": None,
     "observed": np.int64,
     "success": np.bool_,
+    "reward": np.float64,
     "drift": np.float64,
     "temperature": np.float64,
     "base_weight": np.float64,
@@ -44,13 +45,15 @@ def pack_id(id: str) -> bytes:
 
 
 def unpack_id(packed: bytes) -> str:
+    """Undoes the escaping that lets NumPy hold zero bytes."""
     return b"\0".join(part.replace(b"\1\2", b"\1") for part in packed.split(b"\1\1")).decode()
 
 
 class Columns:
     """Rows in no order, one for each position. Action types, dimensions and sets of tags are held as codes."""
 
-    def __init__(self) -> None:
+    def __init__(self, reward_weights: Mapping[str, float]) -> None:
+        self._reward_weights = reward_weights
         self.arrays: dict[str, NDArray[Any]] = {name: np.empty(0, kind or np.uint8) for name, kind in _TYPES.items()}
         self.codes: dict[str, dict[Any, int]] = {"action": {}, "dimension": {}, "tags": {}}
         self.features: dict[FeatureKey, tuple[NDArray[Any], Floats]] = {}  # the rows that have it, and their values
@@ -93,7 +96,7 @@ class Columns:
         return list(winners.values())
 
     def take(self, rows: Rows) -> "Columns":
-        part = Columns()
+        part = Columns(self._reward_weights)
         part.arrays = {name: array[rows] for name, array in self.arrays.items()}
         for name, codes in self.codes.items():
             values = list(codes)
@@ -147,7 +150,7 @@ class Columns:
         head = *key, episode_row.outcome_revision, episode_row.version, self._code("action", episode_row.action_type)
         episode = read_episode(episode_row.body) if episode_row.body else None
         if episode is None or episode.outcome is None:
-            return *head, self._code("dimension", None), self._code("tags", ()), 0, False, math.nan, math.nan, 1.0
+            return *head, self._code("dimension", None), self._code("tags", ()), 0, False, 0.0, math.nan, math.nan, 1.0
         context = episode.context
         if context.features:
             for name, number in as_numbers(context.features).items():
@@ -161,6 +164,7 @@ class Columns:
             self._code("tags", episode.tags + context.tags),
             episode_row.observed,
             episode.outcome.success,
+            learned_reward(episode.outcome, self._reward_weights),
             math.nan if episode.drift_before is None else sign * episode.drift_before,
             math.nan if episode.temperature is None else episode.temperature,
             episode.base_weight,

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from gesa.messages.events import Feature
+from gesa.messages.events import EpisodeOutcome, Feature
 
 Floats = NDArray[np.float64]
 FeatureKey = tuple[str, bool]  # the name, and whether the value is a number
@@ -19,6 +19,8 @@ LARGEST = 1e100  # squares stay finite
 
 
 class Moments(NamedTuple):
+    """Of some numbers, in a form that can be pooled."""
+
     size: int
     mean: float
     squares: float  # about the mean
@@ -36,11 +38,13 @@ def as_numbers(features: Mapping[str, Feature]) -> dict[FeatureKey, float]:
 
 
 def moments_of(values: Floats) -> Moments:
+    """Of at least one value."""
     mean = float(values.mean())
     return Moments(len(values), mean, float(np.square(values - mean).sum()))
 
 
 def standard_deviation(parts: Iterable[Moments]) -> float:
+    """Of all the parts together."""
     parts = list(parts)
     size = sum(part.size for part in parts)
     if not size:
@@ -55,3 +59,10 @@ def distances(values: Floats, wanted: float, spread: float | None) -> Floats:
         return np.asarray(values != wanted, np.float64)
     gap = np.abs(values - wanted)
     return gap / (gap + spread)
+
+
+def learned_reward(outcome: EpisodeOutcome, weights: Mapping[str, float]) -> float:
+    """The reward plus its weighted metrics."""
+    metrics = outcome.metrics or {}
+    terms = [outcome.reward, *(weight * metrics.get(name, 0) for name, weight in weights.items())]
+    return sum(max(-LARGEST, min(LARGEST, term)) for term in terms)

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 
@@ -11,9 +11,9 @@ import numpy as np
 from gesa.join.rows import EpisodeRow
 from gesa.retrieval.columns import COMPLETE, PENDING, Columns, Counts, Rows, unpack_id
 from gesa.retrieval.features import FeatureKey, Moments, moments_of, standard_deviation
+from gesa.retrieval.store import Position
 from gesa.retrieval.summary import Summary, summarise
 
-Position = tuple[int, str]
 ReadRange = Callable[[Position | None, Position | None], Iterable[Sequence[EpisodeRow]]]
 
 BLOCK_ROWS = 4096
@@ -55,11 +55,18 @@ class DomainIndex:
     `resized` hears of every change in bytes held, and may call `drop_oldest` in return.
     """
 
-    def __init__(self, read: ReadRange, resized: Callable[[], None], block_rows: int = BLOCK_ROWS) -> None:
+    def __init__(
+        self,
+        read: ReadRange,
+        reward_weights: Mapping[str, float],
+        resized: Callable[[], None],
+        block_rows: int = BLOCK_ROWS,
+    ) -> None:
         self.blocks: list[Block] = []
         self.counts: Counts = Counter()
         self.nbytes = 0
         self._read = read
+        self._reward_weights = reward_weights
         self._resized = resized
         self._block_rows = block_rows
         self._outdated: set[Block] = set()
@@ -95,7 +102,7 @@ class DomainIndex:
         if block.columns is not None:
             return block.columns
         following = self._number_at(block.start) + 1
-        columns = Columns()
+        columns = Columns(self._reward_weights)
         for page in self._read(block.start, self.blocks[following].start if following < len(self.blocks) else None):
             columns.upsert(page)
         self._outdated.discard(block)
@@ -151,7 +158,7 @@ class DomainIndex:
         return bisect_right(self.blocks, position, key=attrgetter("start")) - 1
 
     def _append(self, start: Position, rows: Sequence[EpisodeRow]) -> None:
-        columns = Columns()
+        columns = Columns(self._reward_weights)
         columns.upsert(rows)
         self.blocks.append(Block(start if self.blocks else _BEGINNING))
         self._hold(self.blocks[-1], columns)

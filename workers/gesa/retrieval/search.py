@@ -8,6 +8,7 @@ import numpy as np
 
 from gesa.retrieval.columns import COMPLETE, Columns, unpack_id
 from gesa.retrieval.index import DomainIndex
+from gesa.retrieval.reader import Citation
 from gesa.retrieval.scoring import Scorer
 from gesa.retrieval.summary import Summary
 
@@ -23,10 +24,19 @@ class Hit(NamedTuple):
     version: int
     action_revision: int
     outcome_revision: int
+    success: bool
+    reward: float
+    action_type: str
     scope: str
+
+    @property
+    def citation(self) -> Citation:
+        revisions = self.action_revision, self.outcome_revision
+        return Citation(self.scope, self.id, self.version, *revisions, -self.negative_log_score)
 
 
 def search(domains: Iterable[tuple[DomainIndex, Scorer]], limit: int) -> list[Hit]:
+    """Exact, though it skips each block whose bound cannot beat the hits so far."""
     best: list[Hit] = []
     floor = -math.inf
     for index, scorer in domains:
@@ -63,7 +73,11 @@ def _best_of(columns: Columns, summary: Summary, scorer: Scorer, limit: int, flo
             map(unpack_id, columns["id"][rows].tolist()),
             similarity[rows].tolist(),
             log_weight[kept].tolist(),
-            *(columns[name][rows].tolist() for name in ("version", "action_revision", "outcome_revision")),
+            *(
+                columns[name][rows].tolist()
+                for name in ("version", "action_revision", "outcome_revision", "success", "reward")
+            ),
+            map(list(columns.codes["action"]).__getitem__, columns["action"][rows].tolist()),
             [scorer.query.scope] * len(rows),
         )
     )

@@ -35,6 +35,7 @@ class Summary(NamedTuple):
 
 
 def summarise(columns: Columns) -> Summary | None:
+    """None if the block has no complete episode."""
     complete = columns["state"] == COMPLETE
     if not complete.any():
         return None

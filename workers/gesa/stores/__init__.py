@@ -1,1 +1,1 @@
-"""ClickHouse, the record, and Redis, its cache."""
+"""Connections to ClickHouse, the record, and Redis, its cache; and the migrations."""

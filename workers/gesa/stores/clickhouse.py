@@ -53,7 +53,7 @@ class ResultTooLarge(StoreError):
 
 
 class NoSuchTable(StoreError):
-    pass
+    """The store has not been migrated, or was dropped."""
 
 
 class ClickHouse:

@@ -14,6 +14,7 @@ def write_atomically(path: Path, content: bytes) -> None:
 
 
 def sync(path: Path) -> None:
+    """To disk; a folder too."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

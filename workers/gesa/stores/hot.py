@@ -9,12 +9,16 @@ Key = tuple[str, int]  # episode id and version
 
 
 class Cacheable(Protocol):
+    """A body that can never be stale under its id and version."""
+
     id: str
     version: int  # a hash of all that the body is made from
     body: bytes
 
 
 class HotStore(Protocol):
+    """A cache. It may lose anything at any time."""
+
     def put(self, rows: Sequence[Cacheable]) -> None: ...
 
     def get(self, keys: Sequence[Key]) -> list[bytes | None]: ...

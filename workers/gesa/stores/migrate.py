@@ -17,10 +17,12 @@ _LEDGER = """
 
 
 def scripts() -> dict[int, Traversable]:
+    """The migrations, by format version."""
     return {int(file.name[:4]): file for file in (files("gesa.stores") / "migrations").iterdir()}
 
 
 def statements(script: Traversable) -> list[str]:
+    """A migration's, without comments."""
     return [each for each in re.sub(r"(?m)^--.*$", "", script.read_text()).split(";\n") if each.strip()]
 
 
@@ -31,6 +33,7 @@ def definitions() -> dict[str, str]:
 
 
 def check_format(version: int, what: str) -> None:
+    """Raises StoreError for a format of a newer release."""
     if version > max(scripts()):
         raise StoreError(
             f"{what} was written by a newer release: it has format {version}, "
@@ -39,6 +42,7 @@ def check_format(version: int, what: str) -> None:
 
 
 def missing_migrations(clickhouse: ClickHouse) -> list[int]:
+    """In the order in which to apply them."""
     applied = {version for (version,) in clickhouse.rows("SELECT version FROM $db.migrations")}
     check_format(max(applied, default=0), f"the store at {clickhouse.address}")
     return sorted(scripts().keys() - applied)

@@ -25,6 +25,8 @@ _REST_SECONDS = 5
 
 
 class RedisStore:
+    """The HotStore on one Redis or a cluster. An outage is a miss."""
+
     def __init__(self, settings: Settings) -> None:
         from redis import Redis, RedisError
         from redis.backoff import NoBackoff

@@ -16,6 +16,8 @@ _MOST_CALLERS = 10_000
 
 
 class Denied(GesaError):
+    """A refusal with its HTTP status."""
+
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status = status
@@ -23,6 +25,7 @@ class Denied(GesaError):
 
 
 def is_loopback(host: str | None) -> bool:
+    """By name or address."""
     try:
         return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
     except ValueError:
@@ -30,6 +33,8 @@ def is_loopback(host: str | None) -> bool:
 
 
 class Gate:
+    """Admits requests by token and rate."""
+
     def __init__(self, settings: Settings, host: str) -> None:
         self._rate = settings.http_rate
         self._scopes = {_digest(token): scope for token, scope in _tokens(settings)}

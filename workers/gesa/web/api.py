@@ -10,8 +10,8 @@ from gesa.client.asynchronous import AsyncClient, Subscription
 from gesa.client.base import Client
 from gesa.decoding.decode import InputKind
 from gesa.decoding.envelopes import parse, unwrap
+from gesa.decoding.records import LocalRecord
 from gesa.errors import Refused, Unavailable
-from gesa.join.intake import LocalRecord
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.rejects import Receipt
@@ -31,6 +31,7 @@ routes = web.RouteTableDef()
 
 
 def json_response(value: Any, status: int = 200) -> web.Response:
+    """Encoded as on the topics."""
     return web.Response(body=encode(value), status=status, content_type="application/json")
 
 
@@ -44,6 +45,7 @@ def scope_asked(request: web.Request) -> str | None:
 
 @routes.post("/v1/{kind:actions|outcomes|turns}")
 async def send(request: web.Request) -> web.Response:
+    """POST /v1/actions, outcomes or turns. It answers once the events are durable."""
     kind, scope = cast(InputKind, request.match_info["kind"].removesuffix("s")), request[BOUND_SCOPE]
     body = await _body(request)
 
@@ -71,6 +73,7 @@ async def send(request: web.Request) -> web.Response:
 
 @routes.post("/v1/queries")
 async def ask(request: web.Request) -> web.Response:
+    """POST /v1/queries."""
     client, scope = request.app[CLIENT], request[BOUND_SCOPE]
     queries = unwrap(await _body(request))
     if len(queries) != 1:
@@ -84,6 +87,7 @@ async def ask(request: web.Request) -> web.Response:
 
 @routes.get("/v1/recommendations", allow_head=False)
 async def stream(request: web.Request) -> web.StreamResponse:
+    """GET /v1/recommendations, as server-sent events."""
     streams = request.app[STREAMS]
     if len(streams) >= _MOST_STREAMS:
         raise Denied(429, "rate_limited", f"{_MOST_STREAMS} streams are open already; close one")
@@ -108,6 +112,7 @@ async def stream(request: web.Request) -> web.StreamResponse:
 
 @routes.get("/v1/status")
 async def status(request: web.Request) -> web.Response:
+    """GET /v1/status."""
     if request[BOUND_SCOPE] is not None:
         raise Denied(403, "forbidden", "the status counts every scope, and this token is bound to one")
     return json_response(await request.app[CLIENT].status())

@@ -20,6 +20,7 @@ routes = web.RouteTableDef()
 @routes.get("/", name="page")
 @routes.get(r"/static/{name:[a-z]+\.(?:css|js|svg)}", name="static")
 async def static(request: web.Request) -> web.Response:
+    """The page and its assets."""
     file = files("gesa.web") / "static" / request.match_info.get("name", "index.html")
     if not file.is_file():
         raise web.HTTPNotFound
@@ -28,6 +29,7 @@ async def static(request: web.Request) -> web.Response:
 
 @routes.get("/dashboard/{view:domains|domain|episodes|conversations|timeline|rejects}")
 async def view(request: web.Request) -> web.Response:
+    """The data of one view, within the token's scope."""
     scope, query = scope_asked(request), request.query
     domain = fold(query.get("domain", ""))
     views: dict[str, Callable[[Overview], Any]] = {

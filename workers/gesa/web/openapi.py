@@ -21,6 +21,7 @@ _ERRORS = {
 
 
 def document() -> Json:
+    """The OpenAPI description of the routes."""
     paths = {f"/v1/{name}s": {"post": _send(name)} for name in ("action", "outcome", "turn")}
     reply = {"anyOf": [_ref("answer"), _ref("recommendation")]}
     paths["/v1/queries"] = {"post": _operation("ask", "Ask one query.", _content(reply), _ref("query"))}

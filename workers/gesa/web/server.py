@@ -30,6 +30,8 @@ _ADVICE = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: 
 
 
 def make_app(client: AsyncClient, gate: Gate, settings: Settings) -> web.Application:
+    """Every route behind the gate."""
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:

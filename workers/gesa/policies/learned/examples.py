@@ -9,8 +9,9 @@ from typing import NamedTuple
 import msgspec
 
 from gesa.join.rows import EpisodeRow, read_episode
-from gesa.messages.events import Context, EpisodeOutcome, fold, signed_drift
-from gesa.retrieval.features import LARGEST, FeatureKey, as_numbers
+from gesa.messages.events import Context, fold, signed_drift
+from gesa.retrieval.features import FeatureKey, as_numbers, learned_reward
+from gesa.retrieval.reader import Citation
 
 Layout = tuple[FeatureKey, ...]
 
@@ -41,6 +42,9 @@ class Example(msgspec.Struct, eq=False, gc=False):
     def observed(self) -> int:
         return self.order[0]
 
+    def citation(self, log_score: float) -> Citation:
+        return Citation(self.scope, self.id, self.version, self.action_revision, self.outcome_revision, log_score)
+
     @property
     def nbytes(self) -> int:
         return _EXAMPLE_BYTES + len(self.id) + len(self.situation.values)
@@ -57,12 +61,6 @@ def feature_vector(context: Context, tags: tuple[str, ...] = ()) -> FeatureVecto
         features["\0tag " + tag] = True
     numbers = as_numbers(features)
     return FeatureVector(_shared(tuple(numbers)), array("d", numbers.values()).tobytes())
-
-
-def learned_reward(outcome: EpisodeOutcome, weights: Mapping[str, float]) -> float:
-    metrics = outcome.metrics or {}
-    terms = [outcome.reward, *(weight * metrics.get(name, 0) for name, weight in weights.items())]
-    return sum(max(-LARGEST, min(LARGEST, term)) for term in terms)
 
 
 def example_of(row: EpisodeRow, reward_weights: Mapping[str, float]) -> Example:

@@ -1,7 +1,6 @@
-"""Keeps one domain's model, temperature and gap velocity in step with its episodes."""
+"""The `learned` policy: keeps one domain's model in step with its episodes."""
 
 import time
-from collections.abc import Iterable
 from concurrent.futures import Executor, Future
 from functools import cache
 
@@ -9,23 +8,22 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 
 from gesa.join.rows import EpisodeRow
-from gesa.join.store import JoinStore
 from gesa.messages import times
-from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, steady_temperature
+from gesa.messages.queries import RecommendQuery
+from gesa.policies.annealing import AnnealingPolicy, History
 from gesa.policies.learned.censoring import Pending
 from gesa.policies.learned.examples import Example, example_of
 from gesa.policies.learned.model import Model
-from gesa.policies.learned.selection import Knowledge
+from gesa.policies.learned.selection import Knowledge, select
 from gesa.policies.learned.window import Window, capacity
-from gesa.policies.signals import VELOCITY_EPISODES, Velocity, gap_velocity
+from gesa.policies.protocol import Choice
+from gesa.policies.signals import Velocity
 from gesa.retrieval.index import DomainIndex
-from gesa.retrieval.search import recent_drifts
 from gesa.settings import DomainSettings
 
 _QUICK_FIT = 500  # examples; a reply may wait for a model this small, as the last one would be much worse
 _REST = 3  # times as long as the last fit took
 _PENDING_SAMPLE = 2000
-_VELOCITIES_KEPT = 64
 
 
 class _Fitted:
@@ -47,73 +45,54 @@ class _Fitted:
         self._fresh = fresh
 
 
-class Learner:
-    """Loads what it needs on first use. Given a background, large models are fitted there while the last one serves."""
+class LearnedPolicy(AnnealingPolicy):
+    """Given a background, large models are fitted there while the last one serves."""
 
     def __init__(
-        self,
-        key: tuple[str, str],
-        settings: DomainSettings,
-        index: DomainIndex,
-        cold: JoinStore,
-        background: Executor | None,
+        self, settings: DomainSettings, index: DomainIndex, history: History, background: Executor | None
     ) -> None:
-        self.index = index
-        self.is_behind = False
-        self._place = key
-        self._settings = settings
-        self._cold = cold
+        super().__init__(settings, index, history)
         self._background = background
-        self._cooling: AdaptiveCooling | None = None
+        self._is_behind = False
         self._window: Window | None = None
         self._present: _Fitted | None = None
         self._next: Future[_Fitted] | None = None
         self._past: _Fitted | None = None
         self._past_as_of: int | None = None
-        self._velocities: dict[tuple[str, int | None], Velocity] = {}
         self._known: tuple[object, Knowledge] | None = None
 
     @property
     def nbytes(self) -> int:
-        parts = self._cooling, self._window, self._present and self._present.model, self._past and self._past.model
-        return sum(part.nbytes for part in parts if part)
+        parts = self._window, self._present and self._present.model, self._past and self._past.model
+        return super().nbytes + sum(part.nbytes for part in parts if part)
+
+    def tend(self) -> bool:
+        if busy := self._is_behind and self._fits_in_background:
+            self.index.refresh()
+            self._catch_up()
+        return busy
 
     @property
-    def fits_in_background(self) -> bool:
+    def _fits_in_background(self) -> bool:
         return bool(self._background and self._present and len(self._present.examples) >= _QUICK_FIT)
 
-    def apply(self, news: Iterable[EpisodeRow]) -> None:
-        for row in news:
-            self._known = self._past_as_of = None
-            self._velocities.clear()
-            if self._cooling and row.body:
-                self._cooling.add(row)
-            elif self._cooling and row.state == "void" and self._cooling.holds(row.id):
-                self._cooling = None
-            if self._window:
-                self._revise(self._window, row)
+    def _choose(self, query: RecommendQuery, episodes: int, temperature: float, velocity: Velocity) -> Choice | None:
+        knowledge = self._knowledge(episodes, None if query.as_of is None else times.to_micros(query.as_of))
+        return knowledge and select(query, knowledge, temperature, velocity, self._settings.retrieved)
 
-    def temperature(self, episodes: int, as_of: int | None) -> float:
-        if self._settings.cooling != "adaptive":
-            return steady_temperature(self._settings.cooling, episodes)
-        self._cooling = self._cooling or AdaptiveCooling(self._cold.first_completed(*self._place, FOLLOWED))
-        return self._cooling.temperature(episodes, as_of)
+    def _note(self, row: EpisodeRow) -> None:
+        super()._note(row)
+        self._known = self._past_as_of = None
+        if self._window:
+            self._revise(self._window, row)
 
-    def velocity(self, dimension: str, as_of: int | None) -> Velocity:
-        if (dimension, as_of) not in self._velocities:
-            if len(self._velocities) == _VELOCITIES_KEPT:
-                self._velocities.clear()
-            drifts = recent_drifts(self.index, dimension, as_of, VELOCITY_EPISODES)
-            self._velocities[dimension, as_of] = gap_velocity(drifts)
-        return self._velocities[dimension, as_of]
-
-    def knowledge(self, episodes: int, as_of: int | None) -> Knowledge | None:
+    def _knowledge(self, episodes: int, as_of: int | None) -> Knowledge | None:
         """None if the store has lost the episodes that the index still counts."""
         window = self._window = self._window or self._load(times.LATEST)
         if as_of is not None and window.examples and as_of < window.examples[-1].observed:
             model = self._model_as_of(window, episodes, as_of)
         else:
-            model = self.catch_up()
+            model = self._catch_up()
         if model is None:
             return None
         now = times.now() if as_of is None else as_of
@@ -123,8 +102,8 @@ class Learner:
             self._known = moment, Knowledge(model, rates)
         return self._known[1]
 
-    def catch_up(self) -> Model | None:
-        if self._present and not self.is_behind:
+    def _catch_up(self) -> Model | None:
+        if self._present and not self._is_behind:
             return self._present.model
         episodes = self.index.count_complete(None)
         while not (self._window and (split := self._window.split(episodes, None))):
@@ -137,14 +116,14 @@ class Learner:
             finished, self._next = self._next, None
             self._present = finished.result()
         present = self._present
-        if present and present.examples != examples and self._background and self.fits_in_background:
+        if present and present.examples != examples and self._background and self._fits_in_background:
             if self._next is None and time.monotonic() >= present.rests_until:
                 self._next = self._background.submit(_Fitted, examples, self._settings)
             return present.model
         if present is None or present.examples != examples:
             present = self._present = _Fitted(examples, self._settings)
         present.follow(fresh)
-        self.is_behind, self._next = False, None
+        self._is_behind, self._next = False, None
         return present.model
 
     def _model_as_of(self, window: Window, episodes: int, as_of: int) -> Model | None:
@@ -159,7 +138,7 @@ class Learner:
         return self._past.model
 
     def _load(self, as_of: int) -> Window:
-        rows = self._cold.latest_observed(*self._place, as_of, capacity(self._settings.window))
+        rows = self._history.latest_observed(as_of, capacity(self._settings.window))
         return Window(self._settings.window, (example_of(row, self._settings.reward_weights) for row in rows))
 
     def _revise(self, window: Window, row: EpisodeRow) -> None:
@@ -173,9 +152,9 @@ class Learner:
             if not outranked:
                 return
             window.remove(held)
-            self.is_behind = True
+            self._is_behind = True
         if row.body:
-            self.is_behind = True
+            self._is_behind = True
             if window.admits((row.observed, row.sequence, row.id)):
                 window.add(example_of(row, self._settings.reward_weights))
 

@@ -1,7 +1,6 @@
 """How the `learned` policy chooses: upper confidence bound, then softmax, so that the chances are known exactly."""
 
 import math
-from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,9 +8,8 @@ import numpy as np
 from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.times import from_micros
-from gesa.policies.learned.examples import Example, feature_vector
+from gesa.policies.learned.examples import feature_vector
 from gesa.policies.learned.model import Model
-from gesa.policies.parameters import Precedent
 from gesa.policies.protocol import Choice, Evidence, Option, as_action, candidates_of, share_out
 from gesa.policies.signals import Velocity
 from gesa.retrieval.features import Floats
@@ -30,15 +28,7 @@ class Knowledge(NamedTuple):
     rates: tuple[Floats, Floats] | None  # of success by arm: as seen, and allowing for what is pending
 
 
-def choose(
-    query: RecommendQuery,
-    knowledge: Knowledge,
-    temperature: float,
-    velocity: Velocity,
-    *,
-    cited: int,
-    read: Callable[[Sequence[tuple[Example, float]]], Sequence[Precedent]],
-) -> Choice:
+def select(query: RecommendQuery, knowledge: Knowledge, temperature: float, velocity: Velocity, cited: int) -> Choice:
     model = knowledge.model
     actions = list((candidates_of(query) or _from_history(query, model)).values())
     arms = np.array([model.arms.get(action.type, -1) for action in actions])
@@ -49,33 +39,33 @@ def choose(
         rewards, chances = rewards + (allowed - chances) * model.worth_of_success, allowed
     rewards, errors = rewards[arms], estimates.errors[arms]
 
-    weights = chances_of_choosing(rewards, errors, temperature, cautious=velocity.widening)
+    weights = _softmax_of_bounds(rewards, errors, temperature, cautious=velocity.widening)
     figures = model.in_reward_units(rewards).tolist(), chances[arms].tolist(), model.support[arms].tolist()
     options = [
         Option(action, reward if support else None, round(10_000 * chance) / 100 if support else 0.0, support)
         for action, reward, chance, support in zip(actions, *figures, strict=True)
     ]
-    # What leads is what is best known to pay; a hopeful try of something else is exploration.
+    # What leads is what is best known to pay; an optimistic try of something else is exploration.
     merits = rewards + errors * _CAUTION if velocity.widening else rewards
     order = np.lexsort((-merits, model.support[arms] == 0))
     options = [options[at] for at in order.tolist()]
     share_out(options, weights[order].tolist(), query.max_exploration)
 
-    def cite(option: Option) -> Evidence:
+    def explain(option: Option) -> Evidence:
         type = option.action.type
         nearest = (
             model.nearest(estimates, model.arms[type], cited)
             if option.support
             else model.last_before_change(type, cited)
         )
-        detailed = any(example.detailed for example, _ in nearest)
-        return Evidence(tuple(example.id for example, _ in nearest), lambda: read(nearest) if detailed else ())
+        citations = [each.citation(math.log(max(weight, 1e-300))) for each, weight in nearest]
+        return Evidence(citations, any(each.detailed for each, _ in nearest))
 
     def is_clear(leader: Option, other: Option) -> bool:
         first, second = ([action.type for action in actions].index(each.action.type) for each in (leader, other))
         return bool(rewards[first] - rewards[second] > _CLEAR_LEAD * math.hypot(errors[first], errors[second]))
 
-    return Choice(options, cite, is_clear, _remark(knowledge, model.arms.get(options[0].action.type)), "episode")
+    return Choice(options, explain, is_clear, _remark(knowledge, model.arms.get(options[0].action.type)), "episode")
 
 
 def _from_history(query: RecommendQuery, model: Model) -> dict[str, Action]:
@@ -90,10 +80,10 @@ def _allow_for_pending(chances: Floats, seen: Floats, final: Floats) -> Floats:
     return np.where(final < seen, chances * final / seen, 1 - (1 - chances) * (1 - final) / (1 - seen))
 
 
-def chances_of_choosing(rewards: Floats, errors: Floats, temperature: float, *, cautious: bool = False) -> Floats:
-    hopes = rewards + errors * (_CAUTION if cautious else _OPTIMISM)
-    best = hopes.argmax()
-    weights = np.exp((hopes - hopes[best]) / (_SOFTNESS * np.hypot(errors, errors[best])))
+def _softmax_of_bounds(rewards: Floats, errors: Floats, temperature: float, *, cautious: bool = False) -> Floats:
+    bounds = rewards + errors * (_CAUTION if cautious else _OPTIMISM)
+    best = bounds.argmax()
+    weights = np.exp((bounds - bounds[best]) / (_SOFTNESS * np.hypot(errors, errors[best])))
     uniform = _LEAST_EXPLORATION + _HOT_EXPLORATION * temperature / 100
     return np.asarray(weights * ((1 - uniform) / weights.sum()) + uniform / len(weights))
 

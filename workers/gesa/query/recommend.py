@@ -1,8 +1,7 @@
-"""Draws from a policy's choice, and writes the reply."""
+"""The query `recommend`: draws from a policy's choice, and writes the reply."""
 
 import random
 import uuid
-from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -13,37 +12,63 @@ from gesa.messages.queries import RecommendQuery
 from gesa.messages.replies import Alternative, Fetch, Recommendation, WouldChoose
 from gesa.policies import signals
 from gesa.policies.parameters import generate
-from gesa.policies.protocol import Choice, Option, as_action
-from gesa.policies.signals import COLD_START_EPISODES, Velocity
+from gesa.policies.protocol import Choice, Evidence, Option, as_action
+from gesa.policies.signals import COLD_START_EPISODES
+from gesa.query.plan import Plan
+from gesa.retrieval.reader import Fetched
+from gesa.settings import Settings
 
 _EPISODE_IDS = uuid.UUID("6f1d0c0e-5a3b-4f0a-9a57-9e5a6e5a0001")
 
 
-class Deliberation(NamedTuple):
-    """All that a recommendation is drawn from."""
-
-    choice: Choice
-    episodes: int
-    temperature: float
-    velocity: Velocity
-    pending: Callable[[str], int]
-
-
-def recommend(query: RecommendQuery, query_id: str, thought: Deliberation, *, apprentice: bool) -> Recommendation:
-    choice, temperature = thought.choice, thought.temperature
+def plan_recommend(query: RecommendQuery, query_id: str, choice: Choice, settings: Settings) -> Plan[Recommendation]:
+    """Draws an option. The episodes behind it are wanted only to fill in what the caller left open."""
     domain = fold(query.context.domain)
     identity = encode([query.scope, domain, query_id]).decode()
     dice = random.Random(identity)
     drawn = choice.draw(dice)
+    evidence = choice.explain(drawn) if drawn else Evidence()
+    is_open = drawn and (drawn.action.parameters is None or drawn.action.description is None)
+    cited = evidence.citations if is_open and evidence.detailed else ()
+
+    def render(fetched: Fetched) -> Recommendation:
+        strategy = None
+        if drawn:
+            similar = [(episode, each.log_score) for each in cited if (episode := fetched.episode(each))]
+            confidence = drawn.confidence if drawn.support else None  # without evidence there is no claim to judge
+            marks = {"confidence": confidence, "probability": drawn.probability, "query_id": query_id}
+            action = generate(drawn.action, similar, choice.temperature, dice)
+            strategy = replace(action, source="gesa_recommended", **marks)
+        episode_id = query.episode_id or str(uuid.uuid5(_EPISODE_IDS, identity))
+        advice = _Advice(drawn, strategy, _ids(evidence), episode_id)
+        return _write(query, query_id, choice, advice, apprentice=settings.domain(domain).apprentice)
+
+    return Plan(render, cited)
+
+
+class _Advice(NamedTuple):
+    drawn: Option | None
+    strategy: Action | None
+    refs: tuple[str, ...]
+    episode_id: str
+
+
+def _ids(evidence: Evidence) -> tuple[str, ...]:
+    return tuple(each.id for each in evidence.citations)
+
+
+def _write(
+    query: RecommendQuery, query_id: str, choice: Choice, advice: _Advice, *, apprentice: bool
+) -> Recommendation:
+    (drawn, strategy, refs, episode_id), temperature = advice, choice.temperature
     fetch = signals.fetch(query.context)
-    reasoning = _reasoning(thought, drawn, fetch)
-    strategy, refs = _advise(drawn, thought, query_id, dice) if drawn else (None, ())
+    reasoning = _reasoning(choice, drawn, fetch)
     would_choose = None
     if apprentice:
         if drawn and strategy:
             would_choose = WouldChoose(strategy, drawn.probability, drawn.confidence, refs)
         choice, drawn = _defer(query, choice)
-        refs = choice.cite(drawn).refs if drawn else ()
+        refs = _ids(choice.explain(drawn)) if drawn else ()
         strategy = None
         if drawn:
             source = drawn.action.source or "automatic"
@@ -52,41 +77,31 @@ def recommend(query: RecommendQuery, query_id: str, thought: Deliberation, *, ap
         reasoning = f"Apprentice mode: {stands}. {reasoning}"
     event = None
     if strategy:
-        episode_id = query.episode_id or str(uuid.uuid5(_EPISODE_IDS, identity))
         event = ActionEvent(episode_id, query.context, strategy, query.as_of, query.scope, temperature=temperature)
     return Recommendation(
         query_id,
         "recommend",
-        domain=domain,
+        domain=fold(query.context.domain),
         strategy=strategy,
         probability=drawn.probability if drawn else 0.0,
         confidence=drawn.confidence if drawn else 0.0,
         episodic_support=drawn.support if drawn else 0,
         episode_refs=refs,
         alternatives_considered=tuple(
-            Alternative(type, option.expected_reward, option.support, thought.pending(type), option.probability)
+            Alternative(type, option.expected_reward, option.support, choice.pending(type), option.probability)
             for option in choice.options
             for type in [option.action.type]
         ),
         temperature=temperature,
         exploration_bias=1 - choice.options[0].probability if drawn else 0.0,
-        gap_velocity=thought.velocity.slope,
+        gap_velocity=choice.velocity.slope,
         reasoning=reasoning,
-        cold_start=thought.episodes < COLD_START_EPISODES,
+        cold_start=choice.episodes < COLD_START_EPISODES,
         fetch=fetch,
         event=event,
         scope=query.scope,
         would_choose=would_choose,
     )
-
-
-def _advise(drawn: Option, thought: Deliberation, query_id: str, dice: random.Random) -> tuple[Action, tuple[str, ...]]:
-    action, evidence = drawn.action, thought.choice.cite(drawn)
-    if action.parameters is None or action.description is None:
-        action = generate(action, evidence.precedents(), thought.temperature, dice)
-    confidence = drawn.confidence if drawn.support else None  # without evidence there is no claim to be judged by
-    marks = {"confidence": confidence, "probability": drawn.probability, "query_id": query_id}
-    return replace(action, source="gesa_recommended", **marks), evidence.refs
 
 
 def _defer(query: RecommendQuery, choice: Choice) -> tuple[Choice, Option | None]:
@@ -100,11 +115,10 @@ def _defer(query: RecommendQuery, choice: Choice) -> tuple[Choice, Option | None
     return replace(choice, options=[taken, *(option for option in options if option is not listed)]), taken
 
 
-def _reasoning(thought: Deliberation, drawn: Option | None, fetch: Fetch) -> str:
-    choice = thought.choice
+def _reasoning(choice: Choice, drawn: Option | None, fetch: Fetch) -> str:
     if drawn is None and choice.remark:
         return choice.remark
-    if thought.episodes < COLD_START_EPISODES or drawn is None:
+    if choice.episodes < COLD_START_EPISODES or drawn is None:
         if drawn is None:
             how = "no candidates or default were given"
         elif len(choice.options) == 1:
@@ -112,7 +126,7 @@ def _reasoning(thought: Deliberation, drawn: Option | None, fetch: Fetch) -> str
         else:
             how = f"{drawn.action.type} was drawn with probability {drawn.probability:.2f}"
         whether = f" Fetch is {fetch.score:g}: {fetch.decision}." if fetch.decision else ""
-        return f"Cold start ({thought.episodes} of {COLD_START_EPISODES} complete episodes): {how}.{whether}"
+        return f"Cold start ({choice.episodes} of {COLD_START_EPISODES} complete episodes): {how}.{whether}"
     if drawn.support:
         evidence = f"has expected reward {drawn.expected_reward:.3g} and confidence {drawn.confidence:.0f}"
         evidence += f" from {drawn.support:,} {choice.support_is}" + "s" * (drawn.support > 1)
@@ -122,5 +136,5 @@ def _reasoning(thought: Deliberation, drawn: Option | None, fetch: Fetch) -> str
         evidence += f", and was drawn with probability {drawn.probability:.3g}"
     if drawn is not choice.options[0]:
         evidence += f" to explore; {choice.options[0].action.type} leads"
-    trend = "; the gap is widening, which favours surer strategies" if thought.velocity.widening else ""
-    return f"At temperature {thought.temperature:.1f}, {drawn.action.type} {evidence}{trend}. {choice.remark}".strip()
+    trend = "; the gap is widening, which favours surer strategies" if choice.velocity.widening else ""
+    return f"At temperature {choice.temperature:.1f}, {drawn.action.type} {evidence}{trend}. {choice.remark}".strip()

@@ -1,0 +1,35 @@
+"""What can be told of events without a store: whether they can be read, and under which key they travel."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from gesa.conversations.intake import take_turns
+from gesa.decoding.decode import InputKind
+from gesa.decoding.records import Input, LocalRecord
+from gesa.join.intake import take_in
+from gesa.messages.rejects import NO_PARTITION, Origin, Reject
+from gesa.settings import Settings
+
+
+class Screened(NamedTuple):
+    """Each readable event's key, bytes and record time, and the rejects of the others."""
+
+    events: list[tuple[bytes, bytes, int]]
+    rejects: list[tuple[Origin, Reject]]
+
+
+def screen(kind: InputKind, records: Sequence[LocalRecord], settings: Settings) -> Screened:
+    """By the same decoders as the workers use."""
+    inputs = [local_input(kind, records, settings)]
+    if kind == "turn":
+        turns, rejects = take_turns(inputs, settings.limits)
+        return Screened([(each.event.conversation_id.encode(), each.body, each.record_time) for each in turns], rejects)
+    intake = take_in(inputs, settings.limits, 1)
+    return Screened(
+        [(each.event.id.encode(), each.original, each.event.record_time) for each in intake.owned], intake.rejects
+    )
+
+
+def local_input(kind: InputKind, records: Sequence[LocalRecord], settings: Settings) -> Input:
+    """Records that came from a caller, as if from their topic."""
+    return Input(kind, f"{settings.prefix}.{kind}s", NO_PARTITION, records)

@@ -1,0 +1,69 @@
+"""Input records, from Kafka or not, and the rejects that are made of them."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+import msgspec
+
+from gesa.decoding.decode import InputKind
+from gesa.decoding.limits import Limits, check_nesting
+from gesa.errors import Refused
+from gesa.messages.events import fold
+from gesa.messages.rejects import Origin, Reject
+from gesa.messages.times import from_micros
+
+Subject = tuple[str | None, str | None, str | None]  # episode id, scope and domain
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Record(Protocol):
+    """A Kafka record, or a caller's event in its shape."""
+
+    offset: int
+    timestamp: int  # milliseconds
+    key: bytes | None
+    value: bytes | None
+    headers: Headers
+
+
+class LocalRecord(msgspec.Struct):
+    """An input that was never in Kafka."""
+
+    offset: int
+    timestamp: int
+    value: bytes | None
+    key: bytes | None = None
+    headers: Headers = ()
+
+
+class Input(msgspec.Struct):
+    """Consecutive records of one partition."""
+
+    kind: InputKind
+    topic: str
+    partition: int
+    records: Sequence[Record]
+
+
+def make_reject(refusal: Refused, origin: Origin, record_time: int, subject: Subject) -> Reject:
+    """Keeps the original bytes and their position."""
+    position = origin.topic, origin.partition, origin.offset, origin.item
+    when = from_micros(record_time)
+    return Reject(refusal.reason, str(refusal), *position, when, origin.original, False, None, *subject)
+
+
+def subject_of(kind: InputKind, json: bytes, limits: Limits) -> Subject:
+    """Whose event was refused, as far as that can be read, so that erasure can find the reject."""
+
+    def text(value: Any) -> str | None:
+        return str(value) if type(value) in (str, int) and len(str(value)) <= limits.name_bytes else None
+
+    try:
+        check_nesting(json, 200)
+        fields = msgspec.json.decode(json, type=dict[str, Any])
+    except ValueError:
+        return None, None, None
+    context = fields.get("context")
+    domain = text(context.get("domain")) if isinstance(context, dict) else None
+    id = fields.get("id") if kind == "action" else fields.get("episodeId", fields.get("episode_id"))
+    return text(id), text(fields.get("scope")), domain and fold(domain)

@@ -1,0 +1,52 @@
+"""Values that Python has and JSON lacks."""
+
+import math
+from collections.abc import Mapping
+from datetime import timedelta
+from decimal import Decimal
+from typing import Any
+
+import numpy as np
+from msgspec.structs import asdict
+
+from gesa.messages.base import Message
+
+_AS_THEY_ARE = {str, int, bool, type(None)}
+_PARTS = {
+    spell(name): name
+    for name in ("features", "reward", "parameters", "metrics")
+    for spell in (str, str.upper, str.title)
+}
+
+
+def as_json_values(value: Any, within: str = "") -> Any:
+    """NaN is a missing value, as in pandas. Where that would change a reward, it is spelt out, and so refused."""
+    if type(value) in _AS_THEY_ARE:
+        return value
+    if isinstance(value, Message):
+        return type(value)(**as_json_values(asdict(value), within))
+    if isinstance(value, Mapping):
+        return {name: as_json_values(item, within or _PARTS.get(name, "")) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [as_json_values(item, within) for item in value]
+    if within == "features" or isinstance(value, np.floating):
+        value = as_scalar(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if within == "features" or (math.isnan(value) and not within) else str(value)
+    return value
+
+
+def as_scalar(value: Any) -> Any:
+    """A decimal is a number, a duration its seconds, and bytes are their text, or else hexadecimal."""
+    if isinstance(value, timedelta | np.timedelta64):
+        return float(value / np.timedelta64(1, "s"))
+    if isinstance(value, Decimal | np.floating):
+        return float(str(value))  # by its digits, so that a float32 of 0.1 is 0.1
+    if isinstance(value, np.datetime64):
+        return value.astype("datetime64[us]").item()
+    if isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value.hex()
+    return value

@@ -1,0 +1,39 @@
+"""The episodes that an export selects."""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+from gesa.join.lookup import read_episodes
+from gesa.join.rows import EpisodeRow
+from gesa.join.store import JoinStore
+from gesa.messages.events import fold
+from gesa.messages.queries import Selection
+from gesa.messages.times import to_micros
+from gesa.retrieval.store import DomainStore, list_domains
+
+
+def select_episodes(cold: JoinStore, modulus: int, selection: Selection) -> Iterator[bytes]:
+    """The current complete episodes, by scope, domain, timestamp and id."""
+    # Which of a raced pair stands is decided by `events` alone.
+    episodes = read_episodes(cold, modulus, cold.raced_episodes()).values()
+    raced = {(row.scope, row.id): row for row in (each.row() for each in episodes if each.action)}
+    since, until = ((to_micros(moment), "") if moment else None for moment in (selection.since, selection.until))
+    for scope, domain in list_domains(cold, selection.scope):
+        if fold(selection.domain or domain) == domain:
+            for page in DomainStore(cold, scope, domain).pages(since, until):
+                yield from (each.body for each in page if (scope, each.id) not in raced and _selects(selection, each))
+    for row in sorted(raced.values(), key=attrgetter("scope", "domain", "timestamp", "id")):
+        if _selects(selection, row):
+            yield row.body
+
+
+def _selects(selection: Selection, row: EpisodeRow) -> bool:
+    return (
+        row.state == "complete"
+        and selection.scope in (None, row.scope)
+        and fold(selection.domain or row.domain) == row.domain
+        and (selection.since is None or row.timestamp >= to_micros(selection.since))
+        and (selection.until is None or row.timestamp < to_micros(selection.until))
+        and selection.action_type in (None, row.action_type)
+        and selection.success in (None, row.success)
+    )

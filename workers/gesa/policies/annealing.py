@@ -1,0 +1,87 @@
+"""What gesa's two policies share: a domain's index, its cold start, temperature and gap velocity."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Protocol
+
+from gesa.join.rows import EpisodeRow
+from gesa.messages import times
+from gesa.messages.events import fold
+from gesa.messages.queries import RecommendQuery
+from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, Completion, steady_temperature
+from gesa.policies.protocol import Choice, cold_start
+from gesa.policies.signals import COLD_START_EPISODES, VELOCITY_EPISODES, Velocity, gap_velocity
+from gesa.retrieval.index import DomainIndex
+from gesa.retrieval.search import recent_drifts
+from gesa.settings import DomainSettings
+
+_VELOCITIES_KEPT = 64
+
+
+class History(Protocol):
+    """Where a policy reads the episodes that it was not told of, or did not keep. `DomainStore` is one."""
+
+    def latest_observed(self, as_of: int, count: int) -> Iterable[EpisodeRow]: ...
+
+    def first_completed(self, count: int) -> list[Completion]: ...
+
+
+class AnnealingPolicy(ABC):
+    """A Policy that loads what it needs on first use. The index must be loaded before that."""
+
+    def __init__(self, settings: DomainSettings, index: DomainIndex, history: History) -> None:
+        self.index = index
+        self._settings = settings
+        self._history = history
+        self._cooling: AdaptiveCooling | None = None
+        self._velocities: dict[tuple[str, int | None], Velocity] = {}
+
+    @property
+    def nbytes(self) -> int:
+        return self.index.nbytes + (self._cooling.nbytes if self._cooling else 0)
+
+    def learn(self, rows: Sequence[EpisodeRow]) -> None:
+        for row in self.index.apply(rows):
+            self._note(row)
+
+    def choose(self, query: RecommendQuery) -> Choice:
+        as_of = None if query.as_of is None else times.to_micros(query.as_of)
+        episodes, temperature, velocity, choice = self.index.count_complete(as_of), 100.0, Velocity(), None
+        if episodes >= COLD_START_EPISODES:
+            temperature = self._temperature(episodes, as_of)
+            velocity = self._velocity(fold(query.context.dimension or ""), as_of)
+            choice = None if query.excludes_everything else self._choose(query, episodes, temperature, velocity)
+        choice = choice or cold_start(query)
+        choice.episodes, choice.temperature, choice.velocity = episodes, temperature, velocity
+        choice.pending = self.index.count_pending
+        return choice
+
+    def tend(self) -> bool:
+        """Goes on with any work in the background. Returns whether there was some."""
+        return False
+
+    @abstractmethod
+    def _choose(self, query: RecommendQuery, episodes: int, temperature: float, velocity: Velocity) -> Choice | None:
+        """None if it has nothing to go by."""
+
+    def _note(self, row: EpisodeRow) -> None:
+        """Of each row that is news to the index."""
+        self._velocities.clear()
+        if self._cooling and row.body:
+            self._cooling.add(row)
+        elif self._cooling and row.state == "void" and self._cooling.holds(row.id):
+            self._cooling = None
+
+    def _temperature(self, episodes: int, as_of: int | None) -> float:
+        if self._settings.cooling != "adaptive":
+            return steady_temperature(self._settings.cooling, episodes)
+        self._cooling = self._cooling or AdaptiveCooling(self._history.first_completed(FOLLOWED))
+        return self._cooling.temperature(episodes, as_of)
+
+    def _velocity(self, dimension: str, as_of: int | None) -> Velocity:
+        if (dimension, as_of) not in self._velocities:
+            if len(self._velocities) == _VELOCITIES_KEPT:
+                self._velocities.clear()
+            drifts = recent_drifts(self.index, dimension, as_of, VELOCITY_EPISODES)
+            self._velocities[dimension, as_of] = gap_velocity(drifts)
+        return self._velocities[dimension, as_of]

@@ -1,0 +1,60 @@
+"""The query `get`."""
+
+from collections import OrderedDict
+from collections.abc import Iterable
+from typing import cast
+
+from gesa.decoding.decode import EventKind
+from gesa.join.episode_events import EpisodeEvents, event_of, header_of, join
+from gesa.join.ownership import scope_key
+from gesa.join.rows import EpisodeRow, read_episode
+from gesa.join.shared_ids import SharedId
+from gesa.messages.queries import GetQuery
+from gesa.messages.replies import GetReply, PastEvent
+from gesa.messages.times import from_micros
+from gesa.query.plan import Plan
+from gesa.stores.hot import HotStore
+
+_VERSIONS_KEPT = 50_000
+
+
+class Getter:
+    """The hot tier cannot tell which revision is the latest, so it answers only for what `follow` was told."""
+
+    def __init__(self, hot: HotStore) -> None:
+        self._hot = hot
+        self._versions: OrderedDict[tuple[str, str], int] = OrderedDict()  # by scope and id
+
+    def follow(self, episodes: Iterable[EpisodeRow]) -> None:
+        """Only for a store's sole writer, which can vouch that the version it wrote last is the current one."""
+        for row in episodes:
+            self._versions[row.scope, row.id] = row.version
+            if len(self._versions) > _VERSIONS_KEPT:
+                self._versions.popitem(last=False)
+
+    def plan(self, query: GetQuery, query_id: str) -> Plan[GetReply]:
+        version = None if query.history else self._versions.get((query.scope, query.episode_id))
+        if version is not None and (body := self._hot.get([(query.episode_id, version)])[0]):
+            return Plan(lambda _: GetReply(query_id, "get", "complete", "hot", read_episode(body)))
+        key = scope_key(query.scope), query.episode_id
+        return Plan(lambda fetched: _render(query, query_id, fetched.shared_ids[key]), keys=[key])
+
+
+def _render(query: GetQuery, query_id: str, shared_id: SharedId) -> GetReply:
+    episode = shared_id.of(scope_key(query.scope))
+    if episode.action is None:
+        waits = episode.outcome or (not query.scope and shared_id.first.status == "orphan")
+        return GetReply(query_id, "get", "orphan" if waits else "unknown", "cold")
+    history = _history(episode, query.scope) if query.history else None
+    return GetReply(query_id, "get", episode.status, "cold", join(episode.action, episode.outcome), history)
+
+
+def _history(episode: EpisodeEvents, scope: str) -> tuple[PastEvent, ...]:
+    actions = [event for _, event in sorted(episode.revisions("action").items()) if header_of(event).scope == scope]
+    outcomes = [event for _, event in sorted(episode.revisions("outcome").items())]
+    return tuple(
+        PastEvent(
+            cast(EventKind, event.kind), event.revision, from_micros(event.record_time), event_of(event).to_dict()
+        )
+        for event in actions + outcomes
+    )

@@ -1,0 +1,94 @@
+"""Reads a domain's episodes from ClickHouse."""
+
+from collections.abc import Iterator, Sequence
+
+from gesa.join.rows import EpisodeRow
+from gesa.join.store import EPISODES, PAGE, PAGE_ROWS, RESULT_BYTES, JoinStore
+from gesa.stores.clickhouse import ClickHouse
+
+Position = tuple[int, str]  # timestamp and id: the order within a domain
+
+_COMPLETE_IN_DOMAIN = "scope = {scope:String} AND domain = {domain:String} AND state = 'complete'"
+
+
+class DomainStore:
+    """One domain's rows of `episodes`, with the writes that an embedded store still holds back."""
+
+    def __init__(self, cold: JoinStore, scope: str, domain: str) -> None:
+        self._cold = cold
+        self._key = {"scope": scope, "domain": domain}
+
+    def pages(self, start: Position | None = None, end: Position | None = None) -> Iterator[list[EpisodeRow]]:
+        """Pages of a domain's rows in order, from `start` up to, and without, `end`."""
+        start, end, comparison = start or (-(2**63), ""), end or (2**63 - 1, ""), ">="
+        while True:
+            where = f"""scope = {{scope:String}} AND domain = {{domain:String}}
+                AND timestamp BETWEEN {{start:Int64}} AND {{until:Int64}}
+                AND (timestamp, id) {comparison} ({{start:Int64}}, {{start_id:String}})
+                AND (timestamp, id) < ({{end:Int64}}, {{end_id:String}})"""
+            bounds: dict[str, object] = {**self._key, "start": start[0], "start_id": start[1]}
+            bounds |= {"end": end[0], "end_id": end[1], "until": end[0]}
+            # FINAL reads its whole range whatever the limit, so the range is first cut down to a page.
+            sql = f"SELECT timestamp FROM $db.episodes WHERE {where} ORDER BY timestamp LIMIT 1 OFFSET {PAGE_ROWS}"
+            if beyond := self._clickhouse().rows(sql, bounds):
+                bounds["until"] = beyond[0][0]
+            page = self._clickhouse().select(
+                f"""SELECT {", ".join(EPISODES)} FROM $db.episodes FINAL WHERE {where}
+                ORDER BY timestamp, id LIMIT {PAGE_ROWS} SETTINGS {PAGE}""",
+                bounds,
+            )
+            if not page:
+                return
+            rows = list(map(EpisodeRow, *page))
+            yield rows
+            if not beyond and _is_last(rows, PAGE_ROWS):
+                return
+            start, comparison = (rows[-1].timestamp, rows[-1].id), ">"
+
+    def latest_observed(self, as_of: int, count: int) -> Iterator[EpisodeRow]:
+        """The complete episodes whose outcomes were the last to be observed by then, the very last first."""
+        before = (as_of + 1, -(2**63), "")
+        while count and (
+            page := self._clickhouse().select(
+                f"""SELECT {", ".join(EPISODES)} FROM $db.episodes FINAL
+                WHERE {_COMPLETE_IN_DOMAIN} AND (timestamp, id) IN (
+                    SELECT timestamp, id FROM $db.episodes FINAL WHERE {_COMPLETE_IN_DOMAIN}
+                        AND (observed, sequence, id) < ({{observed:Int64}}, {{sequence:Int64}}, {{id:String}})
+                    ORDER BY observed DESC, sequence DESC, id DESC LIMIT {min(count, PAGE_ROWS)})
+                ORDER BY observed DESC, sequence DESC, id DESC SETTINGS {PAGE}""",
+                {**self._key, "observed": before[0], "sequence": before[1], "id": before[2]},
+                patient=True,
+            )
+        ):
+            rows = list(map(EpisodeRow, *page))
+            yield from rows
+            if _is_last(rows, min(count, PAGE_ROWS)):
+                return
+            count, before = count - len(rows), (rows[-1].observed, rows[-1].sequence, rows[-1].id)
+
+    def first_completed(self, count: int) -> list[tuple[int, str, float, int]]:
+        """Sequence, id, first reward and time observed of the episodes that completed first."""
+        return self._clickhouse().rows(
+            f"""SELECT sequence, id, first_reward, observed FROM $db.episodes FINAL WHERE {_COMPLETE_IN_DOMAIN}
+            ORDER BY sequence, id LIMIT {{count:UInt32}}""",
+            {**self._key, "count": count},
+            patient=True,
+        )
+
+    def _clickhouse(self) -> ClickHouse:
+        self._cold.flush()
+        return self._cold.clickhouse
+
+
+def list_domains(cold: JoinStore, scope: str | None = None) -> list[tuple[str, str]]:
+    """(scope, domain) pairs in order, of one scope or of all."""
+    where = "" if scope is None else "WHERE scope = {scope:String}"
+    sql = f"SELECT DISTINCT scope, domain FROM $db.episodes {where} ORDER BY scope, domain"
+    cold.flush()
+    return cold.clickhouse.rows(sql, None if scope is None else {"scope": scope}, patient=True)
+
+
+def _is_last(page: Sequence[EpisodeRow], limit: int) -> bool:
+    """Whether it was surely cut neither by rows nor by bytes, which spares a small domain half of its queries."""
+    texts = (len(row.body) + 4 * len(row.scope + row.domain + row.id + row.action_type) for row in page)
+    return len(page) < limit and sum(texts) < RESULT_BYTES / 8

@@ -1,0 +1,29 @@
+"""Small named values that belong to the whole store."""
+
+from gesa.stores.clickhouse import ClickHouse
+
+RESTORING = "restoring"
+
+
+def recall(clickhouse: ClickHouse, name: str, *, first: bool = False) -> str | None:
+    """The latest value remembered under a name, or the first."""
+    order = "ASC" if first else "DESC"
+    sql = f"SELECT value FROM $db.meta WHERE name = {{name:String}} ORDER BY stored_at {order}, value LIMIT 1"
+    return next((str(value) for (value,) in clickhouse.rows(sql, {"name": name})), None)
+
+
+def remember(clickhouse: ClickHouse, name: str, value: str) -> None:
+    """The latest value of a name stands."""
+    clickhouse.insert("meta", {"name": "String", "value": "String"}, [(name, value)])
+
+
+def settle_modulus(clickhouse: ClickHouse, proposed: int) -> int:
+    """The number of partitions that own ids. The first proposal holds for good, as it is part of every slot."""
+    while (stored := recall(clickhouse, "modulus", first=True)) is None:
+        remember(clickhouse, "modulus", str(proposed))
+    return int(stored)
+
+
+def is_half_restored(clickhouse: ClickHouse) -> bool:
+    """Whether a restore began and has not finished."""
+    return recall(clickhouse, RESTORING) == "yes"
