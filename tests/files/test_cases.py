@@ -1,6 +1,7 @@
 """Files as people really bring them. Each in `cases` stands for its kind."""
 
 import bz2
+import csv
 import gzip
 import io
 import json
@@ -95,7 +96,7 @@ def test_an_array_that_is_cut_short_is_said_to_be(command):
     [
         ("microseconds", "timestamp", "2025-12-29T09:20:00.123456Z"),
         ("java-time", "timestamp", "2026-01-01T00:00:00Z"),
-        ("nan", "context", {"domain": "d", "features": {"plan": "pro"}}),
+        ("nan", "context", {"domain": "d", "driftSign": "positive", "features": {"plan": "pro"}}),
         ("upper-case", "id", "e1"),
     ],
 )
@@ -109,7 +110,7 @@ def test_events_as_other_programs_write_them(command, name, field, value):
 def test_a_reward_that_is_not_a_number_is_refused_by_name(command):
     Path("in").write_text(json.dumps(action("a", outcome={"success": True, "reward": float("nan")})))
     said = call_gesa(*command, "in", code=1)[1]
-    assert "reward" in said and "NaN" in said and not exported()
+    assert "reward" in said and "nan" in said.lower() and not exported()
 
 
 @pytest.mark.parametrize(
@@ -181,3 +182,11 @@ def test_decimals_and_numpy_scalars_are_features_like_any_other(store):
     assert json.dumps(store.get("a").episode.to_dict()["context"]["features"], sort_keys=True) == json.dumps(
         {"load": 0.5, "price": 9.5, "seats": 3, "vip": True}
     )
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize("note", ["a\0b", "one, two; three\n" * 100 + "end", '{"a":1,"b":[2,3]};' * 1000], ids=len)
+def test_what_a_cell_holds_does_not_confuse_the_separator(separator, note):
+    file = io.StringIO()
+    csv.writer(file, delimiter=separator).writerows([["topic", "team", "solved"], *[[note, "a", "true"]] * 3])
+    assert [each["context"]["features"]["topic"] for each in preview(file.getvalue(), *TOPICS)[0]] == [note] * 3

@@ -8,6 +8,7 @@ import gesa
 from gesa.decoding.records import LocalRecord
 from gesa.join.ownership import slots
 from gesa.join.rows import EpisodeRow, StoredEvent
+from gesa.retrieval.store import DomainStore
 from tests.support.events import action, at, exported, outcome, record
 
 
@@ -161,7 +162,7 @@ def test_the_earliest_stored_stands_when_two_workers_raced(open_store):
     store.flush()
     cold = store._cold
     [standing] = [half for half in cold.find(slots(["a"], 1)) if half.kind == "outcome"]
-    [[entry]] = cold.episode_rows("", "ops")
+    [[entry]] = DomainStore(cold, "", "ops").pages()
     cold.add_events([replace(standing, body=standing.body.replace(b"true", b"false"), digest=1, sequence=0)])
     cold.add_episodes([replace(entry, body=entry.body.replace(b"true", b"false"), version=1)])
     store = open_store()
@@ -173,7 +174,7 @@ def test_a_tombstone_hides_an_episode_and_a_replay_does_not_bring_it_back(open_s
     store = open_store()
     record(store, "a")
     store.flush()
-    [[entry]] = store._cold.episode_rows("", "ops")
+    [[entry]] = DomainStore(store._cold, "", "ops").pages()
     store._cold.add_events([StoredEvent(slots(["a"], 1)[0], "a", "erased", 0, 0, 0, 0, b"")])
     store._cold.add_episodes([EpisodeRow("", "ops", entry.timestamp, "a", 2**63 - 1, "void")])
     store = open_store()

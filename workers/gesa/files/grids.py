@@ -28,7 +28,8 @@ def read_csv(path: Path, encoding: str, is_wanted: IsWanted) -> Source:
     from clevercsv import Detector
 
     with open_text(path, encoding) as file:
-        sample = "".join(line[:5000] for line in islice(file, _LINES_TRIED))
+        sample = "".join(line[:5000] for line in islice(file, _LINES_TRIED)).replace("\0", "")
+    sample = sample.rpartition('"')[0] if sample.count('"') % 2 else sample  # it must not end inside a cell
     declared = _DECLARED.match(sample)
     dialect = Detector().detect(sample, delimiters=list(declared[1] if declared else _SEPARATORS))
     separator = (dialect and dialect.delimiter) or ","

@@ -35,11 +35,11 @@ def open_text(path: Path, encoding: str) -> Iterator[IO[str]]:
 
 
 def detect_encoding(path: Path) -> str:
-    """By the start, and by the lines that are not ASCII, which may begin far down."""
+    """By the lines that are not plain ASCII, which may begin far down. The others would drown them."""
     import chardet
 
     with open_bytes(path) as file:
-        sample = file.read(1000) + file.readline() + b"".join(islice((x for x in file if not x.isascii()), 1000))
+        sample = b"".join(islice((line for line in file if b"\0" in line or not line.isascii()), 1000)) or b"ascii"
     return encoding_named(chardet.detect(sample, include_encodings=_ENCODINGS.split())["encoding"] or "utf-8")
 
 
