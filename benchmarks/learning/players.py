@@ -86,7 +86,51 @@ class LinUCB:
         self._has_learned = True
 
 
-RIVALS = [*VOWPAL_WABBIT, "LinUCB"]
+class LightGBM:
+    """Boosted trees for each action, refitted on all its rounds as they grow, with SquareCB's exploration."""
+
+    def __init__(self, task, seed):
+        from sklearn.feature_extraction import DictVectorizer
+
+        self._contexts = DictVectorizer(sparse=False).fit_transform(task.features)
+        self._seen = [[] for _ in task.actions]
+        self._fitted = [0] * len(task.actions)
+        self._predictions = np.full((len(task.features), len(task.actions)), 0.5)
+        self._dice = np.random.default_rng(seed)
+
+    def choose(self, round):
+        gaps = self._predictions[round].max() - self._predictions[round]
+        best = self._dice.choice(np.flatnonzero(gaps == 0))
+        chances = 1 / (len(gaps) + GAMMA * sum(self._fitted) ** 0.5 * gaps)
+        chances[best] += 1 - chances.sum()
+        return self._dice.choice(len(chances), p=chances)
+
+    def learn(self, feedback, now):
+        import lightgbm
+
+        for round, action, reward in feedback:
+            self._seen[action].append((round, reward))
+        for action, seen in enumerate(self._seen):
+            if len(seen) >= 1.08 * self._fitted[action] + 4:
+                rounds, rewards = np.array(seen).T
+                data = lightgbm.Dataset(self._contexts[rounds.astype(int)], rewards, params=_BOOSTING)
+                predictions = lightgbm.train(_BOOSTING, data, 40).predict(self._contexts[now:], num_threads=1)
+                self._predictions[now:, action], self._fitted[action] = predictions, len(seen)
+
+
+import os
+
+GAMMA = float(os.environ.get("GAMMA", 10))
+_BOOSTING = {
+    "num_leaves": int(os.environ.get("LEAVES", 8)),
+    "min_data_in_leaf": int(os.environ.get("MIN", 5)),
+    "min_data_in_bin": 1,
+    "learning_rate": 0.1,
+    "num_threads": 1,
+    "verbose": -1,
+}
+
+RIVALS = [*VOWPAL_WABBIT, "LinUCB", "LightGBM"]
 
 
 @contextmanager
@@ -96,8 +140,10 @@ def player(name, task, seed):
 
         with tempfile.TemporaryDirectory(prefix="gesa-bench-") as folder, gesa.open(folder) as memory:
             yield Gesa(memory, task)
+    elif name in VOWPAL_WABBIT:
+        yield VowpalWabbit(task, seed, VOWPAL_WABBIT[name])
     else:
-        yield LinUCB(task, seed) if name == "LinUCB" else VowpalWabbit(task, seed, VOWPAL_WABBIT[name])
+        yield {"LinUCB": LinUCB, "LightGBM": LightGBM}[name](task, seed)
 
 
 def _standardised(rows):

@@ -60,7 +60,7 @@ def _compare(installation, sizes, features, rival):
         choice = memory.choose(query)
         if not cited:
             choice.explain = lambda _: Evidence()
-        return plan_recommend(query, str(round), choice, settings).render(nothing)
+        return plan_recommend(query, str(round), choice, settings.defaults).render(nothing)
 
     contenders = {"Vowpal Wabbit's prediction": lambda round: rival.workspace.predict(rival.lines(round))}
     contenders |= {f"gesa, {count:,} episodes": partial(decide, domain, False) for domain, count in sizes.items()}

@@ -57,12 +57,13 @@ class DomainSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     weights: Weights = Weights()
     policy: Literal["learned", "gesa"] = "learned"
     cooling: Cooling = "standard"
-    window: Annotated[int, Meta(ge=100, le=1_000_000)] = 10_000
+    window: Annotated[int, Meta(ge=100, le=1_000_000)] = 1_000_000
     reward_weights: dict[str, Reward] = {}
     apprentice: bool = False
     retrieved: Annotated[int, Meta(ge=1, le=1000)] = 10
     outcome_deadline: Positive | None = None
     default_reward: Reward = 0.0
+    holdout: Weight = 0.0
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):

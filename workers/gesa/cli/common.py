@@ -2,13 +2,16 @@
 
 import sys
 from collections.abc import Iterable
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 import gesa
+from gesa.errors import GesaError
 from gesa.messages.rejects import Receipt, Reject
+from gesa.messages.times import parse_time
 from gesa.settings import Settings, load_settings
 
 if TYPE_CHECKING:
@@ -19,6 +22,8 @@ if TYPE_CHECKING:
 Data = Annotated[
     Path | None, typer.Option("--data", metavar="DIR", help="The data folder.  [default: GESA_DATA, else ./.gesa]")
 ]
+Since = Annotated[str | None, typer.Option(metavar="TIME", help="Only actions from this time on.")]
+Until = Annotated[str | None, typer.Option(metavar="TIME", help="Only actions before this time.")]
 
 
 def say(message: str) -> None:
@@ -40,6 +45,14 @@ def settings_for(data: Path | None) -> Settings:
 def open_client(data: Path | None) -> "Client":
     """On Kafka if that is set, else embedded."""
     return gesa.connect() if settings_for(data).kafka else gesa.open(data)
+
+
+def read_time(flag: str, text: str | None) -> datetime | None:
+    """The value of a flag."""
+    try:
+        return None if text is None else parse_time(text)
+    except (ValueError, OverflowError):
+        raise GesaError(f"{flag} is {text!r}; expected a time such as 2026-03-03 or 2026-03-03T09:00:00Z") from None
 
 
 def progress_bar() -> "Progress":

@@ -54,6 +54,7 @@ def recommend(
     dimension: Annotated[str | None, typer.Option(help="The part of the domain.")] = None,
     candidate: Annotated[list[str] | None, typer.Option(help="May be repeated.  [default: the actions seen]")] = None,
     scope: Annotated[str, typer.Option(help="A tenant, team or user.")] = "",
+    subject: Annotated[str | None, typer.Option(help="Whom it is for; it decides the holdout.")] = None,
     data: Data = None,
 ) -> None:
     """Ask what to do, and print the answer for people. A value in "quotes" stays text."""
@@ -63,16 +64,20 @@ def recommend(
             raise GesaError(f"the feature {name!r} is given twice; expected one value")
     context = {"domain": domain, "dimension": dimension, "features": given}
     with open_client(data) as client:
-        reply = client.recommend(context, candidate or None, scope=scope)
+        reply = client.recommend(context, candidate or None, scope=scope, subject=subject)
         if not reply.alternatives_considered:
             known = ", ".join(client.status().domains) or "none"
             raise GesaError(f"{reply.reasoning} Import more, or add --candidate ACTION; the domains are: {known}")
     print(f"{reply.strategy.type if reply.strategy else 'No action'}\n{reply.reasoning}")
-    for each in reply.alternatives_considered[:10]:
+    for rank, each in enumerate(reply.alternatives_considered):
         reward = "unknown" if each.expected_reward is None else f"{each.expected_reward:.3g}"
-        print(f"  {each.type}: expected reward {reward}, {each.support:,} episodes, chance {each.probability:.1%}")
+        reward += f" ({each.interval[0]:.3g} to {each.interval[1]:.3g})" if each.interval else ""
+        if rank < 10 or (reply.strategy and each.type == reply.strategy.type):
+            print(f"  {each.type}: expected reward {reward}, {each.support:,} episodes, chance {each.probability:.1%}")
     if reply.episode_refs:
         print("The most similar episodes:", ", ".join(reply.episode_refs))
+    for warning in reply.warnings:
+        print("!", warning)
 
 
 def _feature(pair: str) -> tuple[str, Feature]:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from gesa.cli.common import Data, open_client, print_lines, progress_bar, say
+from gesa.cli.common import Data, Since, Until, open_client, print_lines, progress_bar, read_time, say
 from gesa.messages.base import encode
 from gesa.messages.evaluations import Evaluation, Interval
 
@@ -16,6 +16,8 @@ def evaluate(
         list[str] | None,
         typer.Option(help="learned, uniform, gesa or always:ACTION; may be repeated.  [default: the first two]"),
     ] = None,
+    since: Since = None,
+    until: Until = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON line for each domain.")] = False,
     data: Data = None,
 ) -> None:
@@ -27,6 +29,8 @@ def evaluate(
         evaluations = client.evaluate(
             domain,
             scope=scope,
+            since=read_time("--since", since),
+            until=read_time("--until", until),
             policies=policy or DEFAULT_POLICIES,
             advance=lambda done, total: bar.update(task, completed=done, total=total),
         )
@@ -50,6 +54,7 @@ def _describe(found: Evaluation) -> str:
     ]
     bins = found.calibration.bins if found.calibration else ()
     sections = [
+        found.summary,
         f"Domain {where}: {found.complete:,} complete, {found.pending:,} pending. Intervals are 95%.",
         _table(["Source", "Episodes", "Success", "Reward"], sources),
         _table(["Policy", "IPS", "SNIPS", "Doubly robust", "Effective episodes"], policies),

@@ -3,14 +3,13 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime
 from enum import StrEnum
 from pathlib import Path
 from typing import IO, Annotated, cast
 
 import typer
 
-from gesa.cli.common import Data, Tally, open_client, say
+from gesa.cli.common import Data, Since, Tally, Until, open_client, read_time, say
 from gesa.client.screening import screen
 from gesa.decoding.decode import InputKind
 from gesa.decoding.records import LocalRecord
@@ -19,7 +18,7 @@ from gesa.messages.base import encode
 from gesa.messages.events import fold
 from gesa.messages.queries import Selection
 from gesa.messages.rejects import Receipt
-from gesa.messages.times import parse_time, to_micros
+from gesa.messages.times import to_micros
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")]
 Domain = Annotated[str | None, typer.Option(help="Only this domain.")]
@@ -48,8 +47,8 @@ def export(
     format: Annotated[Format | None, typer.Option(help="[default: by the output's suffix, else jsonl]")] = None,
     domain: Domain = None,
     scope: Scope = None,
-    since: Annotated[str | None, typer.Option(metavar="TIME", help="Only actions from this time on.")] = None,
-    until: Annotated[str | None, typer.Option(metavar="TIME", help="Only actions before this time.")] = None,
+    since: Since = None,
+    until: Until = None,
     action_type: Annotated[str | None, typer.Option(help="Only this action.")] = None,
     success: Annotated[bool | None, typer.Option("--success/--failure", help="Only these outcomes.")] = None,
     lifecycle: Annotated[
@@ -61,7 +60,7 @@ def export(
     from gesa.files.export import write_csv, write_parquet
 
     format = format or Format.__members__.get(output.suffix[1:].lower() if output else "", Format.jsonl)
-    selection = Selection(scope, domain, _time("--since", since), _time("--until", until), action_type, success)
+    selection = Selection(scope, domain, read_time("--since", since), read_time("--until", until), action_type, success)
     if lifecycle and (format is not Format.jsonl or selection != Selection(scope)):
         raise GesaError("--lifecycle writes JSON Lines, and takes no filter but --scope")
     if format is Format.parquet and output is None and sys.stdout.isatty():
@@ -112,13 +111,6 @@ def rejects(
         + (f" Still refused: {tally.refused:,}; mend them with --originals." * bool(tally.refused))
     )
     raise typer.Exit(int(bool(tally.refused)))
-
-
-def _time(flag: str, text: str | None) -> datetime | None:
-    try:
-        return None if text is None else parse_time(text)
-    except (ValueError, OverflowError):
-        raise GesaError(f"{flag} is {text!r}; expected a time such as 2026-03-03 or 2026-03-03T09:00:00Z") from None
 
 
 @contextmanager

@@ -9,6 +9,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
+from datetime import datetime
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -109,8 +110,7 @@ class Client(ABC):
 
     def export(self, **filters: Any) -> Iterator[Episode]:
         """The current complete episodes, by scope, domain and time. The filters are the fields of a Selection."""
-        selection = forms.read(msgspec.json.decode(to_json(filters)), Selection)
-        return (freeze(read_episode(body)) for body in self.export_json(selection))
+        return (freeze(read_episode(body)) for body in self.export_json(_selection(filters)))
 
     def export_json(self, selection: Selection | None = None) -> Iterator[bytes]:
         """As `export`, without decoding."""
@@ -124,9 +124,12 @@ class Client(ABC):
         scope: str | None = None,
         policies: Sequence[str] = DEFAULT_POLICIES,
         advance: Advance = lambda done, total: None,
+        since: datetime | str | float | None = None,
+        until: datetime | str | float | None = None,
     ) -> list[Evaluation]:
         """Whether following the advice pays, for each domain of each scope, or just those named."""
-        return list(map(freeze, evaluate(self._cold_store(), self.settings, domain, scope, policies, advance)))
+        selection = _selection({"domain": domain, "scope": scope, "since": since, "until": until})
+        return list(map(freeze, evaluate(self._cold_store(), self.settings, selection, policies, advance)))
 
     def rejects(self) -> Iterator[Reject]:
         """Every refused event that is on record."""
@@ -280,3 +283,7 @@ class Client(ABC):
     def _buffer(self, kind: InputKind, record: LocalRecord) -> list[Reject]:
         """Like `record_json`, but conflicts are found only later."""
         return self.record_json(kind, [record]).rejects
+
+
+def _selection(filters: Wire) -> Selection:
+    return forms.read(msgspec.json.decode(to_json(filters)), Selection)

@@ -113,6 +113,15 @@ def read_action(body: bytes) -> ActionEvent:
         return _read_action(msgspec.json.decode(body))
 
 
+def read_format_3_action(body: bytes) -> ActionEvent:
+    """With the fields that were added later under `extra`, where they were then."""
+    fields = msgspec.json.decode(body)
+    for own, kind in (fields, ActionEvent), (fields["action"], Action):
+        if moved := {name: own.pop(name) for name in sorted(kind.added_later) if own.get(name) is not None}:
+            own["extra"] = (own.get("extra") or {}) | moved
+    return _read_action(fields)
+
+
 def read_outcome(body: bytes) -> Outcome:
     """Of an event that was accepted once."""
     try:

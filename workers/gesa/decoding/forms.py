@@ -134,7 +134,7 @@ def _struct_reader(info: inspect.StructType) -> Reader:
         if unknown and "extra" in known:
             given["extra"] = _merge_extra(given.get("extra", {}), unknown, prefix)
         elif unknown:
-            _refuse_misspelt(unknown, list(known), prefix)
+            _refuse_misspelt(unknown, [name for name in known if name not in added_later], prefix)
         return info.cls(**given)
 
     return read_struct

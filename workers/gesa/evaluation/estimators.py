@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gesa.messages.evaluations import Interval, PolicyEstimate
+from gesa.policies.signals import student
 from gesa.retrieval.features import Floats
 
 ENOUGH = 30  # episodes, or effective ones
@@ -50,11 +51,5 @@ def _around(value: float, terms: Floats) -> Interval:
     if not freedom:
         return Interval(value, None, None)
     scale = float(np.abs(terms).max()) or 1.0
-    margin = _student(freedom) * float((terms / scale).std(ddof=1)) * scale / math.sqrt(len(terms))
+    margin = student(freedom) * float((terms / scale).std(ddof=1)) * scale / math.sqrt(len(terms))
     return Interval(value, value - margin, value + margin)
-
-
-def _student(freedom: int) -> float:
-    """The 97.5th percentile of Student's t, to within 1%."""
-    few = {1: 12.706, 2: 4.303, 3: 3.182}
-    return few.get(freedom) or _Z + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3

@@ -9,6 +9,8 @@ from gesa.evaluation.report import Advance, Log
 from gesa.join.store import JoinStore
 from gesa.messages.evaluations import Evaluation
 from gesa.messages.events import fold
+from gesa.messages.queries import Selection
+from gesa.messages.times import to_micros
 from gesa.retrieval.store import DomainStore, list_domains
 from gesa.settings import Settings
 
@@ -16,19 +18,22 @@ from gesa.settings import Settings
 def evaluate(
     cold: JoinStore,
     settings: Settings,
-    domain: str | None,
-    scope: str | None,
+    selection: Selection,
     policies: Sequence[str],
     advance: Advance,
 ) -> Iterator[Evaluation]:
     """One evaluation for each scope and domain; None selects all."""
     for name in policies:
         policy_named(name, settings.defaults)  # a wrong name is refused even where there is nothing to judge
-    stored = list_domains(cold, scope)
+    since, until = (to_micros(moment) if moment else None for moment in (selection.since, selection.until))
+    if since is not None and until is not None and since >= until:
+        raise Refused("invalid", f"since is {selection.since}; expected a time before until, {selection.until}")
+    domain, stored = selection.domain, list_domains(cold, selection.scope)
     wanted = [key for key in stored if domain is None or key[1] == fold(domain)]
     if domain is not None and not wanted:
         known = ", ".join(sorted({name for _, name in stored})[:20]) or "none yet"
         raise Refused("invalid", f"there is no episode in the domain {domain!r}; the domains are: {known}")
     for key in wanted:
-        log = Log(chain.from_iterable(DomainStore(cold, *key).pages()), settings.domain(key[1]))
+        pages = DomainStore(cold, *key).pages(None, None if until is None else (until, ""))
+        log = Log(chain.from_iterable(pages), settings.domain(key[1]), since)
         yield log.evaluate(*key, policies, advance)

@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from msgspec.structs import replace
 
@@ -39,9 +39,6 @@ class LogReplay:
             self._told = known
             self._policy.learn(self._rows[told:known])
         return self._policy.choose(replace(query, as_of=None))
-
-    def latest_observed(self, as_of: int, count: int) -> Iterable[EpisodeRow]:
-        return sorted(self._rows[: self._told], key=lambda row: (row.observed, row.sequence, row.id))[-count:]
 
     def first_completed(self, count: int) -> list[Completion]:
         return sorted((row.sequence, row.id, row.first_reward, row.observed) for row in self._rows[: self._told])[

@@ -1,27 +1,31 @@
 """One domain's evaluation, from its rows in time order."""
 
+import math
 from array import array
-from collections import defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import replace
+from numpy.typing import NDArray
 
 from gesa.evaluation import estimators
 from gesa.evaluation.estimators import ENOUGH
 from gesa.evaluation.replay import policy_named
+from gesa.evaluation.uplift import Trial, summarise
 from gesa.join.rows import EpisodeRow, read_episode
 from gesa.messages.evaluations import Calibration, CalibrationBin, Evaluation, Interval, PolicyEstimate, SourceResult
-from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
-from gesa.retrieval.features import learned_reward
+from gesa.policies.learned.rewards import cost_bar
+from gesa.retrieval.columns import STATED, UNDATED, traits_of
+from gesa.retrieval.features import learned_outcome
 from gesa.settings import DomainSettings
 
 DEFAULT_POLICIES = ("learned", "uniform")
 LATEST = 100_000
 
-_MANY_PENDING = 0.1
+_MANY = 0.1
 _LEAST_PROBABILITY = 1e-12
 
 Advance = Callable[[int, int], None]  # episodes replayed, and of how many
@@ -30,50 +34,71 @@ Advance = Callable[[int, int], None]  # episodes replayed, and of how many
 class _Logged(NamedTuple):
     row: EpisodeRow
     reward: float
-    probability: float
+    probability: float  # 0 if none was logged; negative if the episode is only to be learned from
 
 
 class Log:
-    """A domain's episodes as they were logged: counts of all, and the latest whole."""
+    """A domain's episodes as they were logged: figures of all, and the latest whole."""
 
-    def __init__(self, rows: Iterable[EpisodeRow], settings: DomainSettings) -> None:
+    def __init__(self, rows: Iterable[EpisodeRow], settings: DomainSettings, since: int | None = None) -> None:
+        """Policies learn from the rows before `since`, but nothing is judged by those."""
         self._settings = settings
-        self._complete = self._pending = self._assumed = 0
-        self._rewards: dict[str, array[float]] = defaultdict(lambda: array("d"))
-        self._successes: dict[str, int] = defaultdict(int)
-        self._bins = [[0.0, 0.0, 0.0] for _ in range(10)]  # episodes, confidence and successes, summed
+        self._pending = self._assumed = self._undated = self._unlisted = self._unprepared = 0
+        self._sources: dict[str, int] = {}
+        self._types: dict[str, int] = {}
+        self._trial = Trial()
         self._latest: deque[_Logged] = deque(maxlen=LATEST)
+        figures = array("d")
         for row in rows:
-            self._pending += row.state == "pending"
-            if row.body:
-                self._count(row)
+            if since is not None and row.timestamp < since:
+                self._latest += [_Logged(row, 0, -1)] if row.body else []
+            elif row.body:
+                figures.extend(self._count(row))
+            else:
+                self._pending += row.state == "pending"
+        self._source, arms, self._rewards, self._successes, stated, self._confidences = np.reshape(figures, (-1, 6)).T
+        self._complete = len(arms)
+        if len(arms) and (bar := cost_bar(self._rewards, self._successes, stated, arms.astype(np.intp))) is not None:
+            self._successes = (self._rewards > bar) * 1.0
 
     def evaluate(self, scope: str, domain: str, policies: Sequence[str], advance: Advance) -> Evaluation:
         judged = [each for each in self._latest if each.probability >= _LEAST_PROBABILITY]
         logged, estimates = self._estimate(judged, policies, advance) if judged else (None, ())
         by_source = {
-            source: SourceResult(
-                len(rewards), estimators.rate(self._successes[source], len(rewards)), estimators.mean(np.array(rewards))
-            )
-            for source, rewards in sorted(self._rewards.items())
+            source: SourceResult(int(own.sum()), self._success_rate(own), estimators.mean(self._rewards[own]))
+            for source, number in sorted(self._sources.items())
+            for own in [self._source == number]
         }
-        warnings = tuple(self._warnings([each.probability for each in judged], estimates))
-        counts = self._complete, self._pending
-        return Evaluation(scope, domain, *counts, by_source, logged, estimates, self._calibration(), warnings)
+        warnings = tuple(self._warnings(by_source, [each.probability for each in judged], estimates))
+        found = self._complete, self._pending, by_source, logged, estimates, self._calibration(), warnings
+        uplift = self._trial.uplift()
+        return Evaluation(scope, domain, *found, summarise(uplift, self._trial.unit), uplift)
 
-    def _count(self, row: EpisodeRow) -> None:
+    def _count(self, row: EpisodeRow) -> tuple[float, ...]:
         episode = read_episode(row.body)
         assert episode.outcome
-        action, reward = episode.action, learned_reward(episode.outcome, self._settings.reward_weights)
-        source = action.source or "manual"
-        self._complete += 1
+        action, (success, reward) = episode.action, learned_outcome(row, episode.outcome, self._settings.reward_weights)
+        traits = traits_of(row, episode)
         self._assumed += not row.outcome_revision
-        self._rewards[source].append(reward)
-        self._successes[source] += row.success
-        self._latest.append(_Logged(row, reward, action.probability or 0.0))
-        if action.confidence is not None and 0 <= action.confidence <= 100:
-            sums = self._bins[min(int(action.confidence // 10), 9)]
-            sums[:] = sums[0] + 1, sums[1] + action.confidence, sums[2] + row.success
+        self._undated += bool(traits & UNDATED)
+        self._trial.add(episode, reward)
+        is_fixed = episode.holdout and action.probability == 1  # it says nothing of any other action
+        self._latest.append(_Logged(row, reward, -1 if is_fixed else action.probability or 0.0))
+        source = self._sources.setdefault(
+            "holdout" if episode.holdout else action.source or "manual", len(self._sources)
+        )
+        confidence = action.confidence if action.confidence is not None and 0 <= action.confidence <= 100 else math.nan
+        return (
+            source,
+            self._types.setdefault(action.type, len(self._types)),
+            reward,
+            success,
+            traits & STATED,
+            confidence,
+        )
+
+    def _success_rate(self, among: NDArray[np.bool_]) -> Interval:
+        return estimators.rate(float(self._successes[among].sum()), int(among.sum()))
 
     def _estimate(
         self, judged: Sequence[_Logged], names: Sequence[str], advance: Advance
@@ -82,13 +107,16 @@ class Log:
         policies = {name: policy_named(name, self._settings) for name in dict.fromkeys(["learned", *names])}
         for policy in policies.values():
             policy.learn([each.row for each in self._latest])
-        offered = tuple(Action(type) for type in sorted({each.row.action_type for each in judged}))
+        every_type = tuple(sorted({each.row.action_type for each in judged}))
         figures = np.empty((len(names), 3, len(judged)))
         for at, (row, _, logged_chance) in enumerate(judged):
             episode, taken = read_episode(row.body), row.action_type
             context = replace(episode.context, tags=episode.tags + episode.context.tags)
-            query = RecommendQuery(context, offered, as_of=episode.timestamp)
+            offered = episode.action.candidates and tuple(dict.fromkeys([*episode.action.candidates, taken]))
+            query = RecommendQuery(context, offered or every_type, as_of=episode.timestamp)
             options = {name: policy.choose(query).options for name, policy in policies.items()}
+            self._unlisted += not offered and bool(episode.action.query_id)
+            self._unprepared += not any(each.support for each in options["learned"])
             rewards = {each.action.type: each.expected_reward or 0.0 for each in options["learned"]}
             for number, name in enumerate(names):
                 chances = {each.action.type: each.probability for each in options[name]}
@@ -102,32 +130,44 @@ class Log:
         )
 
     def _calibration(self) -> Calibration | None:
+        tenths = np.minimum(np.floor(self._confidences / 10), 9)
         bins = tuple(
-            CalibrationBin(int(count), confidence / count, estimators.rate(successes, int(count)))
-            for count, confidence, successes in self._bins
-            if count
+            CalibrationBin(int(own.sum()), float(self._confidences[own].mean()), self._success_rate(own))
+            for tenth in range(10)
+            if (own := tenths == tenth).any()
         )
         total = sum(bin.episodes for bin in bins)
         gaps = sum(bin.episodes * abs(bin.confidence / 100 - bin.success.value) for bin in bins)
         return Calibration(total, gaps / total, bins) if total else None
 
-    def _warnings(self, chances: Sequence[float], estimates: Sequence[PolicyEstimate]) -> Iterable[str]:
+    def _warnings(
+        self, sources: Mapping[str, SourceResult], chances: Sequence[float], estimates: Sequence[PolicyEstimate]
+    ) -> Iterable[str]:
         if self._complete < ENOUGH:
             yield f"Too few episodes to support any claim: {self._complete} complete, and {ENOUGH} is the least."
-        elif few := [source for source, rewards in self._rewards.items() if len(rewards) < ENOUGH]:
+        elif few := [source for source, own in sources.items() if own.episodes < ENOUGH]:
             yield f"Too few episodes to judge {' or '.join(few)}: fewer than {ENOUGH}."
-        if (share := self._pending / max(self._complete + self._pending, 1)) > _MANY_PENDING:
+        if (share := self._pending / max(self._complete + self._pending, 1)) > _MANY:
             yield f"{share:.0%} of the outcomes are still pending. If bad news is slower, these figures flatter."
         if self._assumed:
             yield f"{self._assumed:,} outcomes were assumed at their deadline, and count as failures."
-        if len(self._rewards) > 1:
+        if len(sources.keys() - {"holdout"}) > 1:
             yield "Sources are compared as they occurred: a gap may come from the cases that each one was given."
         if not chances:
             yield "No probabilities were logged (action.probability), so no policy can be estimated."
         elif min(chances) == 1:
             yield "Every logged probability is 1: nothing was explored, so other policies cannot be estimated."
-        elif len(chances) < len(self._latest):
-            yield f"Only {len(chances):,} of {len(self._latest):,} episodes have a probability to judge policies by."
+        elif len(chances) < (eligible := sum(each.probability >= 0 for each in self._latest)):
+            yield f"Only {len(chances):,} of {eligible:,} episodes have a probability to judge policies by."
+        if self._undated > _MANY * self._complete:
+            yield f"Times are missing: {self._undated:,} actions have no timestamp, so their order may mean nothing."
+        if self._unprepared > max(len(chances) / 2, 2 * ENOUGH):
+            yield (
+                f"For {self._unprepared:,} of {len(chances):,} actions, hardly any outcome was known at their time, so "
+                "learned can do no better than uniform. Are times missing (timestamp, outcome.observedAt)?"
+            )
+        if self._unlisted:
+            yield f"{self._unlisted:,} recommendations list no candidates, so every action is taken to have been one."
         if chances and self._complete > LATEST:
             yield f"Policies are judged on the latest {LATEST:,} episodes."
         for estimate in estimates:

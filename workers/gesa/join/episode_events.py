@@ -4,13 +4,13 @@ from operator import attrgetter
 
 import msgspec
 
-from gesa.decoding.decode import Event, EventKind, read_action, read_outcome, with_scope_as_extra
+from gesa.decoding.decode import Event, EventKind, read_action, read_format_3_action, read_outcome, with_scope_as_extra
 from gesa.join.content import first_difference
 from gesa.join.episodes import make_episode, make_header, reward_of
 from gesa.join.ownership import scope_key
-from gesa.join.rows import NO_SCOPE, ActionHeader, EpisodeRow, StoredEvent
+from gesa.join.rows import IMPLIED_SUCCESS, IMPLIED_TIME, NO_SCOPE, ActionHeader, EpisodeRow, StoredEvent
 from gesa.messages.base import encode
-from gesa.messages.events import Episode, Outcome
+from gesa.messages.events import ActionEvent, Episode, Outcome
 from gesa.messages.replies import EpisodeStatus
 from gesa.messages.times import to_micros
 
@@ -109,11 +109,16 @@ def conflict(standing: StoredEvent, new: StoredEvent) -> str | None:
 
 def event_of(event: StoredEvent) -> Event:
     """Decodes it."""
-    return read_action(event.body) if event.kind == "action" else _outcome_of(event)
+    return _action_of(event) if event.kind == "action" else _outcome_of(event)
 
 
 def _as_given(event: StoredEvent) -> Event:
     return read_action(event.body) if event.kind == "action" else read_outcome(event.body)
+
+
+def _action_of(event: StoredEvent) -> ActionEvent:
+    """Under format 3, the names that came later were the sender's own fields."""
+    return read_action(event.body) if event.scope_key != NO_SCOPE else read_format_3_action(event.body)
 
 
 def _outcome_of(event: StoredEvent) -> Outcome:
@@ -134,8 +139,8 @@ def header_of(action: StoredEvent) -> ActionHeader:
 def join(action: StoredEvent, outcome: StoredEvent | None) -> Episode:
     """The episode that these two make."""
     if outcome is None:
-        return make_episode(read_action(action.body), action.record_time, None, 0)
-    return make_episode(read_action(action.body), action.record_time, _outcome_of(outcome), outcome.record_time)
+        return make_episode(_action_of(action), action.record_time, None, 0)
+    return make_episode(_action_of(action), action.record_time, _outcome_of(outcome), outcome.record_time)
 
 
 def version_of(action: StoredEvent, outcome: StoredEvent) -> int:
@@ -157,7 +162,8 @@ def _pending_row(action: StoredEvent) -> EpisodeRow:
 
 
 def _complete_row(action: StoredEvent, outcome: StoredEvent) -> EpisodeRow:
-    episode = join(action, outcome)
+    taken, result = _action_of(action), _outcome_of(outcome)
+    episode = make_episode(taken, action.record_time, result, outcome.record_time)
     assert episode.outcome
     return EpisodeRow(
         episode.scope,
@@ -176,4 +182,5 @@ def _complete_row(action: StoredEvent, outcome: StoredEvent) -> EpisodeRow:
         episode.outcome.reward,
         episode.outcome.success,
         episode.action.source or "",
+        (taken.timestamp is None) * IMPLIED_TIME + (result.success is None) * IMPLIED_SUCCESS,
     )

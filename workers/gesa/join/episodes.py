@@ -51,6 +51,8 @@ def make_episode(action: ActionEvent, action_time: int, outcome: Outcome | None,
         action.tags,
         action.revision,
         action.extra,
+        action.subject,
+        action.holdout,
     )
 
 

@@ -60,10 +60,11 @@ class EpisodeRow(msgspec.Struct, gc=False, array_like=True):
     first_reward: float = 0.0
     observed: int = 0
     body: bytes = b""
-    # For summing up without reading bodies. The query workers' feed leaves them out.
+    # For summing up without reading bodies. The query workers' feed leaves these three out.
     reward: float = 0.0
     success: bool = False
     source: str = ""
+    implied: int = 0  # the bits below
 
 
 class DeadlineRow(msgspec.Struct, gc=False):
@@ -76,4 +77,5 @@ class DeadlineRow(msgspec.Struct, gc=False):
     scope_key: int = NO_SCOPE
 
 
+IMPLIED_TIME, IMPLIED_SUCCESS = 1, 2  # the sender gave none
 STATE_ORDER: dict[State, int] = {"pending": 0, "complete": 1, "void": 2}

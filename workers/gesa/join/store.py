@@ -42,6 +42,7 @@ EPISODES = {
     "reward": "Float64",
     "success": "Bool",
     "source": "String",
+    "implied": "UInt8",
 }
 _DEADLINES = {"owner": "UInt16", "due": "Int64", "id": "String", "settled": "Bool", "scope_key": "UInt64"}
 _REJECTS = {"topic": "String", "partition": "Int32", "offset": "Int64", "item": "UInt32", "digest": "UInt64"}

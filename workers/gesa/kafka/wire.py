@@ -23,6 +23,7 @@ from gesa.messages.times import to_micros
 log = logging.getLogger(__name__)
 
 ROW_HEADER = "gesa-row"
+IMPLIED_HEADER = "gesa-implied"
 CORRELATION_HEADER = "gesa-correlation"
 GOALS_KEY = b"recollections"
 ERASURE_KEY = b"erasure"
@@ -56,8 +57,10 @@ def pack_joined(joined: Joined, publisher: Publisher) -> Outbox:
     names, outbox = publisher.names, Outbox()
     episodes = publisher.topics[names.episodes]
     for row, owner in zip(joined.episodes, joined.owners, strict=True):
-        header = ROW_HEADER, _ROW.pack(row.version, row.sequence, row.first_reward, row.observed)
-        record: Outgoing = row.id.encode(), row.body, [header], None
+        headers = [(ROW_HEADER, _ROW.pack(row.version, row.sequence, row.first_reward, row.observed))]
+        if row.implied:
+            headers.append((IMPLIED_HEADER, b"%d" % row.implied))
+        record: Outgoing = row.id.encode(), row.body, headers, None
         if len(row.body) * 2 < episodes.max_bytes or publisher.fits(names.episodes, record):
             outbox[names.episodes, owner % episodes.partitions].append(record)
         else:
@@ -122,8 +125,9 @@ def read_episode_record(body: bytes, headers: Headers) -> EpisodeRow:
         raise ValueError(f"the header {ROW_HEADER} is missing")
     key, (version, sequence, reward, observed) = _read_key(body), _ROW.unpack(row)
     position = key.scope, key.context.domain, to_micros(key.timestamp), key.id
+    implied = int(dict(headers).get(IMPLIED_HEADER) or 0) & 255
     completion = key.outcome_revision, version, sequence, reward, observed
-    return EpisodeRow(*position, key.action_revision, "complete", key.action.type, *completion, body)
+    return EpisodeRow(*position, key.action_revision, "complete", key.action.type, *completion, body, implied=implied)
 
 
 def _pack_notices(notices: Sequence[EpisodeRow | GoalRow], max_bytes: int) -> Iterator[bytes]:

@@ -11,6 +11,13 @@ T = TypeVar("T")
 SCALARS = {str, int, float, bool, type(None)}
 
 
+class _Unlisted(tuple[()]):
+    """A default that differs from an empty list, so that an empty list is not left out of the JSON."""
+
+
+UNLISTED = _Unlisted()
+
+
 def _to_builtin(value: Any) -> Any:
     if isinstance(value, Mapping):
         return dict(value)

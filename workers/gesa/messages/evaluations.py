@@ -47,6 +47,16 @@ class Calibration(Message, frozen=True):
     bins: tuple[CalibrationBin, ...]
 
 
+class Uplift(Message, frozen=True):
+    """What the advice earned beyond the holdout, for each unit: a subject, or else an episode."""
+
+    difference: Interval | None  # a confidence sequence: it holds at every look at once
+    advised: int  # units
+    held_out: int
+    holdout_reward: float | None
+    needed: int | None  # further units, in all, until a difference of this size would show
+
+
 class Evaluation(Message, frozen=True):
     """Of one domain. The warnings say what its data cannot support."""
 
@@ -59,3 +69,5 @@ class Evaluation(Message, frozen=True):
     policies: tuple[PolicyEstimate, ...]
     calibration: Calibration | None
     warnings: tuple[str, ...]
+    summary: str = ""
+    uplift: Uplift | None = None

@@ -51,6 +51,9 @@ class Action(Message, frozen=True):
     probability: Probability | None = None
     query_id: str | None = None
     extra: JsonObject | None = None
+    candidates: tuple[Name, ...] | None = None  # the types that were on offer
+
+    added_later: ClassVar = frozenset({"candidates"})
 
 
 class Outcome(Message, frozen=True):
@@ -90,6 +93,10 @@ class ActionEvent(Message, frozen=True):
     revision: Revision = 1
     extra: JsonObject | None = None
     outcome: Outcome | None = None
+    subject: str | None = None
+    holdout: bool | None = None
+
+    added_later: ClassVar = frozenset({"subject", "holdout"})
 
 
 class EpisodeOutcome(Message, frozen=True):
@@ -130,6 +137,8 @@ class Episode(Message, frozen=True):
     tags: tuple[str, ...] = ()
     revision: int = 1
     extra: JsonObject | None = None
+    subject: str | None = None
+    holdout: bool | None = None
 
 
 def fold(name: str) -> str:

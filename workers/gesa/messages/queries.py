@@ -1,20 +1,13 @@
 """The questions that can be asked."""
 
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from msgspec import Meta
 
-from gesa.messages.base import Message
+from gesa.messages.base import UNLISTED, Message
 from gesa.messages.events import Action, Context, Name, Probability, Time
 
 Polarity = Literal["success", "failure"]
-
-
-class _Unlisted(tuple[()]):
-    """Unlike an empty list of candidates, which says that nothing is eligible."""
-
-
-UNLISTED = _Unlisted()
 
 
 class BaseQuery(Message, frozen=True, kw_only=True, tag_field="kind"):
@@ -54,6 +47,9 @@ class RecommendQuery(BaseQuery, frozen=True, tag="recommend"):
     episode_id: Name | None = None
     max_exploration: Probability | None = None
     as_of: Time | None = None
+    subject: str | None = None
+
+    added_later: ClassVar = frozenset({"subject"})
 
     @property
     def excludes_everything(self) -> bool:

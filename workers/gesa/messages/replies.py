@@ -4,7 +4,7 @@ from typing import Literal, cast
 
 import msgspec
 
-from gesa.messages.base import Message
+from gesa.messages.base import UNLISTED, Message
 from gesa.messages.events import Action, ActionEvent, Episode, EpisodeOutcome, JsonObject, Time
 from gesa.messages.turns import Step
 
@@ -80,6 +80,7 @@ class Alternative(Message, frozen=True):
     support: int
     pending: int
     probability: float
+    interval: tuple[float, float] | None = None  # the 95% bounds of the expected reward
 
 
 class Fetch(Message, frozen=True):
@@ -118,6 +119,8 @@ class Recommendation(Answer, frozen=True):
     scope: str = ""
     standing: bool = False
     would_choose: WouldChoose | None = None
+    warnings: tuple[str, ...] = UNLISTED
+    holdout: bool = False
 
 
 class Replay(Message, frozen=True):

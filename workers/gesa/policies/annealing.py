@@ -1,7 +1,7 @@
 """What gesa's two policies share: a domain's index, its cold start, temperature and gap velocity."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Protocol
 
 from gesa.join.rows import EpisodeRow
@@ -11,6 +11,7 @@ from gesa.messages.queries import RecommendQuery
 from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, Completion, steady_temperature
 from gesa.policies.protocol import Choice, cold_start
 from gesa.policies.signals import COLD_START_EPISODES, VELOCITY_EPISODES, Velocity, gap_velocity
+from gesa.policies.unfamiliar import unfamiliar_features
 from gesa.retrieval.index import DomainIndex
 from gesa.retrieval.search import recent_drifts
 from gesa.settings import DomainSettings
@@ -20,8 +21,6 @@ _VELOCITIES_KEPT = 64
 
 class History(Protocol):
     """Where a policy reads the episodes that it was not told of, or did not keep. `DomainStore` is one."""
-
-    def latest_observed(self, as_of: int, count: int) -> Iterable[EpisodeRow]: ...
 
     def first_completed(self, count: int) -> list[Completion]: ...
 
@@ -52,6 +51,8 @@ class AnnealingPolicy(ABC):
             velocity = self._velocity(fold(query.context.dimension or ""), as_of)
             choice = None if query.excludes_everything else self._choose(query, episodes, temperature, velocity)
         choice = choice or cold_start(query)
+        if episodes >= COLD_START_EPISODES:
+            choice.warnings += unfamiliar_features(query.context.features or {}, self.index)
         choice.episodes, choice.temperature, choice.velocity = episodes, temperature, velocity
         choice.pending = self.index.count_pending
         return choice

@@ -1,14 +1,46 @@
-"""Fills in what the caller left open of an action, from the episodes that took it."""
+"""Fills in what the caller left open of an action, from the episodes that took it. Nothing is invented.
+
+A number is blended only if it is a quantity that bears on the reward. Any other value, which may be one customer's
+order or address, is offered only where the similar episodes agree on it.
+"""
 
 import math
 import random
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
 
 from gesa.messages.events import Action, Episode
+from gesa.retrieval.features import Floats, learned_reward
 
 _LARGEST_EXACT = 2**53
 _HOT_SPREAD = 0.25  # of the range seen
+_AGREEMENT = 0.8
+_LEAST_AGREEING = 3
+_BEARS = 2.8  # standard errors
+_MOST_NUMBERS = 100  # that are tested
+_IDENTIFIER = re.compile(r"(?:^|[^a-zA-Z])(?i:id|no|nr|key|ref|code|zip|port|phone)$|[a-z](?:Id|ID|Key|Code|Port)$")
+
+
+class Precedent(NamedTuple):
+    """An episode of the action's type."""
+
+    action: Action
+    reward: float
+    success: bool
+    time: float
+    log_score: float
+
+
+def precedent(episode: Episode, log_score: float, reward_weights: Mapping[str, float]) -> Precedent:
+    """The episode must be complete."""
+    assert episode.outcome
+    reward = learned_reward(episode.outcome, reward_weights)
+    return Precedent(episode.action, reward, episode.outcome.success, episode.timestamp.timestamp(), log_score)
 
 
 def shares_of(log_scores: Sequence[float]) -> list[float]:
@@ -19,43 +51,95 @@ def shares_of(log_scores: Sequence[float]) -> list[float]:
     return [weight / total for weight in weights]
 
 
-def generate(
-    action: Action, similar: Sequence[tuple[Episode, float]], temperature: float, dice: random.Random
-) -> Action:
-    """The similar episodes, with their log scores, are of this action's type, best first."""
-    if not similar:
-        return action
-    successes = [(each.action, score) for each, score in similar if each.outcome and each.outcome.success]
-    model = next(
-        (each for each, _ in successes if each.parameters), successes[0][0] if successes else similar[0][0].action
-    )
-    parameters = model.parameters if action.parameters is None else action.parameters
-    if action.parameters is None and successes and model.parameters:
-        shares = shares_of([score for _, score in successes])
-        seen = [(each.parameters, share) for (each, _), share in zip(successes, shares, strict=True)]
-        parameters = _blend(model.parameters, seen, temperature / 100, dice)
-    description = model.description if action.description is None else action.description
-    return Action(action.type, description, parameters, extra=action.extra)
+class Filler:
+    """Values come from the `nearest` precedents that did well. All of them show whether a number matters."""
+
+    def __init__(self, precedents: Sequence[Precedent], nearest: int, heat: float, dice: random.Random) -> None:
+        """The precedents are the most similar first. The heat is from 0 to 1."""
+        self.left_out: list[str] = []
+        self._precedents, self._heat, self._dice = precedents, heat, dice
+        pool = [at for at, each in enumerate(precedents) if each.success] or list(range(len(precedents)))
+        middle = sorted(precedents[at].reward for at in pool)[len(pool) // 2] if pool else 0
+        self._good = [at for at in pool if precedents[at].reward >= middle][: max(nearest, _LEAST_AGREEING)]
+        self._tested = 0
+
+    def fill(self, action: Action) -> Action:
+        description, parameters = action.description, action.parameters
+        if description is None and self._good:
+            description = self._value("description", [each.action.description for each in self._precedents])
+        if parameters is None and self._good:
+            parameters = self._value("", [each.action.parameters for each in self._precedents])
+        return Action(action.type, description, parameters, extra=action.extra)
+
+    def _value(self, path: str, values: list[Any]) -> Any:
+        """From one for each precedent. None leaves it out."""
+        good = [values[at] for at in self._good if values[at] is not None]
+        if not good:
+            return None
+        if all(isinstance(value, Mapping) for value in good):
+            names = dict.fromkeys(name for value in good for name in value)
+            inner = {
+                name: self._value(f"{path}.{name}".removeprefix("."), [_item(value, name) for value in values])
+                for name in names
+            }
+            return {name: value for name, value in inner.items() if value is not None} or None
+        spelt = [msgspec.json.encode(value, order="sorted") for value in good]
+        [(commonest, count)] = Counter(spelt).most_common(1)
+        if count >= max(_AGREEMENT * len(good), _LEAST_AGREEING):
+            return good[spelt.index(commonest)]
+        if all(map(_is_quantity, good)) and self._bears(path, values):
+            return self._blend(
+                [(values[at], self._precedents[at].log_score) for at in self._good if values[at] is not None]
+            )
+        self.left_out.append(path)
+        return None
+
+    def _bears(self, path: str, values: list[Any]) -> bool:
+        """By Spearman's test, of the number itself and of its distance from the middle."""
+        self._tested += 1
+        if _IDENTIFIER.search(path) or self._tested > _MOST_NUMBERS:
+            return False
+        own = [
+            (value, each.reward, each.time)
+            for value, each in zip(values, self._precedents, strict=True)
+            if _is_quantity(value)
+        ]
+        numbers, rewards, times = map(_ranks, np.array(own, float).T)
+        is_serial = (
+            all(type(value) is int for value, _, _ in own)
+            and len(set(numbers)) == len(own)
+            and abs(_correlation(numbers, times)) > 0.9
+        )
+        strength = max(abs(_correlation(each, rewards)) for each in (numbers, np.abs(numbers)))
+        return not is_serial and strength * math.sqrt(len(own) - 1) > _BEARS
+
+    def _blend(self, seen: list[tuple[float, float]]) -> float:
+        """A whole number is one that was seen, as those between may mean nothing."""
+        numbers = [value for value, _ in seen]
+        blended = sum(
+            value * share for value, share in zip(numbers, shares_of([score for _, score in seen]), strict=True)
+        )
+        blended += self._dice.gauss() * self._heat * _HOT_SPREAD * (max(numbers) - min(numbers))
+        # Rounded, as the clock leaves noise in the last digits and a repeated query must get the same answer.
+        blended = max(min(numbers), min(max(numbers), float(f"{blended:.6g}")))
+        return min(numbers, key=lambda each: abs(each - blended)) if {*map(type, numbers)} == {int} else blended
 
 
-def _blend(model: Any, seen: Sequence[tuple[Any, float]], heat: float, dice: random.Random) -> Any:
-    if isinstance(model, Mapping):
-        alike = [(value, share) for value, share in seen if isinstance(value, Mapping)]
-        return {
-            name: _blend(item, [(value.get(name), share) for value, share in alike], heat, dice)
-            for name, item in model.items()
-        }
-    numbers = [(value, share) for value, share in seen if _is_quantity(value)]
-    total = sum(share for _, share in numbers)
-    if not _is_quantity(model) or not total:
-        return model
-    low, high = min(value for value, _ in numbers), max(value for value, _ in numbers)
-    blended = sum(value * share for value, share in numbers) / total + dice.gauss() * heat * _HOT_SPREAD * (high - low)
-    # Rounded, as the clock leaves noise in the last digits and a repeated query must get the same answer.
-    blended = round(blended) if all(type(value) is int for value, _ in numbers) else float(f"{blended:.6g}")
-    return max(low, min(high, blended))
+def _item(value: Any, name: str) -> Any:
+    return value.get(name) if isinstance(value, Mapping) else None
 
 
 def _is_quantity(value: Any) -> bool:
     """An integer too large for a float to hold is taken for an identifier."""
     return type(value) in (int, float) and abs(value) < _LARGEST_EXACT
+
+
+def _ranks(values: Floats) -> Floats:
+    """Centred; ties share theirs."""
+    ordered = np.sort(values)
+    return (ordered.searchsorted(values) + ordered.searchsorted(values, "right") - len(values)) / 2
+
+
+def _correlation(one: Floats, other: Floats) -> float:
+    one, other = one - one.mean(), other - other.mean()
+    return float(one @ other / (math.sqrt((one @ one) * (other @ other)) + 1e-12))

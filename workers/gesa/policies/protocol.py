@@ -12,6 +12,8 @@ from gesa.messages.queries import RecommendQuery
 from gesa.policies.signals import Velocity
 from gesa.retrieval.reader import Citation
 
+SAMPLES = 48
+
 
 class Option(msgspec.Struct):
     """An action, what is expected of it, and the chance that it is drawn."""
@@ -21,13 +23,15 @@ class Option(msgspec.Struct):
     confidence: float = 0.0
     support: int = 0
     probability: float = 0.0
+    interval: tuple[float, float] | None = None
 
 
 class Evidence(NamedTuple):
     """The episodes behind an option, the weightiest first."""
 
     citations: Sequence[Citation] = ()
-    detailed: bool = True  # False if none of their actions has a description or parameters
+    samples: Sequence[Citation] = ()  # more of them, to judge its parameters by; none if it never had any
+    remark: str = ""
 
 
 class Choice(msgspec.Struct):
@@ -36,7 +40,9 @@ class Choice(msgspec.Struct):
     options: list[Option]  # the leading one first
     explain: Callable[[Option], Evidence] = lambda _: Evidence()
     is_clear: Callable[[Option, Option], bool] = lambda *_: False  # whether the first is well ahead of the second
+    tied: Sequence[str] = ()  # the types that cannot be told from the leader
     remark: str = ""
+    warnings: list[str] = []
     support_is: str = "similar episode"
     episodes: int = 0
     temperature: float = 100.0
@@ -44,7 +50,7 @@ class Choice(msgspec.Struct):
     pending: Callable[[str], int] = lambda _: 0  # by action type
 
     def draw(self, dice: random.Random) -> Option | None:
-        if not self.options:
+        if not any(option.probability for option in self.options):
             return None
         return dice.choices(self.options, [option.probability for option in self.options])[0]
 

@@ -4,13 +4,15 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from gesa.messages import times
 from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery, RetrieveQuery
 from gesa.policies.annealing import AnnealingPolicy
 from gesa.policies.parameters import shares_of
-from gesa.policies.protocol import Choice, Evidence, Option, candidates_of, share_out
-from gesa.policies.signals import Velocity
+from gesa.policies.protocol import SAMPLES, Choice, Evidence, Option, candidates_of, share_out
+from gesa.policies.signals import Velocity, student
 from gesa.retrieval.scoring import Scorer
 from gesa.retrieval.search import Hit, search
 
@@ -25,13 +27,22 @@ class PublishedPolicy(AnnealingPolicy):
         types, hits = candidates_of(query), self._most_similar(query, None)
         if types and not any(hit.action_type in types for hit in hits):
             hits = sorted(hit for type in types for hit in self._most_similar(query, type))[: self._settings.retrieved]
-        return _anneal(query, hits, temperature, velocity) if types or hits else None
+        if not (types or hits):
+            return None
 
-    def _most_similar(self, query: RecommendQuery, action_type: str | None) -> list[Hit]:
+        def explain(option: Option) -> Evidence:
+            type, is_open = option.action.type, option.action.parameters is None or option.action.description is None
+            cited = [hit for hit in hits if hit.action_type == type]
+            samples = self._most_similar(query, type, SAMPLES) if is_open and any(hit.detailed for hit in cited) else []
+            return Evidence([hit.citation for hit in cited], [hit.citation for hit in samples])
+
+        return replace(_anneal(query, hits, temperature, velocity), explain=explain)
+
+    def _most_similar(self, query: RecommendQuery, action_type: str | None, least: int = 0) -> list[Hit]:
         own, index = self._settings, self.index
         like = RetrieveQuery(query.context, action_type=action_type, as_of=query.as_of, scope=query.scope)
         scorer = Scorer(like, times.now(), own.weights, same_domain=True, tau_days=own.tau_days, spread=index.spread)
-        return search([(index, scorer)], own.retrieved)
+        return search([(index, scorer)], max(own.retrieved, least))
 
 
 def _anneal(query: RecommendQuery, hits: Sequence[Hit], temperature: float, velocity: Velocity) -> Choice:
@@ -51,7 +62,7 @@ def _anneal(query: RecommendQuery, hits: Sequence[Hit], temperature: float, velo
 
     options.sort(key=merit, reverse=True)
     share_out(options, [float(merit(option) == merit(options[0])) for option in options], query.max_exploration)
-    choice = Choice(options, lambda option: Evidence([hit.citation for hit in by_type[option.action.type]]), _is_clear)
+    choice = Choice(options, is_clear=_is_clear, tied=[each.action.type for each in options[1:] if each.probability])
     if not survivors:
         needs = f"support {support}" + (f" and confidence {confidence}" if confidence else "")
         choice.remark = f"No candidate survived annealing, which needs {needs}, so this is the best of all."
@@ -68,4 +79,10 @@ def _weigh(action: Action, hits: Sequence[Hit]) -> Option:
     shares = list(zip(shares_of([-hit.negative_log_score for hit in hits]), hits, strict=True))
     # Rounded, as the clock leaves noise in the last digits and a repeated query must get the same answer.
     reward = float(f"{sum(share * hit.reward for share, hit in shares):.10g}")
-    return Option(action, reward, round(100 * sum(share for share, hit in shares if hit.success), 8), len(hits))
+    option = Option(action, reward, round(100 * sum(share for share, hit in shares if hit.success), 8), len(hits))
+    if (freedom := 1 / sum(share**2 for share, _ in shares) - 1) > 0.5:
+        margin = student(freedom) * math.sqrt(
+            sum(share * (hit.reward - reward) ** 2 for share, hit in shares) / freedom
+        )
+        option.interval = reward - float(f"{margin:.4g}"), reward + float(f"{margin:.4g}")
+    return option

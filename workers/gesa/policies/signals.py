@@ -1,4 +1,4 @@
-"""The figures that every policy shares: Fetch and gap velocity."""
+"""The figures that every policy shares: Fetch, gap velocity, and the width of an interval."""
 
 import math
 from collections.abc import Sequence
@@ -41,3 +41,9 @@ def gap_velocity(drifts: Sequence[float]) -> Velocity:
     slope = sum(x * y for x, y in points) / width
     noise = sum((y - slope * x) ** 2 for x, y in points)
     return Velocity(slope * scale, count > 2 and slope > 1e-12 + 2 * math.sqrt(noise / (count - 2) / width))
+
+
+def student(freedom: float) -> float:
+    """The 97.5th percentile of Student's t, to within 1% for whole degrees of freedom."""
+    few = {1: 12.706, 2: 4.303, 3: 3.182}
+    return few.get(round(freedom)) or 1.959964 + 2.372 / freedom + 2.823 / freedom**2 + 2.556 / freedom**3

@@ -5,79 +5,134 @@ import uuid
 from typing import NamedTuple
 
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from gesa.messages.base import encode
 from gesa.messages.events import Action, ActionEvent, fold
 from gesa.messages.queries import RecommendQuery
-from gesa.messages.replies import Alternative, Fetch, Recommendation, WouldChoose
+from gesa.messages.replies import Alternative, Recommendation, WouldChoose
 from gesa.policies import signals
-from gesa.policies.parameters import generate
-from gesa.policies.protocol import Choice, Evidence, Option, as_action
+from gesa.policies.parameters import Filler, precedent
+from gesa.policies.protocol import Choice, Evidence, Option, as_action, candidates_of
 from gesa.policies.signals import COLD_START_EPISODES
+from gesa.policies.wording import listing
 from gesa.query.plan import Plan
+from gesa.query.reasoning import explain_draw
 from gesa.retrieval.reader import Fetched
-from gesa.settings import Settings
+from gesa.settings import DomainSettings
 
 _EPISODE_IDS = uuid.UUID("6f1d0c0e-5a3b-4f0a-9a57-9e5a6e5a0001")
+_HOLDOUT_SEED = 1  # changing it would move subjects between the groups
+_CANDIDATES_BYTES = 4096
 
 
-def plan_recommend(query: RecommendQuery, query_id: str, choice: Choice, settings: Settings) -> Plan[Recommendation]:
+class _Draw(NamedTuple):
+    choice: Choice
+    option: Option | None
+    evidence: Evidence
+
+    @property
+    def refs(self) -> tuple[str, ...]:
+        return tuple(each.id for each in self.evidence.citations)
+
+
+def plan_recommend(query: RecommendQuery, query_id: str, choice: Choice, own: DomainSettings) -> Plan[Recommendation]:
     """Draws an option. The episodes behind it are wanted only to fill in what the caller left open."""
-    domain = fold(query.context.domain)
-    identity = encode([query.scope, domain, query_id]).decode()
-    dice = random.Random(identity)
-    drawn = choice.draw(dice)
-    evidence = choice.explain(drawn) if drawn else Evidence()
-    is_open = drawn and (drawn.action.parameters is None or drawn.action.description is None)
-    cited = evidence.citations if is_open and evidence.detailed else ()
+    identity = encode([query.scope, fold(query.context.domain), query_id]).decode()
+    dice, episode_id = random.Random(identity), query.episode_id or str(uuid.uuid5(_EPISODE_IDS, identity))
+    is_held_out = (
+        not own.apprentice and is_in_holdout(query.subject or episode_id, own.holdout) and bool(choice.options)
+    )
+    advised = _draw(_unadvised(query, choice, uniform=True) if is_held_out else choice, dice)
+    taken = _draw(_unadvised(query, choice, uniform=False), random.Random(0)) if own.apprentice else advised
+    samples = () if is_held_out else advised.evidence.samples
 
     def render(fetched: Fetched) -> Recommendation:
-        strategy = None
-        if drawn:
-            similar = [(episode, each.log_score) for each in cited if (episode := fetched.episode(each))]
-            confidence = drawn.confidence if drawn.support else None  # without evidence there is no claim to judge
-            marks = {"confidence": confidence, "probability": drawn.probability, "query_id": query_id}
-            action = generate(drawn.action, similar, choice.temperature, dice)
-            strategy = replace(action, source="gesa_recommended", **marks)
-        episode_id = query.episode_id or str(uuid.uuid5(_EPISODE_IDS, identity))
-        advice = _Advice(drawn, strategy, _ids(evidence), episode_id)
-        return _write(query, query_id, choice, advice, apprentice=settings.domain(domain).apprentice)
+        found = [
+            precedent(one, each.log_score, own.reward_weights) for each in samples if (one := fetched.episode(each))
+        ]
+        filler = Filler(found, own.retrieved, choice.temperature / 100, dice)
+        advice = advised.option and _recommended(filler.fill(advised.option.action), advised.option, query_id)
+        strategy = _as_it_stands(taken.option, query_id) if own.apprentice or is_held_out else advice
+        if strategy and not own.apprentice:
+            strategy = replace(strategy, candidates=_on_offer(query, taken.choice))
+        reply = _write(query, query_id, taken, strategy, episode_id)
+        if filler.left_out:
+            left_out = f"Left out of the strategy, as similar episodes do not agree on it: {listing(filler.left_out)}."
+            reply = replace(reply, warnings=(*reply.warnings, left_out))
+        if is_held_out and reply.event:
+            how = "a uniform draw" if query.default is None else "the default"
+            reasoning = (
+                f"Holdout: {reply.event.action.type} is {how}, and not advice, so that the advice can be judged."
+            )
+            return replace(reply, holdout=True, event=replace(reply.event, holdout=True), reasoning=reasoning)
+        reasoning = explain_draw(choice, advised.option, reply.fetch, advised.evidence.remark)
+        if not own.apprentice:
+            return replace(reply, reasoning=reasoning)
+        stands = f"the default, {strategy.type}, stands" if strategy else "there is no default to follow"
+        option = advised.option
+        would = WouldChoose(advice, option.probability, option.confidence, advised.refs) if advice and option else None
+        return replace(reply, reasoning=f"Apprentice mode: {stands}. {reasoning}", would_choose=would)
 
-    return Plan(render, cited)
+    return Plan(render, samples)
 
 
-class _Advice(NamedTuple):
-    drawn: Option | None
-    strategy: Action | None
-    refs: tuple[str, ...]
-    episode_id: str
+def is_in_holdout(name: str, share: float) -> bool:
+    """A larger share keeps those of a smaller one."""
+    return xxh3_64_intdigest(name.encode(), _HOLDOUT_SEED) < share * 2**64
 
 
-def _ids(evidence: Evidence) -> tuple[str, ...]:
-    return tuple(each.id for each in evidence.citations)
+def _draw(choice: Choice, dice: random.Random) -> _Draw:
+    option = choice.draw(dice)
+    return _Draw(choice, option, choice.explain(option) if option else Evidence())
+
+
+def _unadvised(query: RecommendQuery, choice: Choice, *, uniform: bool) -> Choice:
+    """The same options, with all the probability on the caller's default. Without one: on all alike, or on none."""
+    chance = 1 / len(choice.options) if uniform and query.default is None else 0.0
+    options = [replace(option, probability=chance) for option in choice.options]
+    if query.default is None:
+        return replace(choice, options=options)
+    default = as_action(query.default)
+    listed = next((option for option in options if option.action.type == default.type), Option(default))
+    taken = replace(listed, action=listed.action if isinstance(query.default, str) else default, probability=1.0)
+    return replace(choice, options=[taken, *(option for option in options if option is not listed)])
+
+
+def _recommended(action: Action, option: Option, query_id: str) -> Action:
+    confidence = option.confidence if option.support else None  # without evidence there is no claim to judge
+    return replace(
+        action, source="gesa_recommended", confidence=confidence, probability=option.probability, query_id=query_id
+    )
+
+
+def _as_it_stands(option: Option | None, query_id: str) -> Action | None:
+    if option is None:
+        return None
+    source = option.action.source or "automatic"
+    return replace(option.action, source=source, probability=option.probability, query_id=query_id)
+
+
+def _on_offer(query: RecommendQuery, choice: Choice) -> tuple[str, ...] | None:
+    """None for a catalogue that would swell every event."""
+    types = tuple(dict.fromkeys([*candidates_of(query), *sorted(option.action.type for option in choice.options)]))
+    return types if len(encode(types)) <= _CANDIDATES_BYTES else None
 
 
 def _write(
-    query: RecommendQuery, query_id: str, choice: Choice, advice: _Advice, *, apprentice: bool
+    query: RecommendQuery, query_id: str, draw: _Draw, strategy: Action | None, episode_id: str
 ) -> Recommendation:
-    (drawn, strategy, refs, episode_id), temperature = advice, choice.temperature
-    fetch = signals.fetch(query.context)
-    reasoning = _reasoning(choice, drawn, fetch)
-    would_choose = None
-    if apprentice:
-        if drawn and strategy:
-            would_choose = WouldChoose(strategy, drawn.probability, drawn.confidence, refs)
-        choice, drawn = _defer(query, choice)
-        refs = _ids(choice.explain(drawn)) if drawn else ()
-        strategy = None
-        if drawn:
-            source = drawn.action.source or "automatic"
-            strategy = replace(drawn.action, source=source, probability=1.0, query_id=query_id)
-        stands = f"the default, {strategy.type}, stands" if strategy else "there is no default to follow"
-        reasoning = f"Apprentice mode: {stands}. {reasoning}"
-    event = None
+    choice, drawn, event = draw.choice, draw.option, None
     if strategy:
-        event = ActionEvent(episode_id, query.context, strategy, query.as_of, query.scope, temperature=temperature)
+        event = ActionEvent(
+            episode_id,
+            query.context,
+            strategy,
+            query.as_of,
+            query.scope,
+            temperature=choice.temperature,
+            subject=query.subject,
+        )
     return Recommendation(
         query_id,
         "recommend",
@@ -86,55 +141,19 @@ def _write(
         probability=drawn.probability if drawn else 0.0,
         confidence=drawn.confidence if drawn else 0.0,
         episodic_support=drawn.support if drawn else 0,
-        episode_refs=refs,
+        episode_refs=draw.refs,
         alternatives_considered=tuple(
-            Alternative(type, option.expected_reward, option.support, choice.pending(type), option.probability)
-            for option in choice.options
-            for type in [option.action.type]
+            Alternative(type, each.expected_reward, each.support, choice.pending(type), each.probability, each.interval)
+            for each in choice.options
+            for type in [each.action.type]
         ),
-        temperature=temperature,
+        temperature=choice.temperature,
         exploration_bias=1 - choice.options[0].probability if drawn else 0.0,
         gap_velocity=choice.velocity.slope,
-        reasoning=reasoning,
+        reasoning="",
         cold_start=choice.episodes < COLD_START_EPISODES,
-        fetch=fetch,
+        fetch=signals.fetch(query.context),
         event=event,
         scope=query.scope,
-        would_choose=would_choose,
+        warnings=tuple(choice.warnings),
     )
-
-
-def _defer(query: RecommendQuery, choice: Choice) -> tuple[Choice, Option | None]:
-    """The same options, with all the probability on the caller's default."""
-    options = [replace(option, probability=0.0) for option in choice.options]
-    if query.default is None:
-        return replace(choice, options=options), None
-    default = as_action(query.default)
-    listed = next((option for option in options if option.action.type == default.type), Option(default))
-    taken = replace(listed, action=listed.action if isinstance(query.default, str) else default, probability=1.0)
-    return replace(choice, options=[taken, *(option for option in options if option is not listed)]), taken
-
-
-def _reasoning(choice: Choice, drawn: Option | None, fetch: Fetch) -> str:
-    if drawn is None and choice.remark:
-        return choice.remark
-    if choice.episodes < COLD_START_EPISODES or drawn is None:
-        if drawn is None:
-            how = "no candidates or default were given"
-        elif len(choice.options) == 1:
-            how = f"{drawn.action.type} is the only action offered"
-        else:
-            how = f"{drawn.action.type} was drawn with probability {drawn.probability:.2f}"
-        whether = f" Fetch is {fetch.score:g}: {fetch.decision}." if fetch.decision else ""
-        return f"Cold start ({choice.episodes} of {COLD_START_EPISODES} complete episodes): {how}.{whether}"
-    if drawn.support:
-        evidence = f"has expected reward {drawn.expected_reward:.3g} and confidence {drawn.confidence:.0f}"
-        evidence += f" from {drawn.support:,} {choice.support_is}" + "s" * (drawn.support > 1)
-    else:
-        evidence = f"has no {choice.support_is} behind it"
-    if drawn.probability < 1:
-        evidence += f", and was drawn with probability {drawn.probability:.3g}"
-    if drawn is not choice.options[0]:
-        evidence += f" to explore; {choice.options[0].action.type} leads"
-    trend = "; the gap is widening, which favours surer strategies" if choice.velocity.widening else ""
-    return f"At temperature {choice.temperature:.1f}, {drawn.action.type} {evidence}{trend}. {choice.remark}".strip()

@@ -152,7 +152,9 @@ class QueryService:
             hits = find_similar(query, self.cache, settings)
             job.plan = plan_retrieve(hits, id, self._stores, self._max_reply_bytes)
         elif isinstance(query, RecommendQuery):
-            job.plan = plan_recommend(query, id, choice := self.cache.choose(query), settings)
+            job.plan = plan_recommend(
+                query, id, choice := self.cache.choose(query), settings.domain(fold(query.context.domain))
+            )
             if query.as_of is None:
                 metrics.TEMPERATURE.set(fold(query.context.domain), choice.temperature)
         else:

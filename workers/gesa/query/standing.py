@@ -42,7 +42,9 @@ class Watcher:
             choice = self._cache.choose(query)
             if self._debouncers[name].is_news(choice):
                 share_out(choice.options, [1.0] * len(choice.options), max_exploration=0)
-                plan = plan_recommend(query, f"{name}-{times.now()}", choice, self._settings)
+                plan = plan_recommend(
+                    query, f"{name}-{times.now()}", choice, replace(self._settings.domain(domain), holdout=0)
+                )
                 reply = replace(plan.render(Fetched(self._stores, plan.cited)), standing=True)
                 news.append((name, choice.options[0].action.type, reply))
         return news

@@ -8,15 +8,18 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from xxhash import xxh32_intdigest
 
-from gesa.join.rows import STATE_ORDER, EpisodeRow, read_episode
-from gesa.messages.events import fold
-from gesa.retrieval.features import FeatureKey, Floats, as_numbers, learned_reward
+from gesa.join.rows import IMPLIED_SUCCESS, IMPLIED_TIME, STATE_ORDER, EpisodeRow, read_episode
+from gesa.messages.events import Episode, fold
+from gesa.retrieval.features import FeatureKey, Floats, as_numbers, learned_outcome
 
 Rows = NDArray[np.intp]
 Counts = Counter[tuple[int, str]]  # by state and action type
 
 PENDING, COMPLETE = STATE_ORDER["pending"], STATE_ORDER["complete"]
+
+UNDATED, DETAILED, STATED = 1, 2, 4  # traits: it has no time; it has a description or parameters; it stated success
 
 # None: the narrowest unsigned type that holds the values. Drift and temperature are NaN where unknown.
 _TYPES: dict[str, Any] = {
@@ -35,7 +38,11 @@ _TYPES: dict[str, Any] = {
     "drift": np.float64,
     "temperature": np.float64,
     "base_weight": np.float64,
+    "sequence": np.int64,
+    "hash": np.uint32,
+    "traits": np.uint8,
 }
+_NO_OUTCOME = 0, False, 0.0, math.nan, math.nan, 1.0, 0, 0, 0
 _ARRAY_OVERHEAD = 130
 
 
@@ -47,6 +54,19 @@ def pack_id(id: str) -> bytes:
 def unpack_id(packed: bytes) -> str:
     """Undoes the escaping that lets NumPy hold zero bytes."""
     return b"\0".join(part.replace(b"\1\2", b"\1") for part in packed.split(b"\1\1")).decode()
+
+
+def hash_id(id: str) -> int:
+    """Orders episodes that have no order of their own, alike in every worker."""
+    return xxh32_intdigest(id.encode())
+
+
+def traits_of(row: EpisodeRow, episode: Episode) -> int:
+    """An action that followed a recommendation has its place in time, even if it came without a timestamp."""
+    action = episode.action
+    undated = row.implied & IMPLIED_TIME and not action.query_id and action.source != "gesa_recommended"
+    detailed = action.description or action.parameters
+    return bool(undated) * UNDATED + bool(detailed) * DETAILED + (not row.implied & IMPLIED_SUCCESS) * STATED
 
 
 class Columns:
@@ -95,6 +115,13 @@ class Columns:
             self._write(winners, size)
         return list(winners.values())
 
+    def snapshot(self) -> "Columns":
+        """One that later changes do not touch, for another thread to read. It shares the arrays."""
+        same = Columns(self._reward_weights)
+        same.arrays, same.features = dict(self.arrays), dict(self.features)
+        same.codes = {name: dict(codes) for name, codes in self.codes.items()}
+        return same
+
     def take(self, rows: Rows) -> "Columns":
         part = Columns(self._reward_weights)
         part.arrays = {name: array[rows] for name, array in self.arrays.items()}
@@ -122,9 +149,8 @@ class Columns:
         for (name, kind), values in zip(_TYPES.items(), zip(*fingerprints, strict=True), strict=True):
             new = np.array(values, kind) if kind else _narrow(values)
             old = self[name]
-            if size > len(old) or new.itemsize > old.itemsize:
-                self.arrays[name] = np.empty(size, np.promote_types(old.dtype, new.dtype))
-                self[name][: len(old)] = old
+            self.arrays[name] = np.empty(size, np.promote_types(old.dtype, new.dtype))  # a snapshot may hold the old
+            self[name][: len(old)] = old
             self[name][rows] = new
         for key, (held, numbers) in features.items():
             added = np.array(held, np.min_scalar_type(size)), np.array(numbers)
@@ -150,7 +176,7 @@ class Columns:
         head = *key, episode_row.outcome_revision, episode_row.version, self._code("action", episode_row.action_type)
         episode = read_episode(episode_row.body) if episode_row.body else None
         if episode is None or episode.outcome is None:
-            return *head, self._code("dimension", None), self._code("tags", ()), 0, False, 0.0, math.nan, math.nan, 1.0
+            return *head, self._code("dimension", None), self._code("tags", ()), *_NO_OUTCOME
         context = episode.context
         if context.features:
             for name, number in as_numbers(context.features).items():
@@ -163,11 +189,13 @@ class Columns:
             self._code("dimension", fold(context.dimension or "") or None),
             self._code("tags", episode.tags + context.tags),
             episode_row.observed,
-            episode.outcome.success,
-            learned_reward(episode.outcome, self._reward_weights),
+            *learned_outcome(episode_row, episode.outcome, self._reward_weights),
             math.nan if episode.drift_before is None else sign * episode.drift_before,
             math.nan if episode.temperature is None else episode.temperature,
             episode.base_weight,
+            episode_row.sequence,
+            hash_id(episode_row.id),
+            traits_of(episode_row, episode),
         )
 
     def _code(self, column: str, value: Hashable) -> int:

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from gesa.join.rows import IMPLIED_SUCCESS, EpisodeRow
 from gesa.messages.events import EpisodeOutcome, Feature
 
 Floats = NDArray[np.float64]
@@ -59,6 +60,12 @@ def distances(values: Floats, wanted: float, spread: float | None) -> Floats:
         return np.asarray(values != wanted, np.float64)
     gap = np.abs(values - wanted)
     return gap / (gap + spread)
+
+
+def learned_outcome(row: EpisodeRow, outcome: EpisodeOutcome, weights: Mapping[str, float]) -> tuple[bool, float]:
+    """Success and the weighted reward. Where the outcome stated no success, that follows the reward."""
+    reward = learned_reward(outcome, weights)
+    return reward > 0 if row.implied & IMPLIED_SUCCESS else outcome.success, reward
 
 
 def learned_reward(outcome: EpisodeOutcome, weights: Mapping[str, float]) -> float:

@@ -28,6 +28,7 @@ class Block:
         self.start = start
         self.columns: Columns | None = None
         self.counts: Counts = Counter()
+        self.features: dict[FeatureKey, int] = {}  # how many episodes have each
         self.nbytes = 0
 
     @cached_property
@@ -41,6 +42,7 @@ class Block:
 
     def hold(self, columns: Columns) -> None:
         self.columns, self.counts, self.nbytes = columns, columns.counts(), columns.nbytes + _BLOCK_OVERHEAD
+        self.features = {key: len(rows) for key, (rows, _) in columns.features.items()}
         self.__dict__.pop("summary", None)
         self.__dict__.pop("moments", None)
 
@@ -64,6 +66,7 @@ class DomainIndex:
     ) -> None:
         self.blocks: list[Block] = []
         self.counts: Counts = Counter()
+        self.features = Counter[FeatureKey]()
         self.nbytes = 0
         self._read = read
         self._reward_weights = reward_weights
@@ -177,7 +180,9 @@ class DomainIndex:
 
     def _hold(self, block: Block, columns: Columns) -> None:
         counts, nbytes = block.counts, block.nbytes
+        self.features.subtract(block.features)
         block.hold(columns)
+        self.features.update(block.features)
         self.counts.subtract(counts)
         self.counts.update(block.counts)
         self._account(block.nbytes - nbytes)

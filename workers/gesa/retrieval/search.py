@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gesa.retrieval.columns import COMPLETE, Columns, unpack_id
+from gesa.retrieval.columns import COMPLETE, DETAILED, Columns, unpack_id
 from gesa.retrieval.index import DomainIndex
 from gesa.retrieval.reader import Citation
 from gesa.retrieval.scoring import Scorer
@@ -28,6 +28,7 @@ class Hit(NamedTuple):
     reward: float
     action_type: str
     scope: str
+    detailed: bool
 
     @property
     def citation(self) -> Citation:
@@ -79,6 +80,7 @@ def _best_of(columns: Columns, summary: Summary, scorer: Scorer, limit: int, flo
             ),
             map(list(columns.codes["action"]).__getitem__, columns["action"][rows].tolist()),
             [scorer.query.scope] * len(rows),
+            (columns["traits"][rows] & DETAILED > 0).tolist(),
         )
     )
 

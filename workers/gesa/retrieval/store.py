@@ -45,27 +45,6 @@ class DomainStore:
                 return
             start, comparison = (rows[-1].timestamp, rows[-1].id), ">"
 
-    def latest_observed(self, as_of: int, count: int) -> Iterator[EpisodeRow]:
-        """The complete episodes whose outcomes were the last to be observed by then, the very last first."""
-        before = (as_of + 1, -(2**63), "")
-        while count and (
-            page := self._clickhouse().select(
-                f"""SELECT {", ".join(EPISODES)} FROM $db.episodes FINAL
-                WHERE {_COMPLETE_IN_DOMAIN} AND (timestamp, id) IN (
-                    SELECT timestamp, id FROM $db.episodes FINAL WHERE {_COMPLETE_IN_DOMAIN}
-                        AND (observed, sequence, id) < ({{observed:Int64}}, {{sequence:Int64}}, {{id:String}})
-                    ORDER BY observed DESC, sequence DESC, id DESC LIMIT {min(count, PAGE_ROWS)})
-                ORDER BY observed DESC, sequence DESC, id DESC SETTINGS {PAGE}""",
-                {**self._key, "observed": before[0], "sequence": before[1], "id": before[2]},
-                patient=True,
-            )
-        ):
-            rows = list(map(EpisodeRow, *page))
-            yield from rows
-            if _is_last(rows, min(count, PAGE_ROWS)):
-                return
-            count, before = count - len(rows), (rows[-1].observed, rows[-1].sequence, rows[-1].id)
-
     def first_completed(self, count: int) -> list[tuple[int, str, float, int]]:
         """Sequence, id, first reward and time observed of the episodes that completed first."""
         return self._clickhouse().rows(

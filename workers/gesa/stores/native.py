@@ -22,7 +22,16 @@ from msgspec.structs import astuple
 Row = Sequence[Any] | msgspec.Struct
 
 _ROWS_AT_ONCE = 512
-_TYPECODES = {"Bool": "B", "UInt16": "H", "Int32": "i", "UInt32": "I", "Int64": "q", "UInt64": "Q", "Float64": "d"}
+_TYPECODES = {
+    "Bool": "B",
+    "UInt8": "B",
+    "UInt16": "H",
+    "Int32": "i",
+    "UInt32": "I",
+    "Int64": "q",
+    "UInt64": "Q",
+    "Float64": "d",
+}
 
 
 class _Varints(dict[int, bytes]):

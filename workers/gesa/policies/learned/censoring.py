@@ -4,13 +4,11 @@ An action that has been pending for longer than successes take is probably a fai
 actions, and outlasts successes and failures alike, says nothing.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gesa.policies.learned.examples import Example
 from gesa.retrieval.features import Floats
 
 _ROUNDS = 12
@@ -20,19 +18,34 @@ _TRUSTED_AFTER = 5  # outcomes of each kind
 
 
 class Pending(NamedTuple):
+    """A sample of the pending episodes."""
+
     arms: NDArray[np.intp]
     timestamps: NDArray[np.int64]
     each: int  # how many pending episodes each of these stands for
 
 
-class Delays:
-    """Of the examples that a model has fitted. `arms` has the arm of each; `since` is when their record begins."""
+def thinning(timestamps: NDArray[np.int64], observed: NDArray[np.int64], success: NDArray[np.bool_]) -> Floats:
+    """Weights below 1 for young episodes of the kind that is heard of sooner, lest the newest seem to differ."""
+    delays, ages = observed - timestamps, observed.max() - timestamps
+    kinds = _by_kind(delays, ages, success)
+    heard = 1.05 - np.array([later[own.searchsorted(ages, "right")] for own, later in kinds])
+    return np.asarray(heard.min(0) / np.where(success, heard[1], heard[0]))
 
-    def __init__(self, examples: Sequence[Example], arms: NDArray[np.intp], arm_count: int, since: int | None) -> None:
-        timestamps = np.array([example.timestamp for example in examples])
-        observed = np.array([example.order[0] for example in examples])
-        success = np.array([example.success for example in examples])
-        delays = np.maximum(observed - timestamps, 0)
+
+class Delays:
+    """Of the episodes that a model has fitted. `since` is when their record begins."""
+
+    def __init__(
+        self,
+        timestamps: NDArray[np.int64],
+        observed: NDArray[np.int64],
+        success: NDArray[np.bool_],
+        arms: NDArray[np.intp],
+        arm_count: int,
+        since: int | None,
+    ) -> None:
+        delays = observed - timestamps
         self.since = since
         ages = observed.max() - timestamps
         self._arm_count = arm_count
@@ -42,10 +55,7 @@ class Delays:
         self._mature = np.bincount(arms, ages > self._longest, arm_count)
         # Late news of actions from before the record began stands in for as many that are pending now.
         self._stand_ins = np.bincount(arms, timestamps < since, arm_count) if since else np.zeros(arm_count)
-        # A long delay can only have been seen of an old action, so it stands for more.
-        ages = np.sort(ages)
-        weights = len(ages) / np.maximum(len(ages) - ages.searchsorted(delays), len(ages) / 20)
-        self._kinds = [_survival(delays[success == kind], weights[success == kind]) for kind in (False, True)]
+        self._kinds = _by_kind(delays, ages, success)
 
     def rates(self, pending: Pending, now: int, arm_count: int) -> tuple[Floats, Floats] | None:
         """Each arm's success rate as seen and as it is likely to end; None if there is nothing to allow for."""
@@ -81,6 +91,14 @@ class Delays:
         shares = ((overdue + 10 * pooled) / (totals + 10))[totals > 0]
         rarer = min(len(delays) for delays, _ in self._kinds)
         return max(float(shares.min(initial=pooled)) * rarer / (rarer + _TRUSTED_AFTER), _LEAST_SILENCE)
+
+
+def _by_kind(
+    delays: NDArray[np.int64], ages: NDArray[np.int64], success: NDArray[np.bool_]
+) -> list[tuple[NDArray[np.int64], Floats]]:
+    """Failures, then successes. A long delay can only have been seen of an old action, so it stands for more."""
+    weights = len(ages) / np.maximum(len(ages) - np.sort(ages).searchsorted(delays), len(ages) / 20)
+    return [_survival(delays[success == kind], weights[success == kind]) for kind in (False, True)]
 
 
 def _survival(delays: NDArray[np.int64], weights: Floats) -> tuple[NDArray[np.int64], Floats]:

@@ -1,86 +1,76 @@
-"""What the model keeps of an episode."""
+"""One episode, or one situation, as the model takes it."""
 
-import sys
 from array import array
 from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-import msgspec
+from msgspec.structs import replace
 
 from gesa.join.rows import EpisodeRow, read_episode
 from gesa.messages.events import Context, fold, signed_drift
-from gesa.retrieval.features import FeatureKey, as_numbers, learned_reward
+from gesa.retrieval.columns import hash_id, traits_of
+from gesa.retrieval.features import FeatureKey, as_numbers, learned_outcome
 from gesa.retrieval.reader import Citation
 
 Layout = tuple[FeatureKey, ...]
+Order = tuple[int, int, int]  # when the outcome was observed, when the episode completed, and a hash of the id
 
-_EXAMPLE_BYTES = 650
+# These count as features, under names that start with a zero byte.
+DRIFT, DIMENSION, TAG = "\0drift", "\0dimension", "\0tag "
 
 
 class FeatureVector(NamedTuple):
+    """Strings and booleans are hashes. NaN is the same as leaving a feature out."""
+
     layout: Layout
     values: bytes  # one float64 for each key of the layout
 
 
-class Example(msgspec.Struct, eq=False, gc=False):
-    order: tuple[int, int, str]  # when the outcome was observed, when the episode completed, and the id
-    id: str
-    scope: str
+class Example(NamedTuple):
+    """A complete episode. Examples sort in the order in which they became known."""
+
+    order: Order
+    citation: Citation  # without its scope and score
     timestamp: int
     action_type: str
     situation: FeatureVector
-    reward: float
     success: bool
-    base_weight: float = 1.0
-    detailed: bool = False  # whether the action has a description or parameters
-    version: int = 0
-    action_revision: int = 1
-    outcome_revision: int = 1
+    reward: float
+    base_weight: float
+    traits: int
 
     @property
-    def observed(self) -> int:
-        return self.order[0]
-
-    def citation(self, log_score: float) -> Citation:
-        return Citation(self.scope, self.id, self.version, self.action_revision, self.outcome_revision, log_score)
-
-    @property
-    def nbytes(self) -> int:
-        return _EXAMPLE_BYTES + len(self.id) + len(self.situation.values)
+    def revisions(self) -> tuple[int, int]:
+        return self.citation.action_revision, self.citation.outcome_revision
 
 
 def feature_vector(context: Context, tags: tuple[str, ...] = ()) -> FeatureVector:
-    """Drift, dimension and tags count as features, under names that start with a zero byte."""
+    """With the drift, the dimension and the tags."""
     features = dict(context.features or {})
     if (drift := signed_drift(context)) is not None:
-        features["\0drift"] = drift
+        features[DRIFT] = drift
     if dimension := fold(context.dimension or ""):
-        features["\0dimension"] = dimension
+        features[DIMENSION] = dimension
     for tag in tags + context.tags:
-        features["\0tag " + tag] = True
+        features[TAG + tag] = True
     numbers = as_numbers(features)
     return FeatureVector(_shared(tuple(numbers)), array("d", numbers.values()).tobytes())
 
 
 def example_of(row: EpisodeRow, reward_weights: Mapping[str, float]) -> Example:
-    """The entry must be complete."""
+    """The row must be complete. The result is the same as a table gives from the index."""
     episode = read_episode(row.body)
     assert episode.outcome
     return Example(
-        (row.observed, row.sequence, row.id),
-        row.id,
-        sys.intern(row.scope),
+        (row.observed, row.sequence, hash_id(row.id)),
+        Citation("", row.id, row.version, row.action_revision, row.outcome_revision, 0.0),
         row.timestamp,
-        sys.intern(row.action_type),
-        feature_vector(episode.context, episode.tags),
-        learned_reward(episode.outcome, reward_weights),
-        episode.outcome.success,
+        row.action_type,
+        feature_vector(replace(episode.context, drift_score=episode.drift_before), episode.tags),
+        *learned_outcome(row, episode.outcome, reward_weights),
         episode.base_weight,
-        bool(episode.action.description or episode.action.parameters),
-        row.version,
-        row.action_revision,
-        row.outcome_revision,
+        traits_of(row, episode),
     )
 
 

@@ -1,0 +1,102 @@
+"""Tells an outage from a change of the best actions, where rewards fall while the advice is being followed.
+
+Both look alike until other actions are tried. So a fall calls for exploration, and the past is given up only once the
+actions that used to pay are beaten by others at the same time. Residuals cannot show this, as a flexible model would
+fit both the old and the new best actions, each of which was hardly tried in the other's time.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gesa.policies.learned.design import Design
+from gesa.policies.learned.forgetting import Change
+from gesa.policies.learned.timeline import block_of, level_starts
+from gesa.retrieval.columns import Rows
+from gesa.retrieval.features import Floats
+
+_LEAST_FALL = 0.25
+_LEAST_BEFORE = 40
+_FALLS_TRIED = 4
+_COLUMNS = 32
+_BEFORE = 2000  # episodes
+_HORIZONS = 150, 600, 5000
+_AT_ONE_TIME = 25  # episodes
+_SURE = 2.3  # standard errors
+_TRIES = 100  # of other actions, after which a fall calls for no more
+
+
+class Fall(NamedTuple):
+    """What the falls in reward come to."""
+
+    change: Change | None = None
+    exploration: float = 0.0  # a share of the decisions
+
+
+def examine_falls(design: Design, rewards: Floats, weights: Floats) -> Fall:
+    """The latest that is a reversal counts."""
+    ranks = design.table.ranks
+    starts = level_starts(rewards - np.average(rewards, weights=weights), weights, ranks)
+    if len(starts) == 1:
+        return Fall()
+    in_time = np.argsort(ranks)
+    rewards, stretches = rewards - rewards.min(), block_of(starts, ranks)
+    means = np.bincount(stretches, weights * rewards) / np.bincount(stretches, weights + 1e-12) + 1e-9
+    depths = np.append(0, 1 - means[1:] / means[:-1]) * (starts >= _LEAST_BEFORE)
+    falls = np.flatnonzero(depths > _LEAST_FALL).tolist()
+    exploration = 0.0
+    for at in sorted({*falls[-2:], *sorted(falls, key=lambda at: means[at] - means[at - 1])[:_FALLS_TRIED]})[::-1]:
+        start = _exact_start(rewards[in_time], int(starts[at]), (means[at] + means[at - 1]) / 2)
+        before, after = in_time[max(start - _BEFORE, 0) : start], in_time[start : start + _HORIZONS[-1]]
+        led, leads = _usual_actions(design, rewards, before, after)
+        scores = [_lead(rewards[after[:count]], leads[:count]) for count in _HORIZONS]
+        if min(scores) < 1 - _SURE and _lead(rewards[before], led) > 1:
+            chance = 1 / (1 + math.exp(max(1.5 * (_SURE**2 - min(scores) ** 2), -9)))
+            fallen = _fallen_arms(design, rewards, before[led], after[: _HORIZONS[0]][leads[: _HORIZONS[0]]])
+            if chance > 0.5:
+                return Fall(Change(start, 1 - chance * ((ranks < start) & fallen[design.arms])), exploration)
+        if at == falls[-1] and means[-1] < (1 - _LEAST_FALL) * means[at - 1] and scores[-1] < 2:
+            exploration = 0.8 * depths[at] * max(1 - np.count_nonzero(~leads) / _TRIES, 0)
+    return Fall(None, exploration)
+
+
+def _exact_start(rewards: Floats, near: int, middle: float) -> int:
+    """By the cumulative sum, within the blocks on either side."""
+    reach = max(len(rewards) // 150, 12)
+    first = max(near - reach, 1)
+    return first + int(
+        np.append(0, (rewards[first : near + reach - 1] - middle).cumsum())[: len(rewards) - first].argmax()
+    )
+
+
+def _usual_actions(design: Design, rewards: Floats, before: Rows, after: Rows) -> tuple[NDArray[np.bool_], ...]:
+    """Whether each episode took the action that earned the most in such situations before, by ridge regression."""
+    columns = design.matrix[before, :_COLUMNS]
+    recent = columns * np.exp(np.arange(-len(before), 0) / (_BEFORE / 3)).astype(np.float32)[:, None]
+    earnings = np.zeros((len(before), len(design.groups)), np.float32)
+    earnings[np.arange(len(before)), design.arms[before]] = rewards[before]
+    coefficients = np.linalg.solve(recent.T @ columns + 3 * np.eye(columns.shape[1]), recent.T @ earnings)
+    return tuple(
+        (design.matrix[rows, :_COLUMNS] @ coefficients).argmax(1) == design.arms[rows] for rows in (before, after)
+    )
+
+
+def _lead(rewards: Floats, leads: NDArray[np.bool_]) -> float:
+    """Of the usual actions over the others at the same time, in standard errors (Mantel and Haenszel)."""
+    strata = np.arange(len(rewards)) // _AT_ONE_TIME
+    counts = np.bincount(strata)
+    rewards, shares = (each - (np.bincount(strata, each) / counts)[strata] for each in (rewards, leads * 1.0))
+    variance = (np.bincount(strata, rewards**2) * np.bincount(strata, shares**2) / np.maximum(counts - 1, 1)).sum()
+    return float(rewards @ shares / math.sqrt(variance + 1e-12))
+
+
+def _fallen_arms(design: Design, rewards: Floats, before: Rows, after: Rows) -> NDArray[np.bool_]:
+    """All of them, unless the fall is that of one action, or of a minority."""
+    width = len(design.groups)
+    counts = np.array([np.bincount(design.arms[rows], minlength=width) for rows in (before, after)]) + 1e-9
+    then, now = np.array([np.bincount(design.arms[rows], rewards[rows], width) for rows in (before, after)]) / counts
+    fallen = (then - now > 1.5 * np.sqrt((1 / counts).sum(0))) & (now < (1 - _LEAST_FALL) * then)
+    steady = (counts.min(0) >= 5) & (now > (1 - _LEAST_FALL) * then)
+    return np.asarray(fallen if fallen.sum() == 1 or fallen.sum() < steady.sum() else np.ones(width, bool))

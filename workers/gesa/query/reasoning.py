@@ -1,0 +1,37 @@
+"""A recommendation's `reasoning`."""
+
+from gesa.messages.replies import Fetch
+from gesa.policies.protocol import Choice, Option
+from gesa.policies.signals import COLD_START_EPISODES
+from gesa.policies.wording import listing
+
+
+def explain_draw(choice: Choice, drawn: Option | None, fetch: Fetch, remark: str) -> str:
+    """The remark is about the drawn option's own episodes."""
+    if drawn is None and choice.remark:
+        return choice.remark
+    if choice.episodes < COLD_START_EPISODES or drawn is None:
+        if drawn is None:
+            how = "no candidates or default were given"
+        elif len(choice.options) == 1:
+            how = f"{drawn.action.type} is the only action offered"
+        else:
+            how = f"{drawn.action.type} was drawn with probability {drawn.probability:.2f}"
+        whether = f" Fetch is {fetch.score:g}: {fetch.decision}." if fetch.decision else ""
+        return f"Cold start ({choice.episodes} of {COLD_START_EPISODES} complete episodes): {how}.{whether}"
+    if drawn.support:
+        evidence = f"has expected reward {drawn.expected_reward:.3g}"
+        if any(each.confidence >= 0.5 for each in choice.options):  # else it would say nothing of which is best
+            evidence += f" and confidence {drawn.confidence:.0f}"
+        evidence += f" from {drawn.support:,} {choice.support_is}" + "s" * (drawn.support > 1)
+    else:
+        evidence = f"has no {choice.support_is} behind it"
+    if drawn.probability < 1:
+        evidence += f", and was drawn with probability {drawn.probability:.3g}"
+    if drawn is not choice.options[0]:
+        evidence += f" to explore; {choice.options[0].action.type} leads"
+    trend = "; the gap is widening, which favours surer strategies" if choice.velocity.widening else ""
+    tied = listing([choice.options[0].action.type, *choice.tied])
+    ties = f"{tied} cannot be told apart yet, so equal questions may get different answers." if choice.tied else ""
+    sentence = f"At temperature {choice.temperature:.1f}, {drawn.action.type} {evidence}{trend}."
+    return " ".join(filter(None, [sentence, remark, ties, choice.remark]))
