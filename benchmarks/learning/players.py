@@ -12,6 +12,8 @@ VOWPAL_WABBIT = {
     "VW SquareCB": "--squarecb --gamma_scale 100",
     "VW SquareCB, default": "--squarecb",
 }
+_GAMMA = 15  # LightGBM's settings are the best of a few, tried on the stable tasks
+_BOOSTING = {"num_leaves": 8, "min_data_in_leaf": 2, "min_data_in_bin": 1, "num_threads": 1, "verbose": -1}
 
 
 class Gesa:
@@ -101,7 +103,7 @@ class LightGBM:
     def choose(self, round):
         gaps = self._predictions[round].max() - self._predictions[round]
         best = self._dice.choice(np.flatnonzero(gaps == 0))
-        chances = 1 / (len(gaps) + GAMMA * sum(self._fitted) ** 0.5 * gaps)
+        chances = 1 / (len(gaps) + _GAMMA * sum(self._fitted) ** 0.5 * gaps)
         chances[best] += 1 - chances.sum()
         return self._dice.choice(len(chances), p=chances)
 
@@ -117,18 +119,6 @@ class LightGBM:
                 predictions = lightgbm.train(_BOOSTING, data, 40).predict(self._contexts[now:], num_threads=1)
                 self._predictions[now:, action], self._fitted[action] = predictions, len(seen)
 
-
-import os
-
-GAMMA = float(os.environ.get("GAMMA", 10))
-_BOOSTING = {
-    "num_leaves": int(os.environ.get("LEAVES", 8)),
-    "min_data_in_leaf": int(os.environ.get("MIN", 5)),
-    "min_data_in_bin": 1,
-    "learning_rate": 0.1,
-    "num_threads": 1,
-    "verbose": -1,
-}
 
 RIVALS = [*VOWPAL_WABBIT, "LinUCB", "LightGBM"]
 

@@ -65,7 +65,7 @@ class Regression:
                 self.importance[factor.feature] += table.variance
                 relevance[(design.features == factor.feature) & ~design.bends] += table.variance
         relevance[0] = 0
-        self._neighbours = Neighbours(design, residuals, weights, relevance, room)
+        self._neighbours = Neighbours(design, targets, residuals, weights, relevance, room)
         self._as_fitted = deepcopy(linear)
 
     @property
@@ -103,7 +103,7 @@ class Regression:
         total = linear.learn(arm, row, surprise, noise * linear.noise) / linear.noise
         for table, level in levels:
             table.learn(level, arm, surprise, total)
-        self._neighbours.learn(arm, row, surprise / (weight * total), weight)
+        self._neighbours.learn(arm, row, targets, surprise / (weight * total), weight)
 
     def unlearn(self) -> None:
         """Go back to the fit."""
