@@ -18,6 +18,7 @@ from gesa.retrieval.features import Floats
 _JUMPS = np.square([0.06, 0.15, 0.4, 1.0])[:, None, None]  # variances, in units of the reward's
 _ODDS = -3  # the log prior odds of any change
 _SHARE_ODDS = np.array([0, -2, -3])  # logs; others must not lose their past on a doubt
+_MOST_MOVES = 8
 _ROUNDS = 3
 _MOST_FEATURES = 24
 _MOST_CELLS = 5000
@@ -42,6 +43,10 @@ class _Family(NamedTuple):
     feature: int | None = None
     rivals: int = 3  # it shares its prior with so many
 
+    @property
+    def is_about_all(self) -> bool:
+        return self.width == 1 and self.feature is None and self.size > 1
+
 
 class _Hypothesis(NamedTuple):
     evidence: float
@@ -52,19 +57,25 @@ class _Hypothesis(NamedTuple):
     offsets: Floats  # by start: the log prior, less the evidence for the level alone
 
 
-def find_changes(design: Design, rewards: Floats, predicted: Floats, weights: Floats, freedom: float) -> list[Change]:
-    """`freedom` is the effective number of the regression's parameters."""
+def find_changes(
+    design: Design, rewards: Floats, predicted: Floats, weights: Floats, freedom: float, moves: Rows
+) -> list[Change]:
+    """`freedom` is the regression's effective number of parameters. Where the level `moves`, a change is likelier."""
     ranks, changes = design.table.ranks, []
     starts = block_starts(len(ranks), 20, 1.35)
     if len(starts) < 4:
         return []
+    starts = np.union1d(starts, moves[-_MOST_MOVES:])
+    timing = np.log(1 / len(starts) + np.isin(starts[1:], moves) / max(len(moves), 1))
     blocks, residuals, families = block_of(starts, ranks), rewards - predicted, list(_families(design, predicted))
     height = np.maximum(predicted - np.quantile(rewards[:: len(rewards) // 999 + 1], 0.01), 0)
     for _ in range(_ROUNDS):
         noise = float(np.average(residuals**2, weights=weights)) + 1e-9
         signal = float(np.cov(predicted, aweights=weights, ddof=0)) + 1e-9
         terms = weights, weights * residuals, weights * residuals**2, weights * height
-        hypotheses = (each for family in families for each in _weigh(family, blocks, terms, noise, _SLACK * signal))
+        hypotheses = (
+            each for family in families for each in _weigh(family, blocks, terms, noise, _SLACK * signal, timing)
+        )
         best = max(hypotheses, key=lambda each: each.evidence)
         if best.evidence < 0:
             break
@@ -82,11 +93,11 @@ def find_changes(design: Design, rewards: Floats, predicted: Floats, weights: Fl
 
 def _families(design: Design, predicted: Floats) -> Iterator[_Family]:
     arms, width = design.arms, len(design.groups)
-    thirds = np.quantile(predicted[:: len(arms) // 999 + 1], [1 / 3, 2 / 3]).searchsorted(predicted)
-    yield _Family(thirds, 3, arms * 0, 1)
+    ninths = np.quantile(predicted[:: len(arms) // 999 + 1], np.arange(1, 9) / 9).searchsorted(predicted)
+    yield _Family(ninths, 9, arms * 0, 1)
     if 3 * width <= _MOST_CELLS:
         yield _Family(arms * 0, 1, arms, width)
-        yield _Family(thirds, 3, arms, width)
+        yield _Family(ninths // 3, 3, arms, width)
     for feature in (features := design.varied[:_MOST_FEATURES]):
         factor, levels = design.factor(feature, 4)
         if factor.size * width <= min(_MOST_CELLS, len(arms) / 4):
@@ -94,7 +105,7 @@ def _families(design: Design, predicted: Floats) -> Iterator[_Family]:
 
 
 def _weigh(
-    family: _Family, blocks: Rows, terms: tuple[Floats, ...], noise: float, slack: float
+    family: _Family, blocks: Rows, terms: tuple[Floats, ...], noise: float, slack: float, timing: Floats
 ) -> Iterator[_Hypothesis]:
     count, size = int(blocks.max()) + 1, family.size * family.width
     cells = blocks * size + family.levels * family.width + family.arms
@@ -111,7 +122,9 @@ def _weigh(
     for shape in np.ones(size), totals[3, -1] / (totals[0, -1] + 1e-6):
         level = np.maximum(level, _log_factors(scores @ shape, information @ shape**2, _JUMPS[:, 0]).max(0))
     level = np.logaddexp(0, level - math.log(count))
-    prior = _ODDS - math.log(family.rivals * len(_JUMPS) * count)
+    prior = _ODDS + timing - math.log(family.rivals * len(_JUMPS))
+    if family.is_about_all:
+        yield _collapse(family, scores, information, totals[3, -1] / (totals[0, -1] + 1e-6), _ODDS + timing)
     factors = _log_factors(scores, information, _JUMPS).reshape(len(_JUMPS), count - 1, family.size, family.width)
     for by_arm in (True, False) if family.feature is not None else (True,):
         grouped = factors.sum(2 if by_arm else 3)
@@ -121,6 +134,14 @@ def _weigh(
             yield _Hypothesis(evidence[at], family, by_arm, _JUMPS[at, 0, 0], grouped[at], prior - level)
         else:
             yield _Hypothesis(-math.inf, family, by_arm, 0, grouped[0], level)
+
+
+def _collapse(family: _Family, scores: Floats, information: Floats, heights: Floats, prior: Floats) -> _Hypothesis:
+    """That what was predicted to do better no longer does. It has no size to estimate, so it shows soonest."""
+    contrasts = heights - (information @ heights / information.sum(1))[:, None]
+    factors = -(scores * contrasts).sum(1) - (information * contrasts**2).sum(1) / 2
+    evidence = np.logaddexp.reduce(_by_share(factors[:, None])[0] + prior, (0, 1))
+    return _Hypothesis(evidence, family, True, math.inf, factors[:, None], prior)
 
 
 def _log_factors(scores: Floats, information: Floats, jumps: Floats) -> Floats:

@@ -159,4 +159,4 @@ class Model:
 def _changes(design: Design, targets: Floats, regression: Regression, levels: Levels, weights: Floats) -> list[Change]:
     stretches = block_of(levels.starts, design.table.ranks)
     rewards, weights = levels.ordinary(targets, stretches)[:, BULK], weights * levels.weights[stretches]
-    return find_changes(design, rewards, regression.left_out[:, BULK], weights, regression.freedom)
+    return find_changes(design, rewards, regression.left_out[:, BULK], weights, regression.freedom, levels.starts[1:])

@@ -25,7 +25,7 @@ _BEFORE = 2000  # episodes
 _HORIZONS = 150, 600, 5000
 _AT_ONE_TIME = 25  # episodes
 _SURE = 2.3  # standard errors
-_TRIES = 100  # of other actions, after which a fall calls for no more
+_PATIENCE = 800  # episodes, after which a fall calls for no more exploration
 
 
 class Fall(NamedTuple):
@@ -57,8 +57,8 @@ def examine_falls(design: Design, rewards: Floats, weights: Floats) -> Fall:
             fallen = _fallen_arms(design, rewards, before[led], after[: _HORIZONS[0]][leads[: _HORIZONS[0]]])
             if chance > 0.5:
                 return Fall(Change(start, 1 - chance * ((ranks < start) & fallen[design.arms])), exploration)
-        if at == falls[-1] and means[-1] < (1 - _LEAST_FALL) * means[at - 1] and scores[-1] < 2:
-            exploration = 0.8 * depths[at] * max(1 - np.count_nonzero(~leads) / _TRIES, 0)
+        if at == falls[-1] and means[-1] < (1 - _LEAST_FALL) * means[at - 1] and scores[-1] < _SURE:
+            exploration = min(1.5 * depths[at], 0.85) * max(1 - len(after) / _PATIENCE, 0)
     return Fall(None, exploration)
 
 
