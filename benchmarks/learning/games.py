@@ -1,13 +1,12 @@
 """Plays every contender on every task, and reports the mean rewards."""
 
-import multiprocessing
 from collections import defaultdict
 from itertools import product
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from benchmarks.harness import print_table, progress
+from benchmarks.learning.common import run_all
 from benchmarks.learning.players import RIVALS, player
 from benchmarks.learning.tasks import FEEDBACK, STABLE, TASKS, make_task
 
@@ -15,12 +14,11 @@ PLAYERS = ["gesa", *RIVALS]
 _SMOOTHING = 250
 
 
-def play(game):
+def play(feedback, task_name, name, seed, rounds):
     """The reward of each round."""
-    feedback, task_name, name, seed, rounds = game
     task = make_task(task_name, feedback, seed, rounds)
     due, rewards = defaultdict(list), []
-    with threadpool_limits(1), player(name, task, seed) as contender:
+    with player(name, task, seed) as contender:
         for round in range(rounds):
             if round in due:
                 contender.learn(due.pop(round), round)
@@ -33,15 +31,14 @@ def play(game):
 
 
 def measure(options):
-    with multiprocessing.get_context("spawn").Pool(options.processes) as pool:
-        for feedback in options.feedback:
-            progress(feedback)
-            seeds = options.seeds if feedback == FEEDBACK[0] else options.other_seeds
-            games = product([feedback], TASKS, PLAYERS, range(seeds), [options.rounds])
-            rewards = np.reshape(pool.map(play, games, 1), (len(TASKS), len(PLAYERS), seeds, -1))
-            _report(feedback, rewards.mean((2, 3)))
-            if feedback == FEEDBACK[0] and options.curves:
-                _draw(rewards.mean(2), options.curves)
+    for feedback in options.feedback:
+        progress(feedback)
+        seeds = options.seeds if feedback == FEEDBACK[0] else options.other_seeds
+        games = product([feedback], TASKS, PLAYERS, range(seeds), [options.rounds])
+        rewards = np.reshape(run_all(play, games, options), (len(TASKS), len(PLAYERS), seeds, -1))
+        _report(feedback, rewards.mean((2, 3)))
+        if feedback == FEEDBACK[0] and options.curves:
+            _draw(rewards.mean(2), options.curves)
 
 
 def _report(feedback, means):

@@ -1,11 +1,10 @@
 """The contenders. Each chooses an action for a round, and is later told its reward."""
 
-import tempfile
 from contextlib import contextmanager
 
 import numpy as np
 
-START = 1_780_000_000  # a round lasts a minute
+from benchmarks.learning.common import START, empty_memory
 
 VOWPAL_WABBIT = {
     "VW epsilon": "--epsilon 0.02",
@@ -126,9 +125,7 @@ RIVALS = [*VOWPAL_WABBIT, "LinUCB", "LightGBM"]
 @contextmanager
 def player(name, task, seed):
     if name == "gesa":
-        import gesa
-
-        with tempfile.TemporaryDirectory(prefix="gesa-bench-") as folder, gesa.open(folder) as memory:
+        with empty_memory() as memory:
             yield Gesa(memory, task)
     elif name in VOWPAL_WABBIT:
         yield VowpalWabbit(task, seed, VOWPAL_WABBIT[name])

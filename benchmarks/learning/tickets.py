@@ -1,0 +1,68 @@
+"""Whether `confidence` predicts success on real tickets: trained on the past, and judged on the next month."""
+
+import gzip
+import json
+
+import numpy as np
+
+from benchmarks.harness import print_table
+from benchmarks.learning.common import empty_memory
+from tests.support.public_data import PUBLIC_DATA
+
+_MONTHS = [("2016-04", "2016-05"), ("2016-05", "2016-06")]
+_LEAVES = 4, 8, 31
+_ROUNDS = 50, 100, 300
+
+
+def measure(_):
+    actions, outcomes = (_read(name) for name in ("actions", "outcomes"))
+    outcomes = {each["episodeId"]: each for each in outcomes}
+    rows = []
+    for month, following in _MONTHS:
+        past = [each for each in actions if each["timestamp"] < month]
+        known = [each for each in past if outcomes.get(each["id"], {"observedAt": month})["observedAt"] < month]
+        judged = [each for each in actions if month <= each["timestamp"] < following and each["id"] in outcomes]
+        learned, truth = (np.array([outcomes[each["id"]]["success"] for each in some]) for some in (known, judged))
+        ours = _log_loss(_confidences(past, [outcomes[each["id"]] for each in known], judged, month), truth)
+        trees = min(_log_loss(each, truth) for each in _boosted(known, learned, judged))
+        losses = ours, trees, _log_loss(np.full(len(truth), learned.mean()), truth)
+        rows.append([month, f"{len(judged):,}", *(f"{each:.3f}" for each in losses), f"{ours / trees - 1:+.1%}"])
+    print_table(["Log loss", "Tickets", "gesa", "LightGBM, at its best", "The past rate", "Against LightGBM"], rows)
+
+
+def _confidences(actions, outcomes, judged, month):
+    with empty_memory() as memory:
+        for each in actions:
+            memory.record_action(each)
+        for each in outcomes:
+            memory.record_outcome(each)
+        now = f"{month}-01T00:00:00Z"
+        replies = [memory.recommend(each["context"], [each["action"]["type"]], as_of=now) for each in judged]
+    usual = np.mean([each["success"] for each in outcomes])  # for an action of which it claims nothing
+    return np.array([each.confidence / 100 if each.episodic_support else usual for each in replies])
+
+
+def _boosted(known, successes, judged):
+    """Its predictions under each of several settings."""
+    import lightgbm
+    from sklearn.feature_extraction import DictVectorizer
+
+    rows = [
+        each["context"].get("features", {})
+        | {"priority": each["context"].get("dimension", ""), "type": each["action"]["type"]}
+        for each in known + judged
+    ]
+    matrix = DictVectorizer().fit_transform(rows)
+    for leaves in _LEAVES:
+        settings = {"objective": "binary", "num_leaves": leaves, "num_threads": 1, "verbose": -1}
+        model = lightgbm.train(settings, lightgbm.Dataset(matrix[: len(known)], successes * 1.0), max(_ROUNDS))
+        yield from (model.predict(matrix[len(known) :], num_iteration=rounds) for rounds in _ROUNDS)
+
+
+def _log_loss(chances, truth):
+    return float(-np.log(np.where(truth, chances, 1 - chances).clip(1e-4)).mean())
+
+
+def _read(name):
+    with gzip.open(PUBLIC_DATA / "incidents" / f"{name}.jsonl.gz") as file:
+        return list(map(json.loads, file))
