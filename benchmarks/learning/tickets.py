@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from itertools import product
 
 import numpy as np
 
@@ -18,25 +19,27 @@ def measure(_):
     actions, outcomes = (_read(name) for name in ("actions", "outcomes"))
     outcomes = {each["episodeId"]: each for each in outcomes}
     rows = []
-    for month, following in _MONTHS:
+    for (month, following), hindsight in product(_MONTHS, (False, True)):
         past = [each for each in actions if each["timestamp"] < month]
-        known = [each for each in past if outcomes.get(each["id"], {"observedAt": month})["observedAt"] < month]
+        known = [each for each in past if each["id"] in outcomes]
+        known = [each for each in known if hindsight or outcomes[each["id"]]["observedAt"] < month]
         judged = [each for each in actions if month <= each["timestamp"] < following and each["id"] in outcomes]
         learned, truth = (np.array([outcomes[each["id"]]["success"] for each in some]) for some in (known, judged))
-        ours = _log_loss(_confidences(past, [outcomes[each["id"]] for each in known], judged, month), truth)
+        now = None if hindsight else f"{month}-01T00:00:00Z"
+        ours = _log_loss(_confidences(past, [outcomes[each["id"]] for each in known], judged, now), truth)
         trees = min(_log_loss(each, truth) for each in _boosted(known, learned, judged))
         losses = ours, trees, _log_loss(np.full(len(truth), learned.mean()), truth)
-        rows.append([month, f"{len(judged):,}", *(f"{each:.3f}" for each in losses), f"{ours / trees - 1:+.1%}"])
+        label = f"{month}, given {'all outcomes of the past' if hindsight else 'the outcomes known by then'}"
+        rows.append([label, f"{len(judged):,}", *(f"{each:.3f}" for each in losses), f"{ours / trees - 1:+.1%}"])
     print_table(["Log loss", "Tickets", "gesa", "LightGBM, at its best", "The past rate", "Against LightGBM"], rows)
 
 
-def _confidences(actions, outcomes, judged, month):
+def _confidences(actions, outcomes, judged, now):
     with empty_memory() as memory:
         for each in actions:
             memory.record_action(each)
         for each in outcomes:
             memory.record_outcome(each)
-        now = f"{month}-01T00:00:00Z"
         replies = [memory.recommend(each["context"], [each["action"]["type"]], as_of=now) for each in judged]
     usual = np.mean([each["success"] for each in outcomes])  # for an action of which it claims nothing
     return np.array([each.confidence / 100 if each.episodic_support else usual for each in replies])

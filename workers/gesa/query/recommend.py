@@ -52,7 +52,8 @@ def plan_recommend(query: RecommendQuery, query_id: str, choice: Choice, own: Do
             precedent(one, each.log_score, own.reward_weights) for each in samples if (one := fetched.episode(each))
         ]
         filler = Filler(found, own.retrieved, choice.temperature / 100, dice)
-        advice = advised.option and _recommended(filler.fill(advised.option.action), advised.option, query_id)
+        option = advised.option
+        advice = _recommended(filler.fill(option.action), option, query_id) if option else None
         strategy = _as_it_stands(taken.option, query_id) if own.apprentice or is_held_out else advice
         if strategy and not own.apprentice:
             strategy = replace(strategy, candidates=_on_offer(query, taken.choice))
@@ -70,7 +71,6 @@ def plan_recommend(query: RecommendQuery, query_id: str, choice: Choice, own: Do
         if not own.apprentice:
             return replace(reply, reasoning=reasoning)
         stands = f"the default, {strategy.type}, stands" if strategy else "there is no default to follow"
-        option = advised.option
         would = WouldChoose(advice, option.probability, option.confidence, advised.refs) if advice and option else None
         return replace(reply, reasoning=f"Apprentice mode: {stands}. {reasoning}", would_choose=would)
 

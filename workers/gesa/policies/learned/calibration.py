@@ -29,4 +29,4 @@ class Calibration:
 
     def _log_odds(self, estimates: Floats) -> Floats:
         chances = np.minimum(np.maximum(estimates, self._bounds[0]), self._bounds[1])
-        return np.log(chances / (1 - chances))
+        return np.asarray(np.log(chances / (1 - chances)))

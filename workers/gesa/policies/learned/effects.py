@@ -40,7 +40,7 @@ class Effects:
         self._keys, self.cells = (
             np.unique(cells, return_inverse=True) if size > len(cells) else (np.arange(size), cells)
         )
-        self._mass = np.bincount(self.cells, weights, len(self._keys))
+        self._mass: Floats = np.bincount(self.cells, weights, len(self._keys)).astype(float)
         self._learned: dict[Level, tuple[Floats, Floats]] = {}
 
     @property

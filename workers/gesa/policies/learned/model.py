@@ -18,6 +18,7 @@ from gesa.policies.learned.reversal import examine_falls
 from gesa.policies.learned.rewards import BULK, SUCCESS, TAIL, Scale, Tail
 from gesa.policies.learned.table import Table
 from gesa.policies.learned.timeline import block_of
+from gesa.retrieval.columns import Rows
 from gesa.retrieval.features import Floats
 
 _LEAST_WEIGHT = 1e-9
@@ -39,6 +40,9 @@ class Estimates(NamedTuple):
 class Model:
     """A function of its table, and of the examples that it has learned since, in their order."""
 
+    support: Rows  # by arm: the episodes that have not been set aside
+    _strays: Floats
+
     def __init__(self, table: Table, tau: float, room: int) -> None:
         """`tau` is in microseconds. It can learn `room` examples."""
         arrays, ranks, count = table.arrays, table.ranks, len(table.arms)
@@ -55,7 +59,8 @@ class Model:
 
         self.exploration = 0.0  # the share of decisions that a fall in rewards calls for
         self._levels, self._kept = steady(targets.shape[1]), np.ones(count)
-        changes, regression = [], None
+        changes: list[Change] = []
+        regression = None
         if count >= _LEAST_FOR_TIME and times[0] < times[-1] and targets[:, BULK].any():
             shares = thinning(table.times, arrays["observed"], successes)
             changes, regression = self._follow_time(design, targets, weights, shares, room)
@@ -74,7 +79,7 @@ class Model:
 
         current = self._kept > 0.5
         since = max([table.since or 0, *(int(times[c.rank]) for c in changes if not current[ranks < c.rank].any())])
-        known = (each[current] for each in (table.times, arrays["observed"], successes, table.arms))
+        known = table.times[current], arrays["observed"][current], successes[current], table.arms[current]
         self.delays = Delays(*known, len(table.types), since or None)
         rewards = targets[:, BULK] + (targets[:, TAIL] if self._tail else 0)
         typical = [rewards[kind].mean() if kind.any() else 0 for kind in (current & successes, current & ~successes)]
@@ -95,7 +100,8 @@ class Model:
         return [*self.changes, *remarks.of_strays(self._strays), *self._of_level]
 
     def in_reward_units(self, rewards: Floats) -> Floats:
-        return (rewards + self.scale.means[BULK] + (self.scale.means[TAIL] if self._tail else 0)) * self.scale.unit
+        mean = float(self.scale.means[BULK] + (self.scale.means[TAIL] if self._tail else 0))
+        return (rewards + mean) * self.scale.unit
 
     def learn(self, example: Example) -> None:
         """It counts as the fitted episodes of its time do."""
@@ -118,7 +124,7 @@ class Model:
     def unlearn(self) -> None:
         """Go back to the fit."""
         self.arms = {type: arm for arm, type in enumerate(self._as_fitted[0])}
-        self.support = self._as_fitted[1].copy()  # by arm: the episodes that have not been set aside
+        self.support = self._as_fitted[1].copy()
         self._strays = self.scale.strays
         self._regression.unlearn()
         self.precedents.unlearn()

@@ -29,8 +29,10 @@ class Neighbours:
         self._groups = [slice(*pair) for pair in pairwise([*self._starts.tolist(), len(rows)])]
         matrix, targets, residuals, weights = design.matrix[rows], targets[rows], residuals[rows], weights[rows]
         successes = targets[:, SUCCESS] > 0
-        self._failure = np.average(targets, 0, weights * ~successes + 1e-30)
-        evidence = (np.column_stack((np.ones(len(rows)), successes, residuals)) * weights[:, None]).astype(np.float32)
+        self._failure = np.average(targets, 0, np.where(successes, 0, weights) + 1e-30)
+        evidence = np.multiply(np.column_stack((np.ones(len(rows)), successes, residuals)), weights[:, None]).astype(
+            np.float32
+        )
         shortfalls = (self._failure - targets + residuals)[:, 0]
         self.kernel = choose_kernel(matrix, evidence, shortfalls, self._groups, relevance)
         self._axes = np.flatnonzero(self.kernel.metric * self.kernel.gain)

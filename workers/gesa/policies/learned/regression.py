@@ -108,8 +108,9 @@ class Regression:
     def unlearn(self) -> None:
         """Go back to the fit."""
         self._linear = deepcopy(self._as_fitted)
-        for part in self._neighbours, *self.tables:
-            part.unlearn()
+        self._neighbours.unlearn()
+        for table in self.tables:
+            table.unlearn()
 
     def _levels(self, values: Floats) -> list[tuple[Effects, Level]]:
         """A table is left out if every episode has its feature, and the situation lacks it."""

@@ -116,7 +116,7 @@ def _latest_of_each(actions: Rows, most: int) -> NDArray[np.bool_]:
     counts, grouped = np.bincount(actions), np.argsort(actions, kind="stable")
     newer = np.empty(len(actions), np.intp)
     newer[grouped] = np.repeat(counts.cumsum(), counts) - np.arange(len(actions))
-    return np.asarray(newer <= max(np.searchsorted(np.bincount(newer).cumsum(), most, "right") - 1, 1))
+    return np.asarray(newer <= max(int(np.searchsorted(np.bincount(newer).cumsum(), most, "right")) - 1, 1))
 
 
 def _tabulate(

@@ -1,0 +1,96 @@
+"""Everyday histories, on which the advice must stay right."""
+
+import gzip
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from tests.support.bandit import START
+from tests.support.commands import json_lines
+from tests.support.worlds import WORLDS, Story
+
+
+def store_all(store, rows):
+    """Each row has features, an action's type and a reward. They are a minute apart."""
+    for number, (features, type, reward) in enumerate(rows):
+        moment, context = START + 60 * number, {"domain": "shop", "features": features}
+        event = {"id": str(number), "timestamp": moment, "context": context, "action": {"type": type}}
+        store.record_action(event | {"outcome": {"reward": float(reward), "observedAt": moment}})
+
+
+def alternatives(store, as_of=None, **features):
+    return store.recommend({"domain": "shop", "features": features}, as_of=as_of).alternatives_considered
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("sorted by action", "successes first", "nightly dip", "short outage", "slow season", "one reward of -9999"),
+        *("three wrong clocks", "400 topics", "skewed revenue", "one action breaks", "all change", "two topics change"),
+    ],
+)
+def test_the_right_action_leads(store, name):
+    story = Story(WORLDS[name], "world", seed=0)
+    story.load(store)
+    assert story.score(store) >= min(0.95, story.score_of_table() - 0.03)
+
+
+def test_a_shop_that_never_changed_keeps_its_history_and_shrugs_off_one_large_order(store):
+    dice = np.random.default_rng(0)
+    offers = dice.integers(200, size=30_000)
+    rewards = (dice.random(len(offers)) < np.where(offers < 10, 0.3, 0.1)) * dice.lognormal(3, 0.5, len(offers))
+    offers[20_000], rewards[20_000] = 199, 5000
+    store_all(store, [({}, f"offer-{offer}", reward) for offer, reward in zip(offers, rewards, strict=True)])
+    for count in range(15_000, 30_000, 1667):
+        found = alternatives(store, as_of=START + 60 * count - 1)
+        assert sum(each.support for each in found) == count
+        assert sum(each.probability for each in found if int(each.type[6:]) < 10) > 0.8
+    assert "capped: 5000" in store.recommend("shop").warnings[0]
+
+
+def test_a_tail_that_is_truly_heavy_counts(store):
+    dice = np.random.default_rng(0)
+    rewards = {"steady": dice.normal(1, 0.3, 3000), "lottery": (dice.random(3000) < 0.02) * dice.uniform(50, 150, 3000)}
+    store_all(store, [({}, type, rewards[type][number]) for number in range(3000) for type in rewards])
+    leader = alternatives(store)[0]
+    assert (leader.type, leader.expected_reward) == ("lottery", pytest.approx(rewards["lottery"].mean(), rel=0.1))
+
+
+@pytest.mark.parametrize("values", [(False, True), ("no", "yes"), (-1.5, 2.5)])
+def test_the_xor_of_two_features_is_learned(store, values):
+    dice, rows = np.random.default_rng(0), []
+    for x, y, type in dice.integers(2, size=(800, 3)).tolist():
+        features = {"x": values[x], "y": values[y]} | {f"idle{n}": dice.normal() for n in range(6)}
+        rows.append((features, "ab"[type], dice.random() < (0.75 if x ^ y == type else 0.35)))
+    store_all(store, rows)
+    assert [alternatives(store, x=x, y=y)[0].type for x in values for y in values] == list("abba")
+
+
+def test_the_intervals_cover_the_true_rewards(store):
+    dice = np.random.default_rng(0)
+    chances = dice.uniform(0.2, 0.8, (20, 10))
+    cells = zip(dice.integers(20, size=8000), dice.integers(10, size=8000), strict=True)
+    store_all(store, [({"topic": f"t{t}"}, str(a), dice.random() < chances[t, a]) for t, a in cells])
+    found = [
+        (*each.interval, chances[t, int(each.type)]) for t in range(20) for each in alternatives(store, topic=f"t{t}")
+    ]
+    low, high, truth = np.transpose(found)
+    assert np.mean((low < truth) & (truth < high)) > 0.91 and np.mean(high - low) < 0.33
+
+
+def test_real_tickets_keep_their_history_and_are_cited_by_category(store, incidents):
+    actions, outcomes = (
+        json_lines(gzip.decompress((incidents / f"{name}.jsonl.gz").read_bytes())) for name in ("actions", "outcomes")
+    )
+    for each in actions:
+        store.record_action(each)
+    for each in outcomes:
+        store.record_outcome(each)
+    replies = [store.recommend(actions[1]["context"], id=str(number)) for number in range(20)]
+    assert sum(each.support for each in replies[0].alternatives_considered) > 0.8 * len(outcomes)
+    for reply in replies:
+        cited = Counter(store.get(id).episode.context.features.get("category") for id in reply.episode_refs)
+        assert cited["40"] or "None of its episodes has this category" in reply.reasoning
+        assert reply.strategy.type in [each.type for each in reply.alternatives_considered]
+    assert len({each.strategy.type for each in replies}) <= 2 or "cannot be told apart" in replies[0].reasoning

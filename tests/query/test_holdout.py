@@ -1,0 +1,43 @@
+from collections import Counter
+
+import pytest
+
+from tests.support.bandit import TYPES, history, record_all
+
+WEST = {"domain": "ops", "features": {"region": "west"}}
+
+
+def held_out(store):
+    return {name for name in map(str, range(1000)) if store.recommend(WEST, TYPES, subject=name).holdout}
+
+
+def test_a_subject_stays_in_the_holdout_also_when_it_grows(open_store):
+    assert not held_out(open_store())
+    few = held_out(store := open_store("[domains.ops]\nholdout = 0.1\n"))
+    record_all(store, history(200))
+    assert 70 < len(few) < 130 and held_out(store) == few < held_out(open_store("[domains.ops]\nholdout = 0.2\n"))
+
+
+def test_the_holdout_gets_the_default_or_else_a_uniform_draw(open_store):
+    store = open_store("[defaults]\nholdout = 0.5\n")
+    record_all(store, history(200))
+    replies = [store.recommend(WEST, TYPES, default="a", episode_id=str(n), max_exploration=0) for n in range(100)]
+    assert {(bool(each.holdout), each.strategy.type, each.probability) for each in replies} == {
+        (True, "a", 1),
+        (False, "c", 1),
+    }
+    drawn = [reply for n in range(1200) if (reply := store.recommend(WEST, TYPES, id=str(n))).holdout]
+    assert {each.probability for each in drawn} == {1 / 3}
+    assert Counter(each.strategy.type for each in drawn) == pytest.approx(dict.fromkeys(TYPES, 200), abs=45)
+
+
+def test_the_episode_keeps_its_subject_group_and_candidates(open_store):
+    store = open_store("[defaults]\nholdout = 1\n")
+    store.record_action(store.recommend(WEST, ["b", "a"], subject="customer-9", episode_id="e").event)
+    store.record_outcome({"episodeId": "e", "reward": 1})
+    [episode] = open_store().export()
+    assert (episode.subject, episode.holdout, episode.action.candidates) == ("customer-9", True, ("b", "a"))
+
+
+def test_a_large_catalogue_does_not_swell_the_event(store):
+    assert store.recommend(WEST, [f"offer-{number}" for number in range(1000)]).event.action.candidates is None
