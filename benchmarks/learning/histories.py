@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from benchmarks.harness import print_table
+from benchmarks.harness import print_table, progress
 from benchmarks.learning.common import empty_memory, run_all
 from tests.support.worlds import WORLDS, Story, World
 
@@ -21,6 +21,7 @@ def trial(name, seed):
             story = Story(world, "live", seed)
             story.play(memory)
             live = story.score(memory)
+    progress(f"{name}, seed {seed}: {imported:.2f} {live:.2f}")
     return imported, live, story.score_of_table()
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 from gesa.files.lines import read_batches
-from tests.support.commands import as_lines, json_lines, run_gesa
-from tests.support.events import action, outcome
+from tests.support.commands import as_lines, call_gesa, json_lines, run_gesa
+from tests.support.events import action, outcome, record
 
 
 def test_send_ask_export_and_status():
@@ -59,3 +59,13 @@ def test_the_demo_plays_embedded_where_kafka_cannot_be_had():
     assert re.search("not available: cannot fetch .*\nPlaying the same scenario embedded", told)
     first, last = map(int, re.search(r"from (\d+)% in the first round to (\d+)%", told).groups())
     assert last > first + 30
+
+
+def test_a_typed_number_is_text_where_the_domain_has_it_as_text(store):
+    for number in range(60):
+        category, type = ["40", "41"][number % 2], "ab"[number // 2 % 2]
+        features = {"category": category, "size": number % 7}
+        record(store, str(number), (category == "40") == (type == "b"), type=type, context={"features": features})
+    store.close()
+    printed = call_gesa("recommend", "ops", "category=40", "size=3", "--data", "data")[0].decode()
+    assert printed.splitlines()[2].startswith("  b: ") and "!" not in printed

@@ -25,6 +25,8 @@ def test_it_says_when_actions_cannot_be_told_apart(store):
         record(store, f"clear{number}", number % 2 == 0, type=TYPES[number % 2], domain="clear")
     assert "cannot be told apart" in store.recommend("tie").reasoning
     assert "cannot be told apart" not in store.recommend("clear").reasoning
+    always, never = store.recommend("clear").alternatives_considered
+    assert (always.interval[1], never.interval[0]) == (1, 0)
 
 
 def test_history_that_is_set_aside_is_reported(store):

@@ -3,6 +3,7 @@ from collections import Counter
 import pytest
 
 from tests.support.bandit import TYPES, history, record_all
+from tests.support.events import exported, record
 
 WEST = {"domain": "ops", "features": {"region": "west"}}
 
@@ -41,3 +42,10 @@ def test_the_episode_keeps_its_subject_group_and_candidates(open_store):
 
 def test_a_large_catalogue_does_not_swell_the_event(store):
     assert store.recommend(WEST, [f"offer-{number}" for number in range(1000)]).event.action.candidates is None
+
+
+def test_the_same_names_in_other_shapes_stay_under_extra(store):
+    other = {"subject": {"name": "x"}, "holdout": "group b"}
+    record(store, "e", action={"type": "a", "candidates": 3}, **other)
+    [episode] = exported(store)
+    assert (episode["extra"], episode["action"]["extra"]) == (other, {"candidates": 3})

@@ -20,6 +20,9 @@ class Refused(GesaError, ValueError):
         super().__init__(message)
         self.reason: RejectReason = reason
 
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.reason, str(self))  # a process pool hangs on an error that it cannot unpickle
+
 
 class Unavailable(GesaError):
     """A server cannot be reached or is failing. Trying again later may help."""
@@ -39,6 +42,9 @@ class QueryError(GesaError):
     def __init__(self, code: str, message: str) -> None:
         super().__init__(message)
         self.code = code
+
+    def __reduce__(self) -> tuple[type, tuple[str, str]]:
+        return type(self), (self.code, str(self))
 
 
 class NoEmbeddingModel(GesaError):

@@ -16,6 +16,7 @@ from gesa.cli.common import Data, say
 from gesa.cli.evaluate import evaluate
 from gesa.cli.forget import forget
 from gesa.cli.importing import import_
+from gesa.cli.recommend import recommend
 from gesa.cli.status import status
 from gesa.errors import GesaError
 from gesa.logs import log_for_people
@@ -46,7 +47,7 @@ _COMMANDS: list[Callable[..., None]] = [
     running.serve,
     data.send,
     data.ask,
-    data.recommend,
+    recommend,
     exporting.export,
 ]
 _COMMANDS += [status, exporting.rejects, import_, evaluate, forget]

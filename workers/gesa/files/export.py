@@ -12,9 +12,11 @@ import msgspec
 from gesa.errors import GesaError
 from gesa.files.fields import ASSUMED, FIELDS
 from gesa.messages.base import encode
+from gesa.messages.events import Action, ActionEvent
 from gesa.messages.times import parse_time
 
-COLUMNS = [*FIELDS, ASSUMED]
+_ADDED_LATER = ActionEvent.added_later | Action.added_later
+COLUMNS = sorted([*FIELDS, ASSUMED], key=lambda field: field.path[-1] in _ADDED_LATER)  # so that none moves
 
 _FORMULA = re.compile(r"'*(?:[=+\-@\t\r]|\s+[=+\-@])")
 _ROWS_AT_ONCE = 10_000

@@ -16,6 +16,8 @@ from gesa.retrieval.columns import Rows
 from gesa.retrieval.features import Floats
 
 _JUMPS = np.square([0.06, 0.15, 0.4, 1.0])[:, None, None]  # variances, in units of the reward's
+_TOTAL_JUMP = 1e9
+_FEATURE_ODDS = 16  # times as likely; a mistake about some values costs only their past
 _ODDS = -3  # the log prior odds of any change
 _SHARE_ODDS = np.array([0, -2, -3])  # logs; others must not lose their past on a doubt
 _MOST_MOVES = 8
@@ -41,7 +43,7 @@ class _Family(NamedTuple):
     arms: Rows
     width: int
     feature: int | None = None
-    rivals: int = 3  # it shares its prior with so many
+    rivals: float = 3  # it shares its prior with so many
 
     @property
     def is_about_all(self) -> bool:
@@ -87,7 +89,7 @@ def find_changes(
         kept = 1 - np.pad(lost[::-1].cumsum(0)[::-1], ((0, 1), (0, 0))).clip(0, 1)[blocks, groups]
         feature = None if best.by_arm else best.family.feature
         changes.append(Change(int(starts[1 + chances.sum(1).argmax()]), kept, feature))
-        weights = weights * kept
+        weights = weights * kept + 1e-12
     return changes
 
 
@@ -101,7 +103,7 @@ def _families(design: Design, predicted: Floats) -> Iterator[_Family]:
     for feature in (features := design.varied[:_MOST_FEATURES]):
         factor, levels = design.factor(feature, 4)
         if factor.size * width <= min(_MOST_CELLS, len(arms) / 4):
-            yield _Family(levels, factor.size, arms, width, feature, 4 * len(features))
+            yield _Family(levels, factor.size, arms, width, feature, len(features) / _FEATURE_ODDS)
 
 
 def _weigh(
@@ -141,7 +143,7 @@ def _collapse(family: _Family, scores: Floats, information: Floats, heights: Flo
     contrasts = heights - (information @ heights / information.sum(1))[:, None]
     factors = -(scores * contrasts).sum(1) - (information * contrasts**2).sum(1) / 2
     evidence = np.logaddexp.reduce(_by_share(factors[:, None])[0] + prior, (0, 1))
-    return _Hypothesis(evidence, family, True, math.inf, factors[:, None], prior)
+    return _Hypothesis(evidence, family, True, _TOTAL_JUMP, factors[:, None], prior)
 
 
 def _log_factors(scores: Floats, information: Floats, jumps: Floats) -> Floats:

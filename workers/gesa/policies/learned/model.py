@@ -42,6 +42,7 @@ class Model:
 
     support: Rows  # by arm: the episodes that have not been set aside
     _strays: Floats
+    _is_binary: bool
 
     def __init__(self, table: Table, tau: float, room: int) -> None:
         """`tau` is in microseconds. It can learn `room` examples."""
@@ -101,7 +102,8 @@ class Model:
 
     def in_reward_units(self, rewards: Floats) -> Floats:
         mean = float(self.scale.means[BULK] + (self.scale.means[TAIL] if self._tail else 0))
-        return (rewards + mean) * self.scale.unit
+        rewards = (rewards + mean) * self.scale.unit
+        return rewards.clip(0, 1) if self._is_binary else rewards
 
     def learn(self, example: Example) -> None:
         """It counts as the fitted episodes of its time do."""
@@ -116,6 +118,7 @@ class Model:
         weight = max(weight * self._levels.weights[stretch[0]], _LEAST_WEIGHT)
         targets = self.scale.targets(reward := np.array([example.reward]), np.array([example.success]))
         self._strays = np.append(self._strays, reward[self.scale.are_strays(reward)])
+        self._is_binary &= example.reward in (0, 1)
         values = self._projection.values(example.situation)
         self._regression.learn(arm, values, self._levels.ordinary(targets, stretch)[0], weight)
         self.precedents.learn(arm, example, values, weight)
@@ -125,7 +128,7 @@ class Model:
         """Go back to the fit."""
         self.arms = {type: arm for arm, type in enumerate(self._as_fitted[0])}
         self.support = self._as_fitted[1].copy()
-        self._strays = self.scale.strays
+        self._strays, self._is_binary = self.scale.strays, self.scale.is_binary
         self._regression.unlearn()
         self.precedents.unlearn()
 

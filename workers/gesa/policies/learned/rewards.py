@@ -28,6 +28,7 @@ class Scale:
 
     def __init__(self, rewards: Floats, successes: NDArray[Any], traits: NDArray[Any], arms: Rows) -> None:
         ordered = np.sort(rewards)
+        self.is_binary = bool(((rewards == 0) | (rewards == 1)).all())
         few = min(2 + len(rewards) // _ONE_STRAY_IN, len(rewards) - 1)
         self._range = low, high = ordered[few], ordered[-1 - few]
         self._reach = _STRAY * (high - low) if low < high else np.inf

@@ -42,6 +42,7 @@ async function explain(place, reply) {
     h("small", {}, "Recommendation ", reply.coldStart && badge("cold start")),
     h("span", { class: "figure" }, reply.strategy?.type ?? "None"),
     h("p", {}, reply.reasoning),
+    ...(reply.warnings ?? []).map((warning) => h("p", { class: "error" }, warning)),
     table(["Action", "Expected reward", "Episodes", "Chance", ""], reply.alternativesConsidered.slice(0, 8).map((each) => [
       each.type, amount(each.expectedReward), count(each.support), percent(each.probability), meter(each.probability),
     ])),

@@ -1,0 +1,73 @@
+"""`gesa recommend`: one recommendation, for people to read."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+import typer
+
+from gesa.cli.common import Data, open_client
+from gesa.client.base import Client
+from gesa.errors import GesaError
+from gesa.messages.events import Feature
+
+_SAMPLE = 100  # episodes
+
+
+def recommend(
+    domain: str,
+    features: Annotated[list[str] | None, typer.Argument(metavar="[FEATURE=VALUE]...", show_default=False)] = None,
+    dimension: Annotated[str | None, typer.Option(help="The part of the domain.")] = None,
+    candidate: Annotated[list[str] | None, typer.Option(help="May be repeated.  [default: the actions seen]")] = None,
+    scope: Annotated[str, typer.Option(help="A tenant, team or user.")] = "",
+    subject: Annotated[str | None, typer.Option(help="Whom it is for; it decides the holdout.")] = None,
+    data: Data = None,
+) -> None:
+    """Ask what to do, and print the answer for people. A value is text if it is in "quotes", or usually is text."""
+    typed = _pairs(features or ())
+    with open_client(data) as client:
+        context = {"domain": domain, "dimension": dimension, "features": _read_values(client, scope, domain, typed)}
+        reply = client.recommend(context, candidate or None, scope=scope, subject=subject)
+        if not reply.alternatives_considered:
+            known = ", ".join(client.status().domains) or "none"
+            raise GesaError(f"{reply.reasoning} Import more, or add --candidate ACTION; the domains are: {known}")
+    print(f"{reply.strategy.type if reply.strategy else 'No action'}\n{reply.reasoning}")
+    for rank, each in enumerate(reply.alternatives_considered):
+        reward = "unknown" if each.expected_reward is None else f"{each.expected_reward:.3g}"
+        reward += f" ({each.interval[0]:.3g} to {each.interval[1]:.3g})" if each.interval else ""
+        if rank < 10 or (reply.strategy and each.type == reply.strategy.type):
+            print(f"  {each.type}: expected reward {reward}, {each.support:,} episodes, chance {each.probability:.1%}")
+    if reply.episode_refs:
+        print("The most similar episodes:", ", ".join(reply.episode_refs))
+    for warning in reply.warnings:
+        print("!", warning)
+
+
+def _pairs(arguments: Iterable[str]) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for argument in arguments:
+        name, equals, value = argument.partition("=")
+        if not equals:
+            raise GesaError(f"the feature {argument!r} has no value; expected NAME=VALUE")
+        if _read_value(pairs.setdefault(name, value)) != _read_value(value):
+            raise GesaError(f"the feature {name!r} is given twice; expected one value")
+    return pairs
+
+
+def _read_values(client: Client, scope: str, domain: str, typed: dict[str, str]) -> dict[str, Feature]:
+    """A command line has no types, so `category=40` is text where the latest episodes have it as text."""
+    values = {name: _read_value(text) for name, text in typed.items()}
+    if unsure := [name for name, value in values.items() if not isinstance(value, str)]:
+        latest = [each.episode.context for each in client.retrieve(domain, scope=scope, limit=_SAMPLE).matches]
+        seen = Counter((name, isinstance(v, str)) for each in latest for name, v in (each.features or {}).items())
+        values |= {name: typed[name] for name in unsure if seen[name, True] > seen[name, False]}
+    return values
+
+
+def _read_value(text: str) -> Feature:
+    try:
+        value: Feature = msgspec.json.decode(text, type=Feature)
+    except ValueError:
+        return text
+    return value
