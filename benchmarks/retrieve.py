@@ -77,7 +77,7 @@ def measure(stack, options):
 def _compare(installation, dimensions):
     settings = load_settings(installation.env)
     stores = connect_installation(settings, settings.partitions)
-    memory = DomainCache(stores.cold, settings)
+    memory = DomainCache(stores, settings)
     loading, _ = _timed(memory.index, "", "bench")
     dice = random.Random(0)
     wishes = [
@@ -104,7 +104,7 @@ def _bytes_an_episode(stack):
     with installation_on(stack) as installation:
         store_episodes(installation, _MEMORY_SAMPLE, 365)
         settings = load_settings(installation.env)
-        memory = DomainCache(connect_installation(settings, settings.partitions).cold, settings)
+        memory = DomainCache(connect_installation(settings, settings.partitions), settings)
         tracemalloc.start()
         memory.index("", "bench")
         held, _ = tracemalloc.get_traced_memory()

@@ -3,7 +3,7 @@ import os
 import pytest
 
 import gesa
-from gesa.conversations.embedder import Embedder
+from gesa.meaning.embedder import Embedder
 from gesa.errors import LocalStackError
 from gesa.local.stack import local_stack
 from gesa.settings import Settings

@@ -10,7 +10,7 @@ from sklearn.metrics import f1_score, roc_auc_score
 
 import gesa
 from benchmarks.harness import print_table, progress
-from gesa.conversations.embedder import Embedder
+from gesa.meaning.embedder import Embedder
 from gesa.settings import Settings
 from training import dialogs, relations
 

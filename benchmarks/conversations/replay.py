@@ -12,7 +12,7 @@ import numpy as np
 import gesa
 from benchmarks.conversations.relations import record_dialogs
 from benchmarks.harness import print_table
-from gesa.conversations.embedder import Embedder
+from gesa.meaning.embedder import Embedder
 from gesa.conversations.rows import GoalRow
 from gesa.messages.times import DAY, now
 from gesa.settings import Settings

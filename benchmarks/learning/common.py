@@ -17,6 +17,39 @@ def empty_memory(**settings):
         yield memory
 
 
+LATE = 50  # rounds
+
+
+def play_late(rounds, choose, learn):
+    """`choose(round)` gives what it did and earned; `learn` is given the round and that, LATE rounds later."""
+    played = []
+    for round in range(rounds):
+        if round >= LATE:
+            learn(round - LATE, *played[round - LATE])
+        played.append(choose(round))
+    return played
+
+
+def ask(memory, round, context, candidates, **fields):
+    """Follows the advice."""
+    advice = memory.recommend(
+        {"domain": "bandit"} | context, candidates, id=str(round), as_of=START + 60 * round, **fields
+    )
+    for slot in advice.slots:
+        memory.record_action(slot.event)
+    return advice.slots
+
+
+def tell(memory, round, slot, reward, **fields):
+    observed = START + 60 * (round + LATE)
+    memory.record_outcome({"episodeId": slot.event.id, "reward": float(reward), "observedAt": observed} | fields)
+
+
+def best_by_name(results):
+    """From (name, figure) for each of a contender's settings."""
+    return {name: max(figure for own, figure in results if own == name) for name, _ in results}
+
+
 def run_all(trial, arguments, options):
     with multiprocessing.get_context("spawn").Pool(options.processes, threadpool_limits, (1,)) as pool:
         return pool.starmap(trial, arguments, 1)

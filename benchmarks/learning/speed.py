@@ -52,7 +52,7 @@ def measure(options):
 def _compare(installation, sizes, features, rival):
     settings = load_settings(installation.env)
     stores = connect_installation(settings, settings.partitions)
-    memory = DomainCache(stores.cold, settings)
+    memory = DomainCache(stores, settings)
     nothing = Fetched(stores, ())
 
     def decide(domain, cited, round):

@@ -7,7 +7,7 @@ import pytest
 
 import gesa
 from gesa.admin.eraser import Eraser
-from gesa.conversations.embedder import Embedder
+from gesa.meaning.embedder import Embedder
 from gesa.conversations.goals import GoalIndex
 from gesa.conversations.rows import GoalRow
 from gesa.conversations.store import ConversationStore

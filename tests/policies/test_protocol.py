@@ -29,7 +29,10 @@ def distribution(policy):
 
 def test_every_policy_keeps_the_protocol(store, rows):
     for name in "learned", "gesa", "uniform", "always:a":
-        untaught, in_order, shuffled = (policy_named(name, store.settings.defaults) for _ in range(3))
+        untaught, in_order, shuffled = (
+            policy_named(name, store.settings.defaults, store._queries.cache.index("", "ops").meanings)
+            for _ in range(3)
+        )
         assert sum(distribution(untaught).values()) == pytest.approx(1), name
         in_order.learn(rows)
         for row in random.Random(0).sample(rows * 2, 2 * len(rows)):

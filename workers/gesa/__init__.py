@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gesa.errors import GesaError, QueryError, Refused, SettingsError, StoreError, TimedOut, Unavailable
 from gesa.messages.erasures import Erasure
 from gesa.messages.evaluations import Evaluation
-from gesa.messages.events import Action, ActionEvent, Context, Episode, Outcome
+from gesa.messages.events import Action, ActionEvent, Context, Episode, Outcome, Range
 from gesa.messages.queries import GetQuery, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.messages.rejects import Reject
 from gesa.messages.replies import ErrorReply, GetReply, Match, Recommendation, ReplayReply, RetrieveReply
@@ -34,6 +34,7 @@ __all__ = [
     "Match",
     "Outcome",
     "QueryError",
+    "Range",
     "RecommendQuery",
     "Recommendation",
     "Refused",

@@ -7,12 +7,12 @@ import faust
 
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.timed import TimedWorker
-from gesa.conversations.embedder import Embedder
 from gesa.conversations.stitcher import Stitched, Stitcher
 from gesa.decoding.records import Input
 from gesa.kafka.publisher import Outbox
 from gesa.kafka.topics import Topics
 from gesa.kafka.wire import pack_stitched
+from gesa.meaning.embedder import Embedder
 from gesa.messages.times import SECOND
 
 log = logging.getLogger(__name__)

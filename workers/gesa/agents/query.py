@@ -14,12 +14,12 @@ from gesa import metrics
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.feed import Feed
 from gesa.agents.worker import Worker
-from gesa.conversations.embedder import Embedder
 from gesa.decoding.records import Record
 from gesa.errors import SettingsError
 from gesa.kafka.publisher import Outbox, Outgoing
 from gesa.kafka.topics import Topics
 from gesa.kafka.wire import CORRELATION_HEADER
+from gesa.meaning.embedder import Embedder
 from gesa.messages.base import encode
 from gesa.messages.replies import ErrorReply, Failure
 from gesa.query.service import Answered, QueryService

@@ -11,6 +11,7 @@ from gesa.cli.common import Data, open_client
 from gesa.client.base import Client
 from gesa.errors import GesaError
 from gesa.messages.events import Feature
+from gesa.messages.features import flatten
 
 _SAMPLE = 100  # episodes
 
@@ -22,21 +23,25 @@ def recommend(
     candidate: Annotated[list[str] | None, typer.Option(help="May be repeated.  [default: the actions seen]")] = None,
     scope: Annotated[str, typer.Option(help="A tenant, team or user.")] = "",
     subject: Annotated[str | None, typer.Option(help="Whom it is for; it decides the holdout.")] = None,
+    text: Annotated[str | None, typer.Option(help="The situation in words.")] = None,
+    count: Annotated[int | None, typer.Option(help="How many distinct actions to choose.")] = None,
     data: Data = None,
 ) -> None:
     """Ask what to do, and print the answer for people. A value is text if it is in "quotes", or usually is text."""
     typed = _pairs(features or ())
     with open_client(data) as client:
-        context = {"domain": domain, "dimension": dimension, "features": _read_values(client, scope, domain, typed)}
-        reply = client.recommend(context, candidate or None, scope=scope, subject=subject)
+        values = _read_values(client, scope, domain, typed)
+        context = {"domain": domain, "dimension": dimension, "features": values, "text": text}
+        reply = client.recommend(context, candidate or None, scope=scope, subject=subject, count=count)
         if not reply.alternatives_considered:
             known = ", ".join(client.status().domains) or "none"
             raise GesaError(f"{reply.reasoning} Import more, or add --candidate ACTION; the domains are: {known}")
-    print(f"{reply.strategy.type if reply.strategy else 'No action'}\n{reply.reasoning}")
+    chosen = [each.strategy.type for each in reply.slots]
+    print(*chosen or ["No action"], reply.reasoning, sep="\n")
     for rank, each in enumerate(reply.alternatives_considered):
         reward = "unknown" if each.expected_reward is None else f"{each.expected_reward:.3g}"
         reward += f" ({each.interval[0]:.3g} to {each.interval[1]:.3g})" if each.interval else ""
-        if rank < 10 or (reply.strategy and each.type == reply.strategy.type):
+        if rank < 10 or each.type in chosen:
             print(f"  {each.type}: expected reward {reward}, {each.support:,} episodes, chance {each.probability:.1%}")
     if reply.episode_refs:
         print("The most similar episodes:", ", ".join(reply.episode_refs))
@@ -60,7 +65,7 @@ def _read_values(client: Client, scope: str, domain: str, typed: dict[str, str])
     values = {name: _read_value(text) for name, text in typed.items()}
     if unsure := [name for name, value in values.items() if not isinstance(value, str)]:
         latest = [each.episode.context for each in client.retrieve(domain, scope=scope, limit=_SAMPLE).matches]
-        seen = Counter((name, isinstance(v, str)) for each in latest for name, v in (each.features or {}).items())
+        seen = Counter((name, isinstance(v, str)) for each in latest for name, v in flatten(each.features).items())
         values |= {name: typed[name] for name in unsure if seen[name, True] > seen[name, False]}
     return values
 

@@ -5,7 +5,7 @@ import os
 import threading
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -13,7 +13,6 @@ from gesa.admin.eraser import Eraser
 from gesa.admin.status import Status, read_status
 from gesa.client.base import Client
 from gesa.client.screening import local_input, screen
-from gesa.conversations.embedder import Embedder
 from gesa.conversations.stitcher import Stitched, Stitcher
 from gesa.decoding.decode import InputKind
 from gesa.decoding.records import Input, LocalRecord
@@ -23,6 +22,7 @@ from gesa.join.buffered_store import BufferedStore
 from gesa.join.joiner import Joined, Joiner
 from gesa.join.store import JoinStore
 from gesa.join.sweeper import Sweeper
+from gesa.meaning.embedder import Embedder
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
 from gesa.messages.rejects import Receipt, Reject
@@ -37,6 +37,7 @@ from gesa.stores.migrate import migrate
 log = logging.getLogger(__name__)
 
 _FLUSH_SECONDS = 2
+_TENDING_SECONDS = 0.5
 _HOT_BYTES = 32_000_000
 _BUFFER_BYTES = 1_000_000
 _ONLY_OWNER = (0,)
@@ -69,7 +70,8 @@ class EmbeddedClient(Client):
             self._stitcher = Stitcher(settings, stores, embedder)
             self._queries = QueryService(settings, stores, embedder)
             self._resources = resources.pop_all()
-        for chore in [(_FLUSH_SECONDS, self.flush), (settings.watch_interval, self._watch)][: 1 + bool(settings.watch)]:
+        chores = [(_FLUSH_SECONDS, self.flush), (_TENDING_SECONDS, self._tend), (settings.watch_interval, self._watch)]
+        for chore in chores[: 2 + bool(settings.watch)]:
             threading.Thread(target=self._every, args=chore, name="gesa-background", daemon=True).start()
         self._flush_at_exit()
 
@@ -110,6 +112,10 @@ class EmbeddedClient(Client):
                         work()
             except (GesaError, OSError) as error:
                 log.warning("work in the background failed, and will be tried again: %s", error)
+
+    def _tend(self) -> None:
+        if threading.main_thread().is_alive():  # else no thread pool takes work
+            self._queries.cache.tend()
 
     def _watch(self) -> None:
         """Only while somebody listens, as there is no topic to keep the news."""
@@ -184,7 +190,8 @@ class EmbeddedClient(Client):
 
     def _release(self) -> None:
         self._closing.set()
-        self._resources.close()
+        with self._resources, suppress(GesaError, OSError):  # embeddings can be made again
+            self._queries.cache.backlog.save(now=True)
 
     def _keep_deadlines(self) -> None:
         """Only before reading: while events are being recorded, the outcomes and next turns may be yet to come."""

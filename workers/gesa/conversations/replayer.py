@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterable, Sequence
 import msgspec
 import numpy as np
 
-from gesa.conversations.embedder import Embedder
 from gesa.conversations.goals import GoalIndex
 from gesa.conversations.outline import summarise
 from gesa.conversations.rows import GoalRow
@@ -17,6 +16,8 @@ from gesa.installation import Installation
 from gesa.join.lookup import read_episodes
 from gesa.join.ownership import scope_key
 from gesa.join.rows import EpisodeRow, read_episode
+from gesa.meaning.embedder import Embedder
+from gesa.meaning.store import Guarded
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.events import EpisodeOutcome
@@ -24,8 +25,6 @@ from gesa.messages.queries import ReplayQuery
 from gesa.messages.replies import Replay
 from gesa.messages.turns import CONVERSATION, Step
 from gesa.settings import Settings
-
-Guarded = Callable[[Callable[[], None]], None]
 
 _MOST_SCOPES = 10_000
 
@@ -37,7 +36,6 @@ class Replayer:
     """An index is loaded on first use. `remember` and `apply` must hear of every row stored since."""
 
     def __init__(self, settings: Settings, installation: Installation, embedder: Embedder, guarded: Guarded) -> None:
-        """`guarded` runs a write, and takes it back if an erasure has overtaken it."""
         self._settings = settings
         self._cold, self._store = installation.cold, ConversationStore(installation.cold.clickhouse, installation.hot)
         self._modulus = installation.modulus

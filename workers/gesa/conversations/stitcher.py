@@ -9,7 +9,6 @@ import msgspec
 
 from gesa import metrics
 from gesa.conversations.classifier import TurnClassifier, context_of
-from gesa.conversations.embedder import Embedder
 from gesa.conversations.intake import IncomingTurn, take_turns
 from gesa.conversations.routing import Transition, digest_of, idle_at
 from gesa.conversations.rows import NEVER, ConversationKey, ConversationRow, GoalRow, Trace
@@ -19,6 +18,7 @@ from gesa.decoding import forms
 from gesa.decoding.records import Input
 from gesa.errors import Refused
 from gesa.installation import Installation
+from gesa.meaning.embedder import Embedder
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import SECOND, now
 from gesa.messages.turns import Control, LifecycleEvent, Turn

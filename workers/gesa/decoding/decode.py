@@ -1,17 +1,19 @@
 """Bytes to events and queries. A clean event takes one strict pass; any other goes through the ordinary forms."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from gesa.decoding import forms
+from gesa.decoding.candidates import read_recommend
 from gesa.decoding.envelopes import parse, unwrap
-from gesa.decoding.limits import Limits, check_nesting, check_size
+from gesa.decoding.limits import MOST_DIMENSIONS, Limits, check_nesting, check_size
 from gesa.errors import Refused
 from gesa.messages.base import Message, encode
 from gesa.messages.events import ASSUMED_REVISION, Action, ActionEvent, Context, JsonObject, Outcome
+from gesa.messages.features import flatten, is_flat
 from gesa.messages.queries import QUERY_KINDS, GetQuery, Query, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.messages.turns import Control, Turn
 
@@ -58,7 +60,9 @@ class EventDecoder:
             and (len(event.scope) + len(context.domain)) * _MOST_BYTES_A_CHARACTER <= limits.name_bytes
             and not (event.id.isspace() or context.domain.isspace() or action.type.isspace())
             and len(event.tags) + len(context.tags) <= limits.tags
-            and len(context.features or ()) <= limits.features
+            and (not context.features or (len(context.features) <= limits.features and is_flat(context.features)))
+            and (not action.features or (len(action.features) <= limits.features and is_flat(action.features)))
+            and (context.vector is None or len(context.vector) <= MOST_DIMENSIONS)
             and event.outcome is None
             and (event.timestamp is None or event.timestamp.year in _YEARS_THAT_CONVERT_TO_UTC)
             and (event.deadline is None or event.deadline.year in _YEARS_THAT_CONVERT_TO_UTC)
@@ -91,6 +95,7 @@ class EventDecoder:
         else:
             check_size("id", len(event.id.encode()), limits.id_bytes, "bytes")
             check_size("tags", len(event.tags), limits.tags, "tags")
+            check_size("action.features", len(flatten(event.action.features)), limits.features, "features")
             _check_situation(event.scope, event.context, limits)
         return event
 
@@ -116,7 +121,7 @@ def read_action(body: bytes) -> ActionEvent:
 def read_format_3_action(body: bytes) -> ActionEvent:
     """With the fields that were added later under `extra`, where they were then."""
     fields = msgspec.json.decode(body)
-    for own, kind in (fields, ActionEvent), (fields["action"], Action):
+    for own, kind in (fields, ActionEvent), (fields["context"], Context), (fields["action"], Action):
         if moved := {name: own.pop(name) for name in sorted(kind.added_later) if own.get(name) is not None}:
             own["extra"] = (own.get("extra") or {}) | moved
     return _read_action(fields)
@@ -160,7 +165,7 @@ def read_query(fields: dict[str, Any], limits: Limits) -> Query:
     kind = fields.get("kind")
     if not isinstance(kind, str) or kind not in QUERY_KINDS:
         forms.refuse("kind", kind, "one of " + ", ".join(QUERY_KINDS))
-    query: Query = forms.read(fields, QUERY_KINDS[kind])
+    query: Query = read_recommend(fields, limits) if kind == "recommend" else forms.read(fields, QUERY_KINDS[kind])
     check_size("id", len((query.id or "").encode()), limits.id_bytes, "bytes")
     if isinstance(query, GetQuery | RecommendQuery):
         check_size("episodeId", len((query.episode_id or "").encode()), limits.id_bytes, "bytes")
@@ -169,9 +174,6 @@ def read_query(fields: dict[str, Any], limits: Limits) -> Query:
     if isinstance(query, RetrieveQuery | ReplayQuery):
         check_size("tags", len(query.tags), limits.tags, "tags")
     check_size("scope", len(query.scope.encode()), limits.name_bytes, "bytes")
-    if isinstance(query, RecommendQuery):
-        check_size("candidates", len(query.candidates), limits.candidates, "candidates")
-        _check_distinct(query.candidates)
     return query
 
 
@@ -180,22 +182,12 @@ def carried_outcome(action_json: bytes, episode_id: str) -> bytes:
     return encode(_addressed(msgspec.json.decode(action_json)["outcome"], episode_id))
 
 
-def _check_distinct(candidates: Sequence[str | Action]) -> None:
-    """Actions are learned by type, so two of one type could never be told apart."""
-    first: dict[str, tuple[int, Action]] = {}
-    for index, candidate in enumerate(candidates):
-        action = Action(candidate) if isinstance(candidate, str) else candidate
-        earlier, other = first.setdefault(action.type, (index, action))
-        if other != action:
-            expected = f"a type of its own, as candidates[{earlier}] differs from it and actions are told apart by type"
-            forms.refuse(f"candidates[{index}].type", action.type, expected)
-
-
 def _check_situation(scope: str, context: Context, limits: Limits) -> None:
     check_size("scope", len(scope.encode()), limits.name_bytes, "bytes")
     check_size("context.domain", len(context.domain.encode()), limits.name_bytes, "bytes")
     check_size("context.tags", len(context.tags), limits.tags, "tags")
-    check_size("context.features", len(context.features or ()), limits.features, "features")
+    check_size("context.features", len(flatten(context.features)), limits.features, "features")
+    check_size("context.vector", len(context.vector or ()), MOST_DIMENSIONS, "numbers")
 
 
 def _read_action(fields: dict[str, Any]) -> ActionEvent:

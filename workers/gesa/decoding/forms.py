@@ -254,6 +254,11 @@ def _read_time(value: Any, path: str) -> Any:
 
 
 def _read_feature(value: Any, path: str) -> Any:
-    if isinstance(value, dict | list):
-        refuse(path, value, "a number, a string or a boolean")
+    if isinstance(value, dict):
+        for name, item in value.items():
+            _read_feature(item, f"{path}.{name}")
+    elif isinstance(value, list):
+        if not all(isinstance(item, str) for item in value):
+            refuse(path, value, "a number, a string, a boolean, a list of strings or an object")
+        return tuple(value)
     return value

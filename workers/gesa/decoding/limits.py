@@ -8,6 +8,9 @@ import numpy as np
 
 from gesa.errors import Refused
 
+MOST_DIMENSIONS = 4096  # of a vector
+MOST_TUNED = 8  # parameters of one action
+
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
 _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
@@ -26,6 +29,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     features: Count = 256
     tags: Count = 64
     candidates: Count = 1000
+    slots: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 50
 
 
 def check_size(field: str, size: int, limit: int, unit: str) -> None:

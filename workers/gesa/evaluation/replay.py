@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from gesa.errors import Refused
 from gesa.join.rows import EpisodeRow
+from gesa.meaning.meanings import Meanings
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.times import to_micros
 from gesa.policies.catalogue import Baseline, make_policy
@@ -22,8 +23,8 @@ _LAG = 32  # outcomes are passed on when they are this share of those before, so
 class LogReplay:
     """A Policy that holds rows back from the one that the settings name. Ask it in the order of `as_of`."""
 
-    def __init__(self, settings: DomainSettings) -> None:
-        index = DomainIndex(lambda start, end: (), settings.reward_weights, lambda: None)
+    def __init__(self, settings: DomainSettings, meanings: Meanings) -> None:
+        index = DomainIndex(lambda start, end: (), settings.reward_weights, meanings, lambda: None)
         index.load()
         self._policy = make_policy(settings, index, self)
         self._rows: list[EpisodeRow] = []
@@ -46,10 +47,10 @@ class LogReplay:
         ]
 
 
-def policy_named(name: str, settings: DomainSettings) -> Policy:
+def policy_named(name: str, settings: DomainSettings, meanings: Meanings) -> Policy:
     """One that has learned nothing yet."""
     if name in ("learned", "gesa"):
-        return LogReplay(replace(settings, policy=name))
+        return LogReplay(replace(settings, policy=name), meanings)
     if name != "uniform" and not re.fullmatch("always:.+", name, re.DOTALL):
         raise Refused("invalid", f"the policy is {name!r}; expected learned, gesa, uniform or always:ACTION")
     return Baseline(name.partition(":")[2] or None)

@@ -10,14 +10,18 @@ import numpy as np
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
+from gesa.errors import Refused
 from gesa.evaluation import estimators
 from gesa.evaluation.estimators import ENOUGH
 from gesa.evaluation.replay import policy_named
 from gesa.evaluation.uplift import Trial, summarise
 from gesa.join.rows import EpisodeRow, read_episode
+from gesa.meaning.meanings import Meanings
 from gesa.messages.evaluations import Calibration, CalibrationBin, Evaluation, Interval, PolicyEstimate, SourceResult
+from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.learned.rewards import cost_bar
+from gesa.policies.protocol import Choice, Policy
 from gesa.retrieval.columns import STATED, UNDATED, traits_of
 from gesa.retrieval.features import learned_outcome
 from gesa.settings import DomainSettings
@@ -40,9 +44,11 @@ class _Logged(NamedTuple):
 class Log:
     """A domain's episodes as they were logged: figures of all, and the latest whole."""
 
-    def __init__(self, rows: Iterable[EpisodeRow], settings: DomainSettings, since: int | None = None) -> None:
+    def __init__(
+        self, rows: Iterable[EpisodeRow], settings: DomainSettings, meanings: Meanings, since: int | None = None
+    ) -> None:
         """Policies learn from the rows before `since`, but nothing is judged by those."""
-        self._settings = settings
+        self._settings, self._meanings = settings, meanings
         self._pending = self._assumed = self._undated = self._unlisted = self._unprepared = 0
         self._sources: dict[str, int] = {}
         self._types: dict[str, int] = {}
@@ -104,20 +110,30 @@ class Log:
         self, judged: Sequence[_Logged], names: Sequence[str], advance: Advance
     ) -> tuple[Interval, tuple[PolicyEstimate, ...]]:
         """The learned policy's expected rewards are the doubly robust estimator's model, for every policy."""
-        policies = {name: policy_named(name, self._settings) for name in dict.fromkeys(["learned", *names])}
+        policies = {
+            name: policy_named(name, self._settings, self._meanings) for name in dict.fromkeys(["learned", *names])
+        }
+        self._meanings.embed_all([each.row for each in self._latest])
         for policy in policies.values():
             policy.learn([each.row for each in self._latest])
-        every_type = tuple(sorted({each.row.action_type for each in judged}))
+        # Until an action is met, it has the features that it is first met with.
+        firsts = {each.row.action_type: each.row for each in reversed(judged)}
+        catalogue = {type: _described(read_episode(firsts[type].body).action) for type in sorted(firsts)}
+        every_type = list(catalogue)
         figures = np.empty((len(names), 3, len(judged)))
         for at, (row, _, logged_chance) in enumerate(judged):
             episode, taken = read_episode(row.body), row.action_type
             context = replace(episode.context, tags=episode.tags + episode.context.tags)
             offered = episode.action.candidates and tuple(dict.fromkeys([*episode.action.candidates, taken]))
-            query = RecommendQuery(context, offered or every_type, as_of=episode.timestamp)
-            options = {name: policy.choose(query).options for name, policy in policies.items()}
+            catalogue[taken] = _described(episode.action)
+            candidates = tuple(catalogue.get(type, type) for type in offered or every_type)
+            query = RecommendQuery(context, candidates, as_of=episode.timestamp)
+            choices = {name: _choose(policy, query) for name, policy in policies.items()}
+            options = {name: each.options for name, each in choices.items()}
+            factor = choices["learned"].position(episode.action.slot or 0)
             self._unlisted += not offered and bool(episode.action.query_id)
             self._unprepared += not any(each.support for each in options["learned"])
-            rewards = {each.action.type: each.expected_reward or 0.0 for each in options["learned"]}
+            rewards = {each.action.type: factor * (each.expected_reward or 0.0) for each in options["learned"]}
             for number, name in enumerate(names):
                 chances = {each.action.type: each.probability for each in options[name]}
                 direct = sum(chance * rewards.get(type, 0.0) for type, chance in chances.items())
@@ -176,3 +192,15 @@ class Log:
                 yield f"Too few episodes agree with {estimate.policy} to estimate it: effectively {size:.0f}."
             elif not estimate.reliable:
                 yield f"The estimates for {estimate.policy} are unreliable: it takes actions that the log never tried."
+
+
+def _described(action: Action) -> Action:
+    return Action(action.type, features=action.features)
+
+
+def _choose(policy: Policy, query: RecommendQuery) -> Choice:
+    """A logged vector of the wrong length is ignored, where a query would be refused."""
+    try:
+        return policy.choose(query)
+    except Refused:
+        return policy.choose(replace(query, context=replace(query.context, vector=None)))

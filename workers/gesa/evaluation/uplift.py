@@ -24,14 +24,17 @@ class Trial:
 
     def __init__(self) -> None:
         self._subjects: dict[tuple[str, bool], int] = {}
+        self._decisions: dict[str, int] = {}
         self._units, self._rewards, self._held_out = array("q"), array("d"), array("b")
 
     def add(self, episode: Episode, reward: float) -> None:
         if episode.holdout or episode.action.source == "gesa_recommended":
-            unit = len(self._units)
-            self._units.append(
-                self._subjects.setdefault((episode.subject, bool(episode.holdout)), unit) if episode.subject else unit
-            )
+            unit, action = len(self._units), episode.action
+            if episode.subject:
+                unit = self._subjects.setdefault((episode.subject, bool(episode.holdout)), unit)
+            elif action.slot is not None and action.query_id:  # the slots of one decision count once
+                unit = self._decisions.setdefault(action.query_id, unit)
+            self._units.append(unit)
             self._rewards.append(reward)
             self._held_out.append(bool(episode.holdout))
 

@@ -12,11 +12,12 @@ import msgspec
 from gesa.errors import GesaError
 from gesa.files.fields import ASSUMED, FIELDS
 from gesa.messages.base import encode
-from gesa.messages.events import Action, ActionEvent
+from gesa.messages.events import Action, ActionEvent, Context
 from gesa.messages.times import parse_time
 
-_ADDED_LATER = ActionEvent.added_later | Action.added_later
-COLUMNS = sorted([*FIELDS, ASSUMED], key=lambda field: field.path[-1] in _ADDED_LATER)  # so that none moves
+_ADDED_LATER = {(name,) for name in ActionEvent.added_later} | {("action", name) for name in Action.added_later}
+_ADDED_LATER |= {("context", name) for name in Context.added_later}
+COLUMNS = sorted([*FIELDS, ASSUMED], key=lambda field: field.path in _ADDED_LATER)  # so that none moves
 
 _FORMULA = re.compile(r"'*(?:[=+\-@\t\r]|\s+[=+\-@])")
 _ROWS_AT_ONCE = 10_000
@@ -49,7 +50,10 @@ def write_parquet(bodies: Iterable[bytes], file: IO[bytes]) -> None:
 
     types = {"number": pyarrow.float64(), "truth": pyarrow.bool_(), "time": pyarrow.timestamp("us", "UTC")}
     schema = pyarrow.schema(
-        (each.name, pyarrow.int64() if each.path[-1] == "revision" else types.get(each.kind, pyarrow.string()))
+        (
+            each.name,
+            pyarrow.int64() if each.path[-1] in ("revision", "slot") else types.get(each.kind, pyarrow.string()),
+        )
         for each in COLUMNS
     )
     rows = _rows(bodies)

@@ -20,6 +20,7 @@ Revision = Annotated[int, Meta(ge=1, le=MAX_REVISION)]
 Probability = Annotated[float, Meta(ge=0, le=1)]
 Feature = bool | int | float | str
 JsonObject = Mapping[str, Any]
+Features = Mapping[str, Feature | tuple[str, ...] | JsonObject]
 DriftSign = Literal["positive", "negative", "zero"]
 Source = Literal["gesa_recommended", "manual", "automatic"]
 
@@ -36,8 +37,21 @@ class Context(Message, frozen=True):
     perch: float | None = None
     wake: float | None = None
     tags: tuple[str, ...] = ()
-    features: Mapping[str, Feature] | None = None
+    features: Features | None = None
     extra: JsonObject | None = None
+    text: str | None = None
+    vector: tuple[float, ...] | None = None  # the caller's own embedding
+
+    added_later: ClassVar = frozenset({"text", "vector"})
+
+
+class Range(Message, frozen=True):
+    """Where the best value of a parameter is sought. Both ends are included."""
+
+    min: float
+    max: float
+    log: bool = False
+    integer: bool = False
 
 
 class Action(Message, frozen=True):
@@ -52,8 +66,11 @@ class Action(Message, frozen=True):
     query_id: str | None = None
     extra: JsonObject | None = None
     candidates: tuple[Name, ...] | None = None  # the types that were on offer
+    features: Features | None = None
+    slot: Annotated[int, Meta(ge=0, le=999)] | None = None  # its place among several that were chosen at once
+    tune: Mapping[str, Range] | None = None  # only in a candidate
 
-    added_later: ClassVar = frozenset({"candidates"})
+    added_later: ClassVar = frozenset({"candidates", "features", "slot", "tune"})
 
 
 class Outcome(Message, frozen=True):

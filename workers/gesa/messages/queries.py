@@ -48,8 +48,9 @@ class RecommendQuery(BaseQuery, frozen=True, tag="recommend"):
     max_exploration: Probability | None = None
     as_of: Time | None = None
     subject: str | None = None
+    count: int | None = None  # of distinct actions to choose; 1 if it is not given
 
-    added_later: ClassVar = frozenset({"subject"})
+    added_later: ClassVar = frozenset({"subject", "count"})
 
     @property
     def excludes_everything(self) -> bool:

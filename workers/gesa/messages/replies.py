@@ -70,6 +70,7 @@ class RetrieveReply(Answer, frozen=True):
     """The most similar episodes, best first."""
 
     matches: tuple[Match, ...]
+    warnings: tuple[str, ...] = ()
 
 
 class Alternative(Message, frozen=True):
@@ -99,6 +100,15 @@ class WouldChoose(Message, frozen=True):
     episode_refs: tuple[str, ...]
 
 
+class Slot(Message, frozen=True):
+    """One of the actions that were chosen at once. Its probability is given the earlier ones."""
+
+    strategy: Action
+    probability: float
+    event: ActionEvent
+    episode_refs: tuple[str, ...] = UNLISTED
+
+
 class Recommendation(Answer, frozen=True):
     """What to do, and why. Publish `event` unchanged once the strategy has really been carried out."""
 
@@ -121,6 +131,7 @@ class Recommendation(Answer, frozen=True):
     would_choose: WouldChoose | None = None
     warnings: tuple[str, ...] = UNLISTED
     holdout: bool = False
+    slots: tuple[Slot, ...] = UNLISTED  # the other fields are those of the first
 
 
 class Replay(Message, frozen=True):

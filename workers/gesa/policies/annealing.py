@@ -5,15 +5,17 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from gesa.join.rows import EpisodeRow
+from gesa.meaning.meanings import has_meaning
 from gesa.messages import times
 from gesa.messages.events import fold
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, Completion, steady_temperature
 from gesa.policies.protocol import Choice, cold_start
 from gesa.policies.signals import COLD_START_EPISODES, VELOCITY_EPISODES, Velocity, gap_velocity
-from gesa.policies.unfamiliar import unfamiliar_features
+from gesa.policies.unfamiliar import misshapen, unfamiliar_features
 from gesa.retrieval.index import DomainIndex
 from gesa.retrieval.search import recent_drifts
+from gesa.retrieval.texts import NO_MODEL, check_vector, text_warnings
 from gesa.settings import DomainSettings
 
 _VELOCITIES_KEPT = 64
@@ -44,6 +46,7 @@ class AnnealingPolicy(ABC):
             self._note(row)
 
     def choose(self, query: RecommendQuery) -> Choice:
+        check_vector(query.context, self.index)
         as_of = None if query.as_of is None else times.to_micros(query.as_of)
         episodes, temperature, velocity, choice = self.index.count_complete(as_of), 100.0, Velocity(), None
         if episodes >= COLD_START_EPISODES:
@@ -52,7 +55,11 @@ class AnnealingPolicy(ABC):
             choice = None if query.excludes_everything else self._choose(query, episodes, temperature, velocity)
         choice = choice or cold_start(query)
         if episodes >= COLD_START_EPISODES:
-            choice.warnings += unfamiliar_features(query.context.features or {}, self.index)
+            choice.warnings += unfamiliar_features(query, self.index)
+            choice.warnings += text_warnings(query.context, self.index) if has_meaning(query.context) else []
+        elif query.context.text and not query.context.vector and not self.index.meanings.embedder.available:
+            choice.warnings.append(NO_MODEL)
+        choice.warnings += misshapen(query)
         choice.episodes, choice.temperature, choice.velocity = episodes, temperature, velocity
         choice.pending = self.index.count_pending
         return choice

@@ -8,7 +8,7 @@ import math
 import random
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import msgspec
@@ -62,14 +62,16 @@ class Filler:
         middle = sorted(precedents[at].reward for at in pool)[len(pool) // 2] if pool else 0
         self._good = [at for at in pool if precedents[at].reward >= middle][: max(nearest, _LEAST_AGREEING)]
         self._tested = 0
+        self._tuned: Container[str] = ()
 
     def fill(self, action: Action) -> Action:
-        description, parameters = action.description, action.parameters
+        """Parameters that are to be tuned are passed over."""
+        description, parameters, self._tuned = action.description, action.parameters, action.tune or {}
         if description is None and self._good:
             description = self._value("description", [each.action.description for each in self._precedents])
         if parameters is None and self._good:
             parameters = self._value("", [each.action.parameters for each in self._precedents])
-        return Action(action.type, description, parameters, extra=action.extra)
+        return Action(action.type, description, parameters, extra=action.extra, features=action.features)
 
     def _value(self, path: str, values: list[Any]) -> Any:
         """From one for each precedent. None leaves it out."""
@@ -77,7 +79,7 @@ class Filler:
         if not good:
             return None
         if all(isinstance(value, Mapping) for value in good):
-            names = dict.fromkeys(name for value in good for name in value)
+            names = dict.fromkeys(name for value in good for name in value if path or name not in self._tuned)
             inner = {
                 name: self._value(f"{path}.{name}".removeprefix("."), [_item(value, name) for value in values])
                 for name in names
@@ -87,7 +89,7 @@ class Filler:
         [(commonest, count)] = Counter(spelt).most_common(1)
         if count >= max(_AGREEMENT * len(good), _LEAST_AGREEING):
             return good[spelt.index(commonest)]
-        if all(map(_is_quantity, good)) and self._bears(path, values):
+        if all(map(is_quantity, good)) and self._bears(path, values):
             return self._blend(
                 [(values[at], self._precedents[at].log_score) for at in self._good if values[at] is not None]
             )
@@ -102,7 +104,7 @@ class Filler:
         own = [
             (value, each.reward, each.time)
             for value, each in zip(values, self._precedents, strict=True)
-            if _is_quantity(value)
+            if is_quantity(value)
         ]
         numbers, rewards, times = map(_ranks, np.array(own, float).T)
         is_serial = (
@@ -129,7 +131,7 @@ def _item(value: Any, name: str) -> Any:
     return value.get(name) if isinstance(value, Mapping) else None
 
 
-def _is_quantity(value: Any) -> bool:
+def is_quantity(value: Any) -> bool:
     """An integer too large for a float to hold is taken for an identifier."""
     return type(value) in (int, float) and abs(value) < _LARGEST_EXACT
 

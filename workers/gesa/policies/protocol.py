@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Sequence
+from copy import copy
 from typing import NamedTuple, Protocol
 
 import msgspec
@@ -10,6 +11,8 @@ from gesa.join.rows import EpisodeRow
 from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.signals import Velocity
+from gesa.policies.tuning import Box
+from gesa.retrieval.features import Floats
 from gesa.retrieval.reader import Citation
 
 SAMPLES = 48
@@ -48,6 +51,17 @@ class Choice(msgspec.Struct):
     temperature: float = 100.0
     velocity: Velocity = Velocity()
     pending: Callable[[str], int] = lambda _: 0  # by action type
+    # Sets the probabilities of some of the options, as if the others were not on offer.
+    share: Callable[[Sequence[Option]], None] = lambda options: share_out(options, [1.0] * len(options), None)
+    position: Callable[[int], float] = lambda _: 1.0  # a slot's chance of success, against the first's
+    # Draws a point of the ranges for an option. Without it, the similar episodes are annealed.
+    tune: Callable[[Option, Box, random.Random], Floats] | None = None
+
+    def without(self, taken: Option) -> "Choice":
+        """For the next slot."""
+        options = [copy(option) for option in self.options if option is not taken]
+        self.share(options)
+        return msgspec.structs.replace(self, options=options)
 
     def draw(self, dice: random.Random) -> Option | None:
         if not any(option.probability for option in self.options):
@@ -75,6 +89,11 @@ def candidates_of(query: RecommendQuery) -> dict[str, Action]:
     return {action.type: action for action in map(as_action, query.candidates)}
 
 
+def leaves_open(action: Action) -> bool:
+    """Whether there is anything to fill in from similar episodes."""
+    return action.parameters is None or action.description is None
+
+
 def share_out(options: Sequence[Option], weights: Sequence[float], max_exploration: float | None) -> None:
     """Set probabilities in proportion to the weights, but leave the first option no more often than the cap."""
     total, others = sum(weights), sum(weights[1:])
@@ -96,6 +115,12 @@ def cold_start(query: RecommendQuery) -> Choice:
         actions = [listed if listed and isinstance(query.default, str) else default, *candidates.values()]
         weights = [float(listed is not None or not candidates)] + [1.0] * len(candidates)
     options = [Option(action) for action in actions]
+    by_type = {action.type: weight for action, weight in zip(actions, weights, strict=True)}
+
+    def share(some: Sequence[Option]) -> None:
+        cap = None if query.default is None else query.max_exploration
+        share_out(some, [by_type[each.action.type] for each in some], cap)
+
     if options:
-        share_out(options, weights, None if query.default is None else query.max_exploration)
-    return Choice(options)
+        share(options)
+    return Choice(options, share=share)

@@ -11,7 +11,7 @@ from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery, RetrieveQuery
 from gesa.policies.annealing import AnnealingPolicy
 from gesa.policies.parameters import shares_of
-from gesa.policies.protocol import SAMPLES, Choice, Evidence, Option, candidates_of, share_out
+from gesa.policies.protocol import SAMPLES, Choice, Evidence, Option, candidates_of, leaves_open, share_out
 from gesa.policies.signals import Velocity, student
 from gesa.retrieval.scoring import Scorer
 from gesa.retrieval.search import Hit, search
@@ -31,7 +31,7 @@ class PublishedPolicy(AnnealingPolicy):
             return None
 
         def explain(option: Option) -> Evidence:
-            type, is_open = option.action.type, option.action.parameters is None or option.action.description is None
+            type, is_open = option.action.type, leaves_open(option.action) or bool(option.action.tune)
             cited = [hit for hit in hits if hit.action_type == type]
             samples = self._most_similar(query, type, SAMPLES) if is_open and any(hit.detailed for hit in cited) else []
             return Evidence([hit.citation for hit in cited], [hit.citation for hit in samples])
@@ -41,7 +41,7 @@ class PublishedPolicy(AnnealingPolicy):
     def _most_similar(self, query: RecommendQuery, action_type: str | None, least: int = 0) -> list[Hit]:
         own, index = self._settings, self.index
         like = RetrieveQuery(query.context, action_type=action_type, as_of=query.as_of, scope=query.scope)
-        scorer = Scorer(like, times.now(), own.weights, same_domain=True, tau_days=own.tau_days, spread=index.spread)
+        scorer = Scorer(like, times.now(), own.weights, same_domain=True, tau_days=own.tau_days, index=index)
         return search([(index, scorer)], max(own.retrieved, least))
 
 
@@ -61,8 +61,16 @@ def _anneal(query: RecommendQuery, hits: Sequence[Hit], temperature: float, velo
         return id(option) in survivors, round(option.confidence * option.support * sureness, 6), -failures
 
     options.sort(key=merit, reverse=True)
-    share_out(options, [float(merit(option) == merit(options[0])) for option in options], query.max_exploration)
-    choice = Choice(options, is_clear=_is_clear, tied=[each.action.type for each in options[1:] if each.probability])
+    merits = {option.action.type: merit(option) for option in options}
+
+    def share(some: Sequence[Option]) -> None:
+        best = merits[some[0].action.type]
+        share_out(some, [float(merits[each.action.type] == best) for each in some], query.max_exploration)
+
+    share(options)
+    choice = Choice(
+        options, share=share, is_clear=_is_clear, tied=[each.action.type for each in options[1:] if each.probability]
+    )
     if not survivors:
         needs = f"support {support}" + (f" and confidence {confidence}" if confidence else "")
         choice.remark = f"No candidate survived annealing, which needs {needs}, so this is the best of all."

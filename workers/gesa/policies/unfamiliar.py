@@ -2,31 +2,51 @@
 
 from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from itertools import islice
 
 import numpy as np
 
-from gesa.messages.events import Feature
-from gesa.retrieval.features import as_numbers
+from gesa.messages.events import Action, Context, Feature
+from gesa.messages.features import ITEM, flatten
+from gesa.messages.queries import RecommendQuery
+from gesa.retrieval.features import ACTION, as_numbers
 from gesa.retrieval.index import DomainIndex
 
 _MOST_WARNINGS = 10
 _MOST_COMPARED = 1000  # names
 _LONGEST = 100
+_CANDIDATES_CHECKED = 3
+_SHAPES = {"text": "a string", "vector": "a list of finite numbers", "tune": "names to ranges with min and max"}
+_SHAPES["features"] = "names to numbers, strings, booleans, lists of strings or objects"
 _RARE = 0.05  # of the other type's episodes
 _BOOLEANS = [as_numbers({"": each})["", False] for each in (False, True)]
 
 
-def unfamiliar_features(features: Mapping[str, Feature], index: DomainIndex) -> list[str]:
+def unfamiliar_features(query: RecommendQuery, index: DomainIndex) -> list[str]:
     """Those that the domain has never seen, or usually has as another type."""
-    return [warning for warning, _ in zip(_warnings(features, index), range(_MOST_WARNINGS), strict=False)]
+    features = dict(flatten(query.context.features))
+    for candidate in query.candidates[:_CANDIDATES_CHECKED]:
+        features |= {} if isinstance(candidate, str) else flatten(candidate.features, ACTION)
+    return list(islice(_warnings(features, index), _MOST_WARNINGS))
+
+
+def misshapen(query: RecommendQuery) -> list[str]:
+    """Fields that are taken for the sender's own, as they do not have the shape of gesa's."""
+    actions = [each for each in query.candidates if not isinstance(each, str) and each.extra]
+    parts: list[Context | Action] = [query.context, *actions]
+    names = {name for each in parts for name in each.added_later.intersection(each.extra or ())}
+    return [f"The field {name!r} is ignored; expected {_SHAPES[name]}." for name in sorted(names) if name in _SHAPES]
 
 
 def _warnings(features: Mapping[str, Feature], index: DomainIndex) -> Iterator[str]:
     for name, value in features.items():
+        if ITEM in name:
+            continue
+        shown = repr(name.removeprefix(ACTION)[:_LONGEST]) + " of the candidates" * name.startswith(ACTION)
         is_number = not isinstance(value, str | bool)
         own, other = index.features[name, is_number], index.features[name, not is_number]
         if not own and not other:
-            yield f"The feature {name[:_LONGEST]!r} is ignored, as this domain has never seen it.{_hint(name, index)}"
+            yield f"The feature {shown} is ignored, as this domain has never seen it.{_hint(name, index)}"
         elif own <= _RARE * other or (_may_be_boolean(value) and _is_boolean(name, index) == isinstance(value, str)):
             usual = (
                 "a number"
@@ -36,12 +56,14 @@ def _warnings(features: Mapping[str, Feature], index: DomainIndex) -> Iterator[s
                 else "text"
             )
             given = "a number" if is_number else "text" if isinstance(value, str) else "true or false"
-            yield f"The feature {name[:_LONGEST]!r} is {given} here, but usually {usual}; the two are not compared."
+            yield f"The feature {shown} is {given} here, but usually {usual}; the two are not compared."
 
 
 def _hint(name: str, index: DomainIndex) -> str:
-    known = {each[:_LONGEST].lower(): each for (each, _), count in index.features.most_common(_MOST_COMPARED) if count}
-    close = get_close_matches(name[:_LONGEST].lower(), known, 1, 0.7)
+    prefix, common = ACTION * name.startswith(ACTION), index.features.most_common(_MOST_COMPARED)
+    names = (each.removeprefix(prefix) for (each, _), count in common if count and each.startswith(prefix))
+    known = {each[:_LONGEST].lower(): each for each in names if each.isprintable()}
+    close = get_close_matches(name.removeprefix(prefix)[:_LONGEST].lower(), known, 1, 0.7)
     return f" Did you mean {known[close[0]][:_LONGEST]!r}?" if close else ""
 
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from gesa.messages.features import ITEM
+
 _MOST_NAMED = 4
 _LONGEST = 80
 
@@ -12,3 +14,8 @@ def listing(names: Sequence[str]) -> str:
     if len(names) > _MOST_NAMED:
         shown[-1] = f"{len(names) - _MOST_NAMED + 1:,} more"
     return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def readable(feature: str) -> str:
+    """Its name as the model has it, without the marks that keep it apart from others."""
+    return feature.lstrip("\0").replace(ITEM, " ")

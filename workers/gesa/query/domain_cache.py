@@ -5,19 +5,25 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
 from functools import partial
 
+from gesa.admin.overlap import OverlapGuard
+from gesa.installation import Installation
 from gesa.join.rows import EpisodeRow
-from gesa.join.store import JoinStore
+from gesa.meaning.embedder import Embedder
+from gesa.meaning.meanings import Meanings
+from gesa.meaning.store import write_vectors
 from gesa.messages.events import fold
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.annealing import AnnealingPolicy
 from gesa.policies.catalogue import make_policy
 from gesa.policies.protocol import Choice
+from gesa.query.embedding import Backlog
 from gesa.retrieval.index import BLOCK_ROWS, DomainIndex
 from gesa.retrieval.store import DomainStore, list_domains
 from gesa.settings import Settings
 
 _MOST_SCOPES_LISTED = 1000
 _DOMAIN_OVERHEAD = 16_000  # bytes of small objects
+_AWAITED, _AWAITED_ALONE = 128, 1000  # texts that a query waits for: in a worker, and in an embedded store
 
 DomainKey = tuple[str, str]  # scope and domain
 
@@ -26,10 +32,17 @@ class DomainCache:
     """A domain is loaded on first use and kept current by `apply`, which must hear of every row stored since."""
 
     def __init__(
-        self, cold: JoinStore, settings: Settings, background: Executor | None = None, block_rows: int = BLOCK_ROWS
+        self,
+        stores: Installation,
+        settings: Settings,
+        embedder: Embedder | None = None,
+        background: Executor | None = None,
+        block_rows: int = BLOCK_ROWS,
     ) -> None:
         self.nbytes = 0
-        self._cold = cold
+        self._cold = stores.cold
+        self._meanings = Meanings(embedder or Embedder(settings.embedding_model), stores.cold.clickhouse)
+        self.backlog = Backlog(self._meanings, partial(write_vectors, stores, OverlapGuard(stores).run))
         self._settings = settings
         self._background = background
         self._block_rows = block_rows
@@ -74,23 +87,27 @@ class DomainCache:
                 self._measure(key)
 
     def tend(self) -> None:
-        """Have the models that are fitted in the background catch up, so that no query finds one far behind."""
+        """Have the embeddings and models that are made in the background catch up, so that no query waits for one."""
         for key in list(self._behind):
-            if not ((policy := self._policies.get(key)) and policy.tend()):
+            if not ((policy := self._policies.get(key)) and self.backlog.tend(policy) | policy.tend()):
                 self._behind.discard(key)
+        self.backlog.save()
 
     def clear(self, in_scope: Callable[[str], bool] = lambda scope: True) -> None:
         for key in [key for key in self._policies if in_scope(key[0])]:
             self._forget(key)
+        self.backlog.clear(in_scope)
         self._domains = {scope: names for scope, names in self._domains.items() if not in_scope(scope)}
 
     def _open(self, key: DomainKey) -> AnnealingPolicy:
         if policy := self._policies.get(key):
             self._policies.move_to_end(key)
             policy.index.refresh()
-            return policy
+            return self._embedded(key, policy, 0 if self._background else _AWAITED_ALONE)
         settings, store = self._settings.domain(key[1]), DomainStore(self._cold, *key)
-        index = DomainIndex(store.pages, settings.reward_weights, partial(self._measure, key), self._block_rows)
+        index = DomainIndex(
+            store.pages, settings.reward_weights, self._meanings, partial(self._measure, key), self._block_rows
+        )
         policy = make_policy(settings, index, store, self._background)
         self._policies[key], self._sizes[key] = policy, 0
         try:
@@ -98,6 +115,12 @@ class DomainCache:
         except BaseException:
             self._forget(key)
             raise
+        return self._embedded(key, policy, _AWAITED if self._background else _AWAITED_ALONE)
+
+    def _embedded(self, key: DomainKey, policy: AnnealingPolicy, awaited: int) -> AnnealingPolicy:
+        self.backlog.embed_now(policy, awaited)
+        if self.backlog.tend(policy):
+            self._behind.add(key)
         return policy
 
     def _measure(self, key: DomainKey) -> None:

@@ -26,6 +26,7 @@ def explain_draw(choice: Choice, drawn: Option | None, fetch: Fetch, remark: str
         evidence += f" from {drawn.support:,} {choice.support_is}" + "s" * (drawn.support > 1)
     else:
         evidence = f"has no {choice.support_is} behind it"
+        evidence += "" if drawn.expected_reward is None else f" but expected reward {drawn.expected_reward:.3g}"
     if drawn.probability < 1:
         evidence += f", and was drawn with probability {drawn.probability:.3g}"
     if drawn is not choice.options[0]:

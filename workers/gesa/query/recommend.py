@@ -2,22 +2,24 @@
 
 import random
 import uuid
+from collections.abc import Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
+from gesa.decoding.forms import refuse
 from gesa.messages.base import encode
 from gesa.messages.events import Action, ActionEvent, fold
 from gesa.messages.queries import RecommendQuery
-from gesa.messages.replies import Alternative, Recommendation, WouldChoose
+from gesa.messages.replies import Alternative, Recommendation, Slot, WouldChoose
 from gesa.policies import signals
-from gesa.policies.parameters import Filler, precedent
-from gesa.policies.protocol import Choice, Evidence, Option, as_action, candidates_of
+from gesa.policies.protocol import Choice, Evidence, Option, as_action, candidates_of, share_out
 from gesa.policies.signals import COLD_START_EPISODES
-from gesa.policies.wording import listing
 from gesa.query.plan import Plan
 from gesa.query.reasoning import explain_draw
+from gesa.query.strategies import Strategies
 from gesa.retrieval.reader import Fetched
 from gesa.settings import DomainSettings
 
@@ -37,44 +39,50 @@ class _Draw(NamedTuple):
 
 
 def plan_recommend(query: RecommendQuery, query_id: str, choice: Choice, own: DomainSettings) -> Plan[Recommendation]:
-    """Draws an option. The episodes behind it are wanted only to fill in what the caller left open."""
+    """Draws an option for each slot. The episodes behind them are wanted only to fill in what the caller left open."""
+    count = query.count or 1
+    if count > max(len(choice.options), 1):
+        refuse("count", count, f"at most the {len(choice.options):,} actions that are known; or give candidates")
     identity = encode([query.scope, fold(query.context.domain), query_id]).decode()
     dice, episode_id = random.Random(identity), query.episode_id or str(uuid.uuid5(_EPISODE_IDS, identity))
     is_held_out = (
         not own.apprentice and is_in_holdout(query.subject or episode_id, own.holdout) and bool(choice.options)
     )
-    advised = _draw(_unadvised(query, choice, uniform=True) if is_held_out else choice, dice)
-    taken = _draw(_unadvised(query, choice, uniform=False), random.Random(0)) if own.apprentice else advised
-    samples = () if is_held_out else advised.evidence.samples
+    advised = _draw(_unadvised(query, choice, uniform=True) if is_held_out else choice, count, dice)
+    taken = _draw(_unadvised(query, choice, uniform=False), count, random.Random(0)) if own.apprentice else advised
+
+    def slot(at: int, strategy: Action) -> Slot:
+        offered = None if own.apprentice else _on_offer(query, taken[at].choice)
+        strategy = replace(strategy, candidates=offered, slot=None if query.count is None else at)
+        event = ActionEvent(
+            f"{episode_id}:{at}" if at else episode_id, query.context, strategy, query.as_of, query.scope
+        )
+        event = replace(event, temperature=choice.temperature, subject=query.subject, holdout=is_held_out or None)
+        return Slot(strategy, strategy.probability or 0.0, event, taken[at].refs)
 
     def render(fetched: Fetched) -> Recommendation:
-        found = [
-            precedent(one, each.log_score, own.reward_weights) for each in samples if (one := fetched.episode(each))
+        strategies = Strategies(query_id, own, fetched, dice)
+        chosen = advice = [
+            strategies.advised(choice, each.option, each.evidence, at)
+            for at, each in enumerate(advised)
+            if each.option and not is_held_out
         ]
-        filler = Filler(found, own.retrieved, choice.temperature / 100, dice)
-        option = advised.option
-        advice = _recommended(filler.fill(option.action), option, query_id) if option else None
-        strategy = _as_it_stands(taken.option, query_id) if own.apprentice or is_held_out else advice
-        if strategy and not own.apprentice:
-            strategy = replace(strategy, candidates=_on_offer(query, taken.choice))
-        reply = _write(query, query_id, taken, strategy, episode_id)
-        if filler.left_out:
-            left_out = f"Left out of the strategy, as similar episodes do not agree on it: {listing(filler.left_out)}."
-            reply = replace(reply, warnings=(*reply.warnings, left_out))
-        if is_held_out and reply.event:
+        if own.apprentice or is_held_out:
+            chosen = [strategies.as_it_stands(each.option) for each in taken if each.option]
+        reply = _write(query, query_id, taken[0], tuple(starmap(slot, enumerate(chosen))), strategies.warnings)
+        if is_held_out:
             how = "a uniform draw" if query.default is None else "the default"
-            reasoning = (
-                f"Holdout: {reply.event.action.type} is {how}, and not advice, so that the advice can be judged."
-            )
-            return replace(reply, holdout=True, event=replace(reply.event, holdout=True), reasoning=reasoning)
-        reasoning = explain_draw(choice, advised.option, reply.fetch, advised.evidence.remark)
+            reasoning = f"Holdout: {chosen[0].type} is {how}, and not advice, so that the advice can be judged."
+            return replace(reply, holdout=True, reasoning=reasoning)
+        _, option, evidence = advised[0]
+        reasoning = explain_draw(choice, option, reply.fetch, evidence.remark)
         if not own.apprentice:
             return replace(reply, reasoning=reasoning)
-        stands = f"the default, {strategy.type}, stands" if strategy else "there is no default to follow"
-        would = WouldChoose(advice, option.probability, option.confidence, advised.refs) if advice and option else None
+        stands = f"the default, {chosen[0].type}, stands" if chosen else "there is no default to follow"
+        would = WouldChoose(advice[0], option.probability, option.confidence, advised[0].refs) if option else None
         return replace(reply, reasoning=f"Apprentice mode: {stands}. {reasoning}", would_choose=would)
 
-    return Plan(render, samples)
+    return Plan(render, () if is_held_out else [sample for each in advised for sample in each.evidence.samples])
 
 
 def is_in_holdout(name: str, share: float) -> bool:
@@ -82,62 +90,56 @@ def is_in_holdout(name: str, share: float) -> bool:
     return xxh3_64_intdigest(name.encode(), _HOLDOUT_SEED) < share * 2**64
 
 
-def _draw(choice: Choice, dice: random.Random) -> _Draw:
-    option = choice.draw(dice)
-    return _Draw(choice, option, choice.explain(option) if option else Evidence())
+def _draw(choice: Choice, count: int, dice: random.Random) -> list[_Draw]:
+    """Without replacement."""
+    draws: list[_Draw] = []
+    while True:
+        option = choice.draw(dice)
+        draws.append(_Draw(choice, option, choice.explain(option) if option else Evidence()))
+        if option is None or len(draws) == count:
+            return draws
+        choice = choice.without(option)
 
 
 def _unadvised(query: RecommendQuery, choice: Choice, *, uniform: bool) -> Choice:
-    """The same options, with all the probability on the caller's default. Without one: on all alike, or on none."""
+    """The same options, with all the probability on the caller's default. Without one: on all alike, or on none.
+
+    After the default come the candidates, in the caller's order.
+    """
     chance = 1 / len(choice.options) if uniform and query.default is None else 0.0
     options = [replace(option, probability=chance) for option in choice.options]
     if query.default is None:
-        return replace(choice, options=options)
+        return replace(choice, options=options, share=lambda some: share_out(some, [1.0] * len(some), None))
     default = as_action(query.default)
     listed = next((option for option in options if option.action.type == default.type), Option(default))
     taken = replace(listed, action=listed.action if isinstance(query.default, str) else default, probability=1.0)
-    return replace(choice, options=[taken, *(option for option in options if option is not listed)])
+    places = {type: at for at, type in enumerate(candidates_of(query))}
 
+    def share(some: Sequence[Option]) -> None:
+        first = min(some, key=lambda each: (places.get(each.action.type, 0), each.action.type))
+        share_out(some, [float(each is first) for each in some], None)
 
-def _recommended(action: Action, option: Option, query_id: str) -> Action:
-    confidence = option.confidence if option.support else None  # without evidence there is no claim to judge
-    return replace(
-        action, source="gesa_recommended", confidence=confidence, probability=option.probability, query_id=query_id
-    )
-
-
-def _as_it_stands(option: Option | None, query_id: str) -> Action | None:
-    if option is None:
-        return None
-    source = option.action.source or "automatic"
-    return replace(option.action, source=source, probability=option.probability, query_id=query_id)
+    return replace(choice, options=[taken, *(option for option in options if option is not listed)], share=share)
 
 
 def _on_offer(query: RecommendQuery, choice: Choice) -> tuple[str, ...] | None:
-    """None for a catalogue that would swell every event."""
-    types = tuple(dict.fromkeys([*candidates_of(query), *sorted(option.action.type for option in choice.options)]))
+    """None for a catalogue that would swell every event. Those of earlier slots are no longer on offer."""
+    left = {option.action.type for option in choice.options}
+    if sum(map(len, left)) > _CANDIDATES_BYTES:
+        return None
+    types = tuple(dict.fromkeys([*filter(left.__contains__, candidates_of(query)), *sorted(left)]))
     return types if len(encode(types)) <= _CANDIDATES_BYTES else None
 
 
 def _write(
-    query: RecommendQuery, query_id: str, draw: _Draw, strategy: Action | None, episode_id: str
+    query: RecommendQuery, query_id: str, draw: _Draw, slots: tuple[Slot, ...], warnings: list[str]
 ) -> Recommendation:
-    choice, drawn, event = draw.choice, draw.option, None
-    if strategy:
-        event = ActionEvent(
-            episode_id,
-            query.context,
-            strategy,
-            query.as_of,
-            query.scope,
-            temperature=choice.temperature,
-            subject=query.subject,
-        )
+    choice, drawn = draw.choice, draw.option
     return Recommendation(
         query_id,
         "recommend",
         domain=fold(query.context.domain),
-        strategy=strategy,
+        strategy=slots[0].strategy if slots else None,
         probability=drawn.probability if drawn else 0.0,
         confidence=drawn.confidence if drawn else 0.0,
         episodic_support=drawn.support if drawn else 0,
@@ -153,7 +155,8 @@ def _write(
         reasoning="",
         cold_start=choice.episodes < COLD_START_EPISODES,
         fetch=signals.fetch(query.context),
-        event=event,
+        event=slots[0].event if slots else None,
         scope=query.scope,
-        warnings=tuple(choice.warnings),
+        warnings=(*choice.warnings, *warnings),
+        slots=slots,
     )

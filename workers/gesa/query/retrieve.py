@@ -18,6 +18,7 @@ from gesa.retrieval.index import DomainIndex
 from gesa.retrieval.reader import Fetched
 from gesa.retrieval.scoring import Scorer
 from gesa.retrieval.search import Hit, search
+from gesa.retrieval.texts import check_vector
 from gesa.settings import Settings
 
 _BODIES_AT_ONCE = 200
@@ -28,15 +29,18 @@ def find_similar(query: RetrieveQuery, cache: DomainCache, settings: Settings) -
     own, now = fold(query.context.domain), times.now()
     others = [domain for domain in cache.domains(query.scope) if domain != own] if query.cross_domain else []
     weights = settings.domain(own).weights
+    check_vector(query.context, cache.index(query.scope, own))
 
     def prepare(domain: str) -> tuple[DomainIndex, Scorer]:
         index, tau = cache.index(query.scope, domain), settings.domain(domain).tau_days
-        return index, Scorer(query, now, weights, same_domain=domain == own, tau_days=tau, spread=index.spread)
+        return index, Scorer(query, now, weights, same_domain=domain == own, tau_days=tau, index=index)
 
     return search(map(prepare, [own, *others]), query.limit)
 
 
-def plan_retrieve(hits: Sequence[Hit], query_id: str, stores: Installation, max_bytes: float) -> Plan[RetrieveReply]:
+def plan_retrieve(
+    hits: Sequence[Hit], query_id: str, warnings: Sequence[str], stores: Installation, max_bytes: float
+) -> Plan[RetrieveReply]:
     """A long list is fetched in parts, so that a reply that is too large is given up early."""
 
     def render(fetched: Fetched) -> RetrieveReply:
@@ -49,6 +53,6 @@ def plan_retrieve(hits: Sequence[Hit], query_id: str, stores: Installation, max_
                 if episode := fetched.episode(hit.citation):
                     weight = math.exp(hit.log_weight)
                     matches.append(Match(episode, hit.similarity, weight, hit.similarity * weight))
-        return RetrieveReply(query_id, "retrieve", tuple(matches))
+        return RetrieveReply(query_id, "retrieve", tuple(matches), tuple(warnings))
 
     return Plan(render, [hit.citation for hit in hits[:_BODIES_AT_ONCE]])

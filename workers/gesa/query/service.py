@@ -16,7 +16,6 @@ from more_itertools import constrained_batches
 
 from gesa import metrics
 from gesa.admin.overlap import OverlapGuard
-from gesa.conversations.embedder import Embedder
 from gesa.conversations.replayer import Replayer
 from gesa.conversations.rows import GoalRow
 from gesa.credentials import redact
@@ -27,6 +26,8 @@ from gesa.decoding.limits import check_nesting, check_size
 from gesa.errors import NoEmbeddingModel, Refused, StoreError, Unavailable
 from gesa.installation import Installation
 from gesa.join.rows import EpisodeRow
+from gesa.meaning.embedder import Embedder
+from gesa.meaning.meanings import has_meaning
 from gesa.messages.events import fold
 from gesa.messages.queries import GetQuery, RecommendQuery, RetrieveQuery
 from gesa.messages.replies import ErrorReply, Failure, ReplayReply, Reply
@@ -37,6 +38,7 @@ from gesa.query.recommend import plan_recommend
 from gesa.query.retrieve import find_similar, plan_retrieve
 from gesa.query.standing import Watcher
 from gesa.retrieval.reader import Fetched
+from gesa.retrieval.texts import text_warnings
 from gesa.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -74,7 +76,7 @@ class QueryService:
         background: Executor | None = None,
         max_reply_bytes: float = math.inf,
     ) -> None:
-        self.cache = DomainCache(stores.cold, settings, background)
+        self.cache = DomainCache(stores, settings, embedder, background)
         self.getter = Getter(stores.hot)
         self.watcher = Watcher(settings, self.cache, stores)
         self._replayer = Replayer(settings, stores, embedder, OverlapGuard(stores).run)
@@ -150,7 +152,9 @@ class QueryService:
             job.plan = self.getter.plan(query, id)
         elif isinstance(query, RetrieveQuery):
             hits = find_similar(query, self.cache, settings)
-            job.plan = plan_retrieve(hits, id, self._stores, self._max_reply_bytes)
+            index = self.cache.index(query.scope, fold(query.context.domain))
+            warnings = text_warnings(query.context, index) if hits and has_meaning(query.context) else []
+            job.plan = plan_retrieve(hits, id, warnings, self._stores, self._max_reply_bytes)
         elif isinstance(query, RecommendQuery):
             job.plan = plan_recommend(
                 query, id, choice := self.cache.choose(query), settings.domain(fold(query.context.domain))

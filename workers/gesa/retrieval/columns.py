@@ -4,17 +4,22 @@ import math
 import sys
 from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh32_intdigest
 
 from gesa.join.rows import IMPLIED_SUCCESS, IMPLIED_TIME, STATE_ORDER, EpisodeRow, read_episode
+from gesa.meaning.meanings import WORDS, Meanings, has_meaning, type_of
 from gesa.messages.events import Episode, fold
-from gesa.retrieval.features import FeatureKey, Floats, as_numbers, learned_outcome
+from gesa.messages.features import flatten
+from gesa.retrieval.features import FeatureKey, as_numbers, learned_outcome, numbers_of
 
+K = TypeVar("K")
 Rows = NDArray[np.intp]
+Sparse = dict[K, tuple[NDArray[Any], NDArray[Any]]]  # the rows that have a value under the key, and those values
 Counts = Counter[tuple[int, str]]  # by state and action type
 
 PENDING, COMPLETE = STATE_ORDER["pending"], STATE_ORDER["complete"]
@@ -44,6 +49,7 @@ _TYPES: dict[str, Any] = {
 }
 _NO_OUTCOME = 0, False, 0.0, math.nan, math.nan, 1.0, 0, 0, 0
 _ARRAY_OVERHEAD = 130
+_ROW_OVERHEAD = 500
 
 
 def pack_id(id: str) -> bytes:
@@ -72,11 +78,13 @@ def traits_of(row: EpisodeRow, episode: Episode) -> int:
 class Columns:
     """Rows in no order, one for each position. Action types, dimensions and sets of tags are held as codes."""
 
-    def __init__(self, reward_weights: Mapping[str, float]) -> None:
-        self._reward_weights = reward_weights
+    def __init__(self, reward_weights: Mapping[str, float], meanings: Meanings) -> None:
+        self._reward_weights, self._meanings = reward_weights, meanings
         self.arrays: dict[str, NDArray[Any]] = {name: np.empty(0, kind or np.uint8) for name, kind in _TYPES.items()}
         self.codes: dict[str, dict[Any, int]] = {"action": {}, "dimension": {}, "tags": {}}
-        self.features: dict[FeatureKey, tuple[NDArray[Any], Floats]] = {}  # the rows that have it, and their values
+        self.features: Sparse[FeatureKey] = {}
+        self.vectors: Sparse[int] = {}  # by space
+        self.unembedded: dict[int, EpisodeRow] = {}  # their words stand in, until they are upserted again
         self._vocabulary_bytes = 0
 
     def __len__(self) -> int:
@@ -87,8 +95,9 @@ class Columns:
 
     @property
     def nbytes(self) -> int:
-        arrays = [*self.arrays.values(), *(array for pair in self.features.values() for array in pair)]
-        return sum(array.nbytes + _ARRAY_OVERHEAD for array in arrays) + self._vocabulary_bytes
+        arrays = [*self.arrays.values(), *chain(*self.features.values(), *self.vectors.values())]
+        waiting = sum(len(row.body) + _ROW_OVERHEAD for row in self.unembedded.values())
+        return sum(array.nbytes + _ARRAY_OVERHEAD for array in arrays) + self._vocabulary_bytes + waiting
 
     def counts(self) -> Counts:
         types = list(self.codes["action"])
@@ -109,7 +118,7 @@ class Columns:
             position = episode_row.timestamp, pack_id(episode_row.id)
             rank = episode_row.action_revision, STATE_ORDER[episode_row.state], episode_row.outcome_revision
             row, held_rank = positions.get(position, (size, ()))
-            if rank > held_rank:
+            if rank > held_rank or (rank == held_rank and row in self.unembedded):
                 positions[position], winners[row], size = (row, rank), episode_row, max(size, row + 1)
         if winners:
             self._write(winners, size)
@@ -117,13 +126,13 @@ class Columns:
 
     def snapshot(self) -> "Columns":
         """One that later changes do not touch, for another thread to read. It shares the arrays."""
-        same = Columns(self._reward_weights)
-        same.arrays, same.features = dict(self.arrays), dict(self.features)
+        same = Columns(self._reward_weights, self._meanings)
+        same.arrays, same.features, same.vectors = dict(self.arrays), dict(self.features), dict(self.vectors)
         same.codes = {name: dict(codes) for name, codes in self.codes.items()}
         return same
 
     def take(self, rows: Rows) -> "Columns":
-        part = Columns(self._reward_weights)
+        part = Columns(self._reward_weights, self._meanings)
         part.arrays = {name: array[rows] for name, array in self.arrays.items()}
         for name, codes in self.codes.items():
             values = list(codes)
@@ -133,19 +142,25 @@ class Columns:
             part.arrays[name] = _narrow(recoded)
         moved_to = np.full(len(self), -1)
         moved_to[rows] = np.arange(len(rows))
-        for key, (held, values_held) in self.features.items():
-            if (kept := moved_to[held] >= 0).any():
-                part.features[key] = _narrow(moved_to[held][kept]), values_held[kept]
+        part.features, part.vectors = _moved(self.features, moved_to), _moved(self.vectors, moved_to)
+        part.unembedded = {int(moved_to[row]): each for row, each in self.unembedded.items() if moved_to[row] >= 0}
         return part
 
     def _write(self, winners: dict[int, EpisodeRow], size: int) -> None:
+        episodes = {row: read_episode(each.body) for row, each in winners.items() if each.body}
+        meant = {row: each.context for row, each in episodes.items() if each.outcome and has_meaning(each.context)}
+        # This may fail, so it comes before any change.
+        meanings = self._meanings.of_episodes([(winners[row], each) for row, each in meant.items()]) if meant else []
         rows = np.fromiter(winners, np.intp)
         replaced = rows[rows < len(self)]
         if (self["state"][replaced] == COMPLETE).any():
-            self._drop_features(replaced)
+            moved_to = np.arange(len(self))
+            moved_to[replaced] = -1
+            self.features, self.vectors = _moved(self.features, moved_to), _moved(self.vectors, moved_to)
+            self.unembedded = {row: each for row, each in self.unembedded.items() if row not in winners}
 
         features: dict[FeatureKey, tuple[list[int], list[float]]] = {}
-        fingerprints = [self._fingerprint(row, episode_row, features) for row, episode_row in winners.items()]
+        fingerprints = [self._fingerprint(row, each, episodes.get(row), features) for row, each in winners.items()]
         for (name, kind), values in zip(_TYPES.items(), zip(*fingerprints, strict=True), strict=True):
             new = np.array(values, kind) if kind else _narrow(values)
             old = self[name]
@@ -153,19 +168,20 @@ class Columns:
             self[name][: len(old)] = old
             self[name][rows] = new
         for key, (held, numbers) in features.items():
-            added = np.array(held, np.min_scalar_type(size)), np.array(numbers)
-            if before := self.features.get(key):
-                added = np.concatenate((before[0], added[0])), np.concatenate((before[1], added[1]))
-            self.features[key] = added
-
-    def _drop_features(self, rows: Rows) -> None:
-        stays = np.ones(len(self), bool)
-        stays[rows] = False
-        kept = ((key, stays[held], held, values) for key, (held, values) in self.features.items())
-        self.features = {key: (held[mask], values[mask]) for key, mask, held, values in kept if mask.any()}
+            _extend(self.features, key, np.array(held, np.min_scalar_type(size)), np.array(numbers))
+        for space in {each.space for each in meanings}:
+            own = {row: each.values for row, each in zip(meant, meanings, strict=True) if each.space == space}
+            vectors: NDArray[Any] = np.frombuffer(b"".join(own.values()), type_of(space)).reshape(len(own), -1)
+            _extend(self.vectors, space, _narrow(list(own)), vectors)
+            if space == WORDS and self._meanings.embedder.available:
+                self.unembedded |= {row: winners[row] for row in own}
 
     def _fingerprint(
-        self, row: int, episode_row: EpisodeRow, features: dict[FeatureKey, tuple[list[int], list[float]]]
+        self,
+        row: int,
+        episode_row: EpisodeRow,
+        episode: Episode | None,
+        features: dict[FeatureKey, tuple[list[int], list[float]]],
     ) -> tuple[Any, ...]:
         key = (
             episode_row.timestamp,
@@ -174,15 +190,13 @@ class Columns:
             STATE_ORDER[episode_row.state],
         )
         head = *key, episode_row.outcome_revision, episode_row.version, self._code("action", episode_row.action_type)
-        episode = read_episode(episode_row.body) if episode_row.body else None
         if episode is None or episode.outcome is None:
             return *head, self._code("dimension", None), self._code("tags", ()), *_NO_OUTCOME
         context = episode.context
-        if context.features:
-            for name, number in as_numbers(context.features).items():
-                held, numbers = features.get(name) or features.setdefault(name, ([], []))
-                held.append(row)
-                numbers.append(number)
+        for name, number in (as_numbers(flatten(context.features)) | numbers_of(episode.action)).items():
+            held, numbers = features.get(name) or features.setdefault(name, ([], []))
+            held.append(row)
+            numbers.append(number)
         sign = -1 if context.drift_sign == "negative" else 0 if context.drift_sign == "zero" else 1
         return (
             *head,
@@ -206,6 +220,18 @@ class Columns:
             parts = (value, *value) if isinstance(value, tuple) else (value,)
             self._vocabulary_bytes += 70 + sum(map(sys.getsizeof, parts))
         return code
+
+
+def _moved(sparse: Sparse[K], moved_to: Rows) -> Sparse[K]:
+    """A row that is moved to -1 is left out."""
+    parts = ((key, moved_to[held], values) for key, (held, values) in sparse.items())
+    return {key: (_narrow(rows[rows >= 0]), values[rows >= 0]) for key, rows, values in parts if rows.max() >= 0}
+
+
+def _extend(sparse: Sparse[K], key: K, rows: NDArray[Any], values: NDArray[Any]) -> None:
+    if before := sparse.get(key):
+        rows, values = np.concatenate((before[0], rows)), np.concatenate((before[1], values))
+    sparse[key] = rows, values
 
 
 def _narrow(values: Any) -> NDArray[Any]:

@@ -9,14 +9,20 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 from gesa.join.rows import IMPLIED_SUCCESS, EpisodeRow
-from gesa.messages.events import EpisodeOutcome, Feature
+from gesa.messages.events import Action, EpisodeOutcome, Feature
+from gesa.messages.features import flatten
 
 Floats = NDArray[np.float64]
 FeatureKey = tuple[str, bool]  # the name, and whether the value is a number
 
+# An action's own figures are held as features too, under names that start with a zero byte.
+OWN = ACTION, PARAMETER, SLOT = "\0action ", "\0parameter ", "\0slot"
+
 MISSING_DISTANCE = 0.5
 SHARPNESS = 3.0
 LARGEST = 1e100  # squares stay finite
+
+_MOST_PARAMETERS = 24
 
 
 class Moments(NamedTuple):
@@ -36,6 +42,17 @@ def as_numbers(features: Mapping[str, Feature]) -> dict[FeatureKey, float]:
         else:
             numbers[name, True] = float(value) if -LARGEST < value < LARGEST else LARGEST if value > 0 else -LARGEST
     return numbers
+
+
+def numbers_of(action: Action) -> dict[FeatureKey, float]:
+    """Its features, its slot, and the parameters that could be tuned."""
+    own = dict(flatten(action.features, ACTION))
+    if action.parameters:
+        numbers = [(PARAMETER + name, v) for name, v in action.parameters.items() if type(v) in (int, float)]
+        own.update(numbers[:_MOST_PARAMETERS])
+    if action.slot is not None:
+        own[SLOT] = action.slot
+    return as_numbers(own)
 
 
 def moments_of(values: Floats) -> Moments:

@@ -9,6 +9,7 @@ from operator import attrgetter
 import numpy as np
 
 from gesa.join.rows import EpisodeRow
+from gesa.meaning.meanings import Meanings
 from gesa.retrieval.columns import COMPLETE, PENDING, Columns, Counts, Rows, unpack_id
 from gesa.retrieval.features import FeatureKey, Moments, moments_of, standard_deviation
 from gesa.retrieval.store import Position
@@ -29,6 +30,7 @@ class Block:
         self.columns: Columns | None = None
         self.counts: Counts = Counter()
         self.features: dict[FeatureKey, int] = {}  # how many episodes have each
+        self.spaces: dict[int, int] = {}  # the same
         self.nbytes = 0
 
     @cached_property
@@ -43,6 +45,7 @@ class Block:
     def hold(self, columns: Columns) -> None:
         self.columns, self.counts, self.nbytes = columns, columns.counts(), columns.nbytes + _BLOCK_OVERHEAD
         self.features = {key: len(rows) for key, (rows, _) in columns.features.items()}
+        self.spaces = {space: len(rows) for space, (rows, _) in columns.vectors.items()}
         self.__dict__.pop("summary", None)
         self.__dict__.pop("moments", None)
 
@@ -61,12 +64,15 @@ class DomainIndex:
         self,
         read: ReadRange,
         reward_weights: Mapping[str, float],
+        meanings: Meanings,
         resized: Callable[[], None],
         block_rows: int = BLOCK_ROWS,
     ) -> None:
         self.blocks: list[Block] = []
         self.counts: Counts = Counter()
         self.features = Counter[FeatureKey]()
+        self.spaces = Counter[int]()
+        self.meanings = meanings
         self.nbytes = 0
         self._read = read
         self._reward_weights = reward_weights
@@ -105,7 +111,7 @@ class DomainIndex:
         if block.columns is not None:
             return block.columns
         following = self._number_at(block.start) + 1
-        columns = Columns(self._reward_weights)
+        columns = Columns(self._reward_weights, self.meanings)
         for page in self._read(block.start, self.blocks[following].start if following < len(self.blocks) else None):
             columns.upsert(page)
         self._outdated.discard(block)
@@ -154,6 +160,11 @@ class DomainIndex:
                     mask = (mask | (columns["observed"] > as_of)) & (columns["timestamp"] <= as_of)
                 yield columns, np.flatnonzero(mask if since is None else mask & (columns["timestamp"] >= since))
 
+    def unembedded(self) -> Iterator[EpisodeRow]:
+        """Those in memory whose words stand in for their texts, about the latest first. Apply them once embedded."""
+        for block in reversed(self.blocks):
+            yield from reversed(block.columns.unembedded.values()) if block.columns is not None else ()
+
     def spread(self, feature: FeatureKey) -> float:
         return standard_deviation(block.moments[feature] for block in self.blocks if feature in block.moments)
 
@@ -161,7 +172,7 @@ class DomainIndex:
         return bisect_right(self.blocks, position, key=attrgetter("start")) - 1
 
     def _append(self, start: Position, rows: Sequence[EpisodeRow]) -> None:
-        columns = Columns(self._reward_weights)
+        columns = Columns(self._reward_weights, self.meanings)
         columns.upsert(rows)
         self.blocks.append(Block(start if self.blocks else _BEGINNING))
         self._hold(self.blocks[-1], columns)
@@ -181,8 +192,10 @@ class DomainIndex:
     def _hold(self, block: Block, columns: Columns) -> None:
         counts, nbytes = block.counts, block.nbytes
         self.features.subtract(block.features)
+        self.spaces.subtract(block.spaces)
         block.hold(columns)
         self.features.update(block.features)
+        self.spaces.update(block.spaces)
         self.counts.subtract(counts)
         self.counts.update(block.counts)
         self._account(block.nbytes - nbytes)

@@ -1,22 +1,27 @@
 """The retrieval formula, over columns, and its upper bound, over a summary."""
 
 import math
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gesa.meaning.embedder import Vector
+from gesa.meaning.meanings import has_meaning
 from gesa.messages.events import fold, signed_drift
+from gesa.messages.features import flatten
 from gesa.messages.queries import RetrieveQuery
 from gesa.messages.times import DAY, to_micros
 from gesa.retrieval import features
 from gesa.retrieval.columns import COMPLETE, Columns, Rows
-from gesa.retrieval.features import FeatureKey, Floats
+from gesa.retrieval.features import Floats
+from gesa.retrieval.index import DomainIndex
 from gesa.retrieval.summary import Span, Summary
+from gesa.retrieval.texts import vectors_for
 from gesa.settings import Weights
 
 UNKNOWN = 0.5
+_TEXT_SHARPNESS = 10
 _ROUNDING = 1e-9  # keeps a bound above a score that was summed in another order
 
 
@@ -31,7 +36,7 @@ class Scorer:
         *,
         same_domain: bool,
         tau_days: float,
-        spread: Callable[[FeatureKey], float],
+        index: DomainIndex,
     ) -> None:
         self.query = query
         self.as_of = None if query.as_of is None else to_micros(query.as_of)
@@ -42,8 +47,9 @@ class Scorer:
         self._drift = signed_drift(query.context)
         self._dimension = fold(query.context.dimension or "") or None
         self._tags = frozenset(query.tags)
-        wanted = features.as_numbers(query.context.features or {})
-        self._features = [(key, value, spread(key) if key[1] else None) for key, value in wanted.items()]
+        wanted = features.as_numbers(flatten(query.context.features))
+        self._features = [(key, value, index.spread(key) if key[1] else None) for key, value in wanted.items()]
+        self._vectors = vectors_for(query.context, index) if has_meaning(query.context) else None
 
     def eligible(self, columns: Columns) -> NDArray[np.bool_]:
         mask: NDArray[np.bool_] = columns["state"] == COMPLETE
@@ -67,6 +73,8 @@ class Scorer:
             polarity=1.0 if query.polarity is None else columns["success"] == (query.polarity == "success"),
         )
         similarity: Floats = total if isinstance(total, np.ndarray) else np.full(len(columns), total)
+        if self._vectors is not None:
+            similarity = similarity * _text_similarity(columns, self._vectors)
         return similarity * self._feature_similarity(columns) if self._features else similarity
 
     def log_weight(self, columns: Columns, rows: Rows) -> Floats:
@@ -118,6 +126,15 @@ class Scorer:
             if held := columns.features.get(key):
                 total[held[0]] += features.distances(held[1], wanted, spread) - features.MISSING_DISTANCE
         return np.asarray(np.exp(total * (-features.SHARPNESS / len(self._features))), np.float64)
+
+
+def _text_similarity(columns: Columns, wanted: dict[int, Vector]) -> Floats:
+    cosines = np.zeros(len(columns))
+    for space in wanted.keys() & columns.vectors.keys():
+        rows, vectors = columns.vectors[space][0], columns.vectors[space][1].astype(np.float32)
+        lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors)) * np.linalg.norm(wanted[space])
+        cosines[rows] = np.einsum("ij,j->i", vectors, wanted[space]) / np.maximum(lengths, 1e-30)
+    return np.asarray(np.exp(_TEXT_SHARPNESS * (np.minimum(cosines, 1) - 1)))
 
 
 def _nearness(values: Floats, wanted: float) -> Floats:

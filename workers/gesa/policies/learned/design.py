@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gesa.policies.learned.encoding import Encoder, Matrix
+from gesa.policies.learned.encoding import MOST_LEVELS, Encoder, Matrix
 from gesa.policies.learned.examples import FeatureVector, Layout
 from gesa.policies.learned.table import Table
 from gesa.retrieval.columns import Rows
@@ -43,6 +43,7 @@ class Projection:
     def __init__(self, table: Table, encoder: Encoder, chosen: Rows, centres: Matrix, always_given: Rows) -> None:
         self._features = {key: feature for feature, key in enumerate(table.keys)}
         self._indices: dict[Layout, Rows] = {}
+        self._basis, self._first_component = table.basis, table.components.start
         self._encoder, self._chosen, self._centres = encoder, chosen, centres
         self._sources = encoder.features[chosen]
         self.always_given = np.isin(np.arange(len(table.keys)), always_given)
@@ -56,6 +57,8 @@ class Projection:
             self._indices[situation.layout] = indices
         values = np.full(len(self._features) + 1, np.nan)
         values[indices] = np.frombuffer(situation.values)
+        if self._basis and situation.meaning and situation.meaning.space == self._basis.space:
+            values[self._first_component : -1] = self._basis.project(situation.meaning.vector)
         return values[:-1]
 
     def row(self, values: Floats) -> Floats:
@@ -64,17 +67,25 @@ class Projection:
         row[(np.isnan(values) & self.always_given)[self._sources]] = 0
         return np.concatenate((_INTERCEPT, row))
 
+    def rows(self, values: Floats) -> Floats:
+        """The same for many, whose values are by feature."""
+        rows = self._encoder.columns(values)[self._chosen].T - self._centres
+        rows[(np.isnan(values.T) & self.always_given)[:, self._sources]] = 0
+        return np.column_stack((np.ones(len(rows)), rows))
+
 
 class Design:
     """The matrix has an intercept, then the most telling columns first, centred."""
 
-    def __init__(self, table: Table, rewards: Floats) -> None:
+    def __init__(self, table: Table, rewards: Floats, most_levels: int = MOST_LEVELS) -> None:
         self.table, self.arms, count = table, table.arms, len(table.arms)
         edges = np.searchsorted(table.arms, np.arange(len(table.types) + 1))
         self.groups = [slice(*pair) for pair in pairwise(edges.tolist())]
-        self._levels = [np.unique(own[own == own], return_counts=True) for own in table.values]
+        self._levels = [
+            np.unique(own[own == own], return_counts=True) for own in table.values[: table.components.start]
+        ]
         self._factors: dict[tuple[int, int], tuple[Factor, Rows]] = {}
-        encoder = Encoder(table.values, self._levels, [is_number for _, is_number in table.keys])
+        encoder = Encoder(table.values, self._levels, [is_number for _, is_number in table.keys], most_levels)
 
         stride = count // _SAMPLE + 1
         sample = encoder.columns(table.values[:, ::stride])
@@ -92,6 +103,8 @@ class Design:
         self.bends = np.append(False, encoder.bends[chosen])
         is_level = [feature >= 0 and not table.keys[feature][1] for feature in self.features]
         self.kinds = np.where(is_level, len(is_level) + self.features, np.arange(len(is_level)))
+        self.is_component = self.features >= table.components.start
+        self.kinds[self.is_component] = len(is_level) + table.components.start
         self.spreads = np.append(0, np.square(sample[chosen]).mean(1))
         self._whole = set(encoder.features[chosen].tolist()) - set(np.delete(encoder.features, chosen).tolist())
         always_given = np.flatnonzero([counts.sum() == count for _, counts in self._levels])

@@ -131,7 +131,7 @@ def _factors(design: Design, residuals: Floats, weights: Floats) -> Iterator[lis
 
 def _interacting(design: Design, residuals: Floats) -> list[tuple[int, int]]:
     """The pairs of features whose columns' products go most with the residuals, by score tests."""
-    columns = np.flatnonzero(~design.bends)[1 : _PAIRED_COLUMNS + 1]
+    columns = np.flatnonzero(~design.bends & ~design.is_component)[1 : _PAIRED_COLUMNS + 1]
     features, sources = np.unique(design.features[columns], return_inverse=True)
     if len(features) < 2:
         return []

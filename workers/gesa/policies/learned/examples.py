@@ -8,16 +8,18 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from gesa.join.rows import EpisodeRow, read_episode
-from gesa.messages.events import Context, fold, signed_drift
+from gesa.meaning.meanings import Meaning, Meanings, has_meaning
+from gesa.messages.events import Action, Context, fold, signed_drift
+from gesa.messages.features import flatten
 from gesa.retrieval.columns import hash_id, traits_of
-from gesa.retrieval.features import FeatureKey, as_numbers, learned_outcome
+from gesa.retrieval.features import SLOT, FeatureKey, as_numbers, learned_outcome, numbers_of
 from gesa.retrieval.reader import Citation
 
 Layout = tuple[FeatureKey, ...]
 Order = tuple[int, int, int]  # when the outcome was observed, when the episode completed, and a hash of the id
 
 # These count as features, under names that start with a zero byte.
-DRIFT, DIMENSION, TAG = "\0drift", "\0dimension", "\0tag "
+DRIFT, DIMENSION, TAG, COMPONENT = "\0drift", "\0dimension", "\0tag ", "\0text "
 
 
 class FeatureVector(NamedTuple):
@@ -25,6 +27,7 @@ class FeatureVector(NamedTuple):
 
     layout: Layout
     values: bytes  # one float64 for each key of the layout
+    meaning: Meaning | None = None
 
 
 class Example(NamedTuple):
@@ -45,33 +48,47 @@ class Example(NamedTuple):
         return self.citation.action_revision, self.citation.outcome_revision
 
 
-def feature_vector(context: Context, tags: tuple[str, ...] = ()) -> FeatureVector:
-    """With the drift, the dimension and the tags."""
-    features = dict(context.features or {})
+def feature_vector(
+    context: Context, tags: tuple[str, ...] = (), meaning: Meaning | None = None, action: Action | None = None
+) -> FeatureVector:
+    """With the drift, the dimension, the tags, and the figures of the action that was taken."""
+    features = dict(flatten(context.features))
     if (drift := signed_drift(context)) is not None:
         features[DRIFT] = drift
     if dimension := fold(context.dimension or ""):
         features[DIMENSION] = dimension
     for tag in tags + context.tags:
         features[TAG + tag] = True
-    numbers = as_numbers(features)
-    return FeatureVector(_shared(tuple(numbers)), array("d", numbers.values()).tobytes())
+    return as_vector(as_numbers(features) | (numbers_of(action) if action else {}), meaning)
 
 
-def example_of(row: EpisodeRow, reward_weights: Mapping[str, float]) -> Example:
+def as_vector(numbers: Mapping[FeatureKey, float], meaning: Meaning | None = None) -> FeatureVector:
+    """Compact, and cheap to compare."""
+    return FeatureVector(_shared(tuple(numbers)), array("d", numbers.values()).tobytes(), meaning)
+
+
+def example_of(row: EpisodeRow, reward_weights: Mapping[str, float], meanings: Meanings) -> Example:
     """The row must be complete. The result is the same as a table gives from the index."""
     episode = read_episode(row.body)
     assert episode.outcome
+    context = replace(episode.context, drift_score=episode.drift_before)
+    meaning = meanings.of_episode(context) if has_meaning(context) else None
     return Example(
         (row.observed, row.sequence, hash_id(row.id)),
         Citation("", row.id, row.version, row.action_revision, row.outcome_revision, 0.0),
         row.timestamp,
         row.action_type,
-        feature_vector(replace(episode.context, drift_score=episode.drift_before), episode.tags),
+        feature_vector(context, episode.tags, meaning, episode.action),
         *learned_outcome(row, episode.outcome, reward_weights),
         episode.base_weight,
         traits_of(row, episode),
     )
+
+
+def slot_of(situation: FeatureVector) -> int:
+    """0 if it has none."""
+    slot = dict(zip(situation.layout, array("d", situation.values), strict=True)).get((SLOT, True), 0)
+    return int(slot) if slot == slot else 0
 
 
 @lru_cache(4096)

@@ -4,16 +4,17 @@ Where the line falls depends on the number of episodes alone, so that a restart 
 """
 
 import time
-from functools import cache
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from threadpoolctl import ThreadpoolController
-
 from gesa.join.rows import EpisodeRow
+from gesa.meaning.meanings import Meanings
 from gesa.messages import times
 from gesa.policies.learned.examples import Example, example_of
 from gesa.policies.learned.model import Model
 from gesa.policies.learned.table import gather
+from gesa.policies.learned.threads import one_thread
+from gesa.policies.tuning import Box
 from gesa.retrieval.columns import COMPLETE, Columns
 from gesa.retrieval.index import Block, DomainIndex
 from gesa.settings import DomainSettings
@@ -60,14 +61,20 @@ def take_snapshot(index: DomainIndex, episodes: int, as_of: int | None, window: 
 class Fit:
     """Making one touches nothing but its snapshot, so any thread may."""
 
-    def __init__(self, snapshot: Snapshot, settings: DomainSettings) -> None:
+    def __init__(
+        self, snapshot: Snapshot, settings: DomainSettings, meanings: Meanings, tuned: Sequence[tuple[str, Box]]
+    ) -> None:
+        """`tuned` are the actions and ranges that queries will probably name."""
+        self._meanings = meanings
         self._began = time.monotonic()
         self.line = self.episodes = snapshot.line
         self.is_stale = False
         self._room, self._horizon, self._settings = room_for(self.line), snapshot.horizon, settings
-        table, later = gather(snapshot.blocks, self.line - snapshot.skipped, settings.window, self._room)
-        with _thread_pools().limit(limits=1):  # for small matrices, more threads only wait for each other
+        with one_thread():
+            table, later = gather(snapshot.blocks, self.line - snapshot.skipped, settings.window, self._room)
             self.model = Model(table, settings.tau_days * times.DAY, self._room)
+        for type, box in tuned:
+            self.model.trials.tuner(type, box)
         self._last = table.last
         self._later = {example.citation.id: example for example in later}
         self._learned: list[Example] = []
@@ -79,8 +86,8 @@ class Fit:
     def note(self, row: EpisodeRow) -> None:
         """Of a row that the index has taken. One that removes or replaces a fitted episode shows in the count."""
         if row.body and not self.is_stale:
-            example, held = example_of(row, self._settings.reward_weights), self._later.get(row.id)
-            if held is None or example.revisions > held.revisions:
+            example, held = example_of(row, self._settings.reward_weights, self._meanings), self._later.get(row.id)
+            if held is None or example.revisions >= held.revisions:
                 self._later[row.id] = example
             self.is_stale = example.order <= self._last or len(self._later) >= self._room
 
@@ -105,8 +112,3 @@ class Fit:
 
 def _complete_in(block: Block) -> int:
     return sum(count for (state, _), count in block.counts.items() if state == COMPLETE)
-
-
-@cache
-def _thread_pools() -> ThreadpoolController:
-    return ThreadpoolController()

@@ -54,13 +54,17 @@ class Linear:
     shared: Floats
     freedom: Floats  # by action: the effective number of coefficients
 
-    def __init__(self, sums: Sums, bends: Floats, kinds: Rows) -> None:
-        """Columns of one kind, such as the values of one string, probably matter alike."""
+    def __init__(self, sums: Sums, bends: Floats, kinds: Rows, share: float) -> None:
+        """Columns of one kind, such as the values of one string, probably matter alike.
+
+        `share` is how much of the usual differences between the actions is expected, as another part may hold the rest.
+        """
+        self._untried = _UNTRIED * share
         self._kinds = kinds
         size = sums.grams.shape[1]
         self._shape = np.where(bends, _BEND, 1.0)
-        self.own, self.common, self.noise = self._shape / size, self._shape / size * _SHARED, 0.7
-        self.own[0], self.common[0] = _INTERCEPT, 1
+        self.own, self.common, self.noise = self._shape / size * share, self._shape / size * _SHARED, 0.7
+        self.own[0], self.common[0] = _INTERCEPT * share**0.5, 1
         self.fit(sums, _ROUNDS)
 
     def fit(self, sums: Sums, rounds: int) -> None:
@@ -71,7 +75,7 @@ class Linear:
         self.freedom = np.maximum(1 - np.einsum("aii->ai", self.covariances) * self.noise / self.own, 0).sum(1)
         self.coefficients = np.concatenate((self.coefficients, self.shared[None]))
         self.covariances = np.concatenate((self.covariances * self.noise, np.diag(self.own)[None]))
-        self.covariances[-1, 0, 0] = max(self.own[0], _UNTRIED)
+        self.covariances[-1, 0, 0] = max(self.own[0], self._untried)
 
     def fitted(self, design: Matrix, arms: Sequence[slice]) -> Floats:
         coefficients = self.coefficients.astype(np.float32)
@@ -115,7 +119,7 @@ class Linear:
         used_shared = np.maximum(1 - shared_variances / self.common, 0)
         self.own = self._variances(np.square(reward - self.shared[:, 0]).sum(0), used, self.own)
         self.common = self._variances(np.square(self.shared[:, 0]), used_shared, self.common)
-        self.own[0], self.common[0] = max(self.own[0], min(_UNTRIED, _FEW / (sums.weight + 1))), 1
+        self.own[0], self.common[0] = max(self.own[0], min(self._untried, _FEW / (sums.weight + 1))), 1
         fitted = np.einsum("ai,ai", reward, 2 * sums.crosses[:, :, 0] - (sums.grams @ reward[:, :, None])[:, :, 0])
         self.noise = max((sums.squares - fitted + 2) / (max(sums.weight - used.sum(), 0) + 2), _LEAST_NOISE)
 

@@ -5,21 +5,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gesa.messages.events import Action
 from gesa.policies.learned import remarks
 from gesa.policies.learned.calibration import Calibration
 from gesa.policies.learned.censoring import Delays, thinning
 from gesa.policies.learned.design import Design
-from gesa.policies.learned.examples import Example, FeatureVector
+from gesa.policies.learned.examples import Example, FeatureVector, slot_of
 from gesa.policies.learned.forgetting import Change, find_changes
 from gesa.policies.learned.level import Levels, find_levels, steady
+from gesa.policies.learned.likeness import Catalogue
+from gesa.policies.learned.positions import Positions
 from gesa.policies.learned.precedents import Precedents
 from gesa.policies.learned.regression import Regression
 from gesa.policies.learned.reversal import examine_falls
 from gesa.policies.learned.rewards import BULK, SUCCESS, TAIL, Scale, Tail
 from gesa.policies.learned.table import Table
 from gesa.policies.learned.timeline import block_of
+from gesa.policies.learned.tuner import Trials
 from gesa.retrieval.columns import Rows
-from gesa.retrieval.features import Floats
+from gesa.retrieval.features import ACTION, SLOT, Floats
 
 _LEAST_WEIGHT = 1e-9
 _LEAST_FOR_TIME = 60  # episodes
@@ -28,12 +32,13 @@ _CALIBRATED = 5000  # the latest episodes
 
 
 class Estimates(NamedTuple):
-    """By arm; the last is for any action that the model has not seen. Rewards are in the units of its Scale."""
+    """By candidate. Rewards are in the units of its Scale."""
 
     rewards: Floats
     errors: Floats  # standard errors, without what all the arms share
     margins: Floats  # standard errors, whole
     chances: Floats  # of success
+    described: Floats | None  # their rows in the catalogue
     values: Floats  # the situation's features
 
 
@@ -55,8 +60,19 @@ class Model:
         weights = np.maximum(
             np.exp(np.minimum(table.times - self._newest, 0) / tau) * arrays["base_weight"], _LEAST_WEIGHT
         )
+        self._floor = self.scale.targets(np.minimum(arrays["reward"].min(keepdims=True), 0), np.zeros(1, bool))[0]
+        self._floor[SUCCESS] = -self.scale.means[SUCCESS]
+        self.positions, factors = None, np.ones(count)
+        if (SLOT, True) in table.own:
+            self.positions = Positions(table, targets[:, BULK], self._floor[BULK])
+            factors = self.positions.of_episodes
+            targets, weights = self._floor + (targets - self._floor) / factors[:, None], weights * factors
         design = Design(table, targets[:, BULK])
         self._projection = design.projection
+        is_described = any(name.startswith(ACTION) for name, _ in table.own)
+        self.catalogue = Catalogue(table, targets[:, BULK]) if is_described else None
+        self.space = table.basis.space if table.basis else None
+        self.trials = Trials(design, targets, weights)
 
         self.exploration = 0.0  # the share of decisions that a fall in rewards calls for
         self._levels, self._kept = steady(targets.shape[1]), np.ones(count)
@@ -68,13 +84,15 @@ class Model:
         stretches = block_of(self._levels.starts, ranks)
         weights = np.maximum(weights * self._kept * self._levels.weights[stretches], _LEAST_WEIGHT)
         ordinary = self._levels.ordinary(targets, stretches)
-        self._regression = regression = regression or Regression(design, ordinary, weights, room)
+        self._regression = regression = regression or Regression(design, ordinary, weights, room, self.catalogue)
+        if self.catalogue:
+            del self.catalogue.matrices
 
         predicted, recent = regression.left_out, ranks >= count - _CALIBRATED
         self._tail = Tail(ordinary[:, TAIL], predicted, table.arms, weights) if self.scale.has_tail else None
         estimates = self._levels.offsets[stretches, SUCCESS] + self._levels.slopes[stretches] * predicted[:, SUCCESS]
         self._calibration = Calibration(
-            estimates[recent] + self.scale.means[SUCCESS], successes[recent], weights[recent]
+            (estimates[recent] + self.scale.means[SUCCESS]) * factors[recent], successes[recent], weights[recent]
         )
         self.precedents = Precedents(table, regression, weights, room)
 
@@ -94,7 +112,7 @@ class Model:
 
     @property
     def nbytes(self) -> int:
-        return self._regression.nbytes + self.precedents.nbytes + 56 * len(self._times)
+        return self._regression.nbytes + self.precedents.nbytes + self.trials.nbytes + 56 * len(self._times)
 
     @property
     def warnings(self) -> list[str]:
@@ -119,8 +137,12 @@ class Model:
         targets = self.scale.targets(reward := np.array([example.reward]), np.array([example.success]))
         self._strays = np.append(self._strays, reward[self.scale.are_strays(reward)])
         self._is_binary &= example.reward in (0, 1)
+        if self.positions:
+            factor = self.positions.factor(slot_of(example.situation))
+            targets, weight = self._floor + (targets - self._floor) / factor, weight * factor
         values = self._projection.values(example.situation)
-        self._regression.learn(arm, values, self._levels.ordinary(targets, stretch)[0], weight)
+        described = self.catalogue.row_of(arm, example.situation) if self.catalogue else None
+        self._regression.learn(arm, values, described, self._levels.ordinary(targets, stretch)[0], weight)
         self.precedents.learn(arm, example, values, weight)
         self.support[arm] += kept > 0.5
 
@@ -132,20 +154,23 @@ class Model:
         self._regression.unlearn()
         self.precedents.unlearn()
 
-    def estimate(self, situation: FeatureVector) -> Estimates:
-        """At the level that has been usual of late."""
+    def estimate(self, situation: FeatureVector, actions: list[Action], arms: Rows) -> Estimates:
+        """In the first slot, at the level that has been usual of late. An action that it has not seen has arm -1."""
+        described = self.catalogue.rows_of(actions, arms) if self.catalogue else None
         values, levels = self._projection.values(situation), self._levels
-        predicted, variances, shared = self._regression.predict(values)
+        predicted, variances, shared = self._regression.predict(values, arms, described)
         scatter = self._regression.scatter
-        shared = (shared + variances) * scatter[np.minimum(np.arange(len(shared)), len(scatter) - 1)] - variances
+        shared = (shared + variances) * scatter[np.minimum(arms, len(scatter) - 1)] - variances
         rewards, offsets, slope = predicted[:, BULK], levels.offsets[levels.usual], levels.slopes[levels.usual]
         if self._tail:
-            rewards, variances, shared = self._tail.add_to(predicted, variances, shared)
+            rewards, variances, shared = self._tail.add_to(predicted, variances, shared, arms)
         chances = self._calibration.chances(
             offsets[SUCCESS] + slope * predicted[:, SUCCESS] + self.scale.means[SUCCESS]
         )
         errors, margins = (slope * np.sqrt(np.maximum(each, 1e-8)) for each in (variances, variances + shared))
-        return Estimates(offsets.sum() - offsets[SUCCESS] + slope * rewards, errors, margins, chances, values)
+        return Estimates(
+            offsets.sum() - offsets[SUCCESS] + slope * rewards, errors, margins, chances, described, values
+        )
 
     def _follow_time(
         self, design: Design, targets: Floats, weights: Floats, shares: Floats, room: int
@@ -156,7 +181,7 @@ class Model:
         self._kept = change.kept if change else self._kept
         for number in range(_PASSES + 1):
             kept = np.maximum(weights * self._kept, _LEAST_WEIGHT)
-            regression = Regression(design, targets, kept, room)
+            regression = Regression(design, targets, kept, room, self.catalogue)
             self._levels = find_levels(targets, regression.left_out, kept * shares, design.arms, design.table.ranks)
             if number == _PASSES or not (found := _changes(design, targets, regression, self._levels, kept * shares)):
                 break

@@ -7,6 +7,7 @@ import numpy as np
 from gesa.policies.learned.design import Design
 from gesa.policies.learned.kernel import choose_kernel, closeness, squared_distances
 from gesa.policies.learned.rewards import SUCCESS
+from gesa.retrieval.columns import Rows
 from gesa.retrieval.features import Floats
 
 _MOST_HELD = 10_000
@@ -55,8 +56,8 @@ class Neighbours:
             sums = closeness(distances, self.kernel.width) @ self._evidence[:, others].T
             fitted[self._rows[rows]] += sums[:, 2:] / (sums[:, :1] + self.kernel.doubt)
 
-    def correct(self, row: Floats, predicted: Floats, variances: Floats) -> Floats:
-        """Corrects each arm's predictions in place, and returns its variances."""
+    def correct(self, row: Floats, candidates: Rows, arms: int, predicted: Floats, variances: Floats) -> Floats:
+        """Corrects each candidate's predictions in place, and returns its variances."""
         kernel, held, count = self.kernel, len(self._rows), self._count
         if not kernel.gain:
             return variances
@@ -65,10 +66,10 @@ class Neighbours:
         distances += self._norms[:count]
         distances += point @ point
         evidence = self._evidence[:, :count] * closeness(distances, kernel.width)
-        sums = np.zeros((len(predicted), len(evidence)))
+        sums = np.zeros((arms, len(evidence)))
         sums[self._tried] = np.add.reduceat(evidence[:, :held], self._starts, 1).T
         np.add.at(sums, self._fresh_arms[: count - held], evidence[:, held:].T.astype(np.float64))
-        rivals = kernel.rivalry * (sums[:, 1].sum() - sums[:, 1])
+        rivals, sums = kernel.rivalry * (sums[:, 1].sum() - sums[candidates, 1]), sums[candidates]
         total = sums[:, 0] + rivals + kernel.doubt
         predicted += (sums[:, 2:] + rivals[:, None] * (self._failure - predicted)) / total[:, None]
         return np.asarray((variances + _LOCAL_DOUBT * kernel.gain) * kernel.doubt / total)

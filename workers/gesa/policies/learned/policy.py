@@ -1,6 +1,7 @@
 """The `learned` policy: keeps one domain's model in step with its episodes."""
 
 import time
+from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 
 import numpy as np
@@ -15,6 +16,7 @@ from gesa.policies.learned.model import Model
 from gesa.policies.learned.selection import Knowledge, select
 from gesa.policies.protocol import Choice
 from gesa.policies.signals import Velocity
+from gesa.policies.tuning import Box
 from gesa.retrieval.index import DomainIndex
 from gesa.settings import DomainSettings
 
@@ -59,7 +61,8 @@ class LearnedPolicy(AnnealingPolicy):
         if self._known is None or self._known[0] != moment:
             rates = fit.model.delays.rates(self._pending(fit.model, as_of), now, len(fit.model.support))
             self._known = moment, Knowledge(fit.model, rates)
-        choice = select(query, self._known[1], temperature, velocity, self._settings.retrieved)
+        meaning = None if fit.model.space is None else self.index.meanings.of_query(query.context, fit.model.space)
+        choice = select(query, meaning, self._known[1], temperature, velocity, self._settings.retrieved)
         if episodes > 1.2 * fit.line + room_for(episodes):
             choice.warnings.append(f"The model is catching up: it has {fit.line:,} of {episodes:,} episodes so far.")
         return choice
@@ -87,18 +90,23 @@ class LearnedPolicy(AnnealingPolicy):
             if fit and self._background and episodes >= _QUICK_FIT:
                 if self._next is None and time.monotonic() >= fit.rests_until(_REST):
                     self._noted = []
-                    self._next = self._background.submit(Fit, self._snapshot(episodes, None), self._settings)
+                    self._next = self._background.submit(
+                        self._fit, self._snapshot(episodes, None), fit.model.trials.in_use
+                    )
                 return fit
-            fit = self._present = Fit(self._snapshot(episodes, None), self._settings)
+            fit = self._present = self._fit(self._snapshot(episodes, None))
         fit.follow(episodes)
         self._is_behind, self._next, self._known = False, None, None
         return fit
 
     def _fit_as_of(self, episodes: int, as_of: int | None) -> Fit:
         if self._past is None or not self._past.reaches(episodes, as_of or 0):
-            self._past = Fit(self._snapshot(episodes, as_of), self._settings)
+            self._past = self._fit(self._snapshot(episodes, as_of))
         self._past.follow(episodes)
         return self._past
+
+    def _fit(self, snapshot: Snapshot, tuned: Sequence[tuple[str, Box]] = ()) -> Fit:
+        return Fit(snapshot, self._settings, self.index.meanings, tuned)
 
     def _snapshot(self, episodes: int, as_of: int | None) -> Snapshot:
         return take_snapshot(self.index, episodes, as_of, self._settings.window)

@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from gesa.policies.learned.encoding import centre_and_scale
+from gesa.policies.learned.encoding import Matrix, centre_and_scale
 from gesa.policies.learned.examples import Example
 from gesa.policies.learned.regression import Regression
 from gesa.policies.learned.table import Table, citation_at
+from gesa.policies.wording import readable
 from gesa.retrieval.columns import DETAILED
 from gesa.retrieval.features import Floats
 from gesa.retrieval.reader import Citation
@@ -21,9 +22,9 @@ class Precedents:
     """Holds the most important features of every fitted episode, with room for more."""
 
     def __init__(self, table: Table, regression: Regression, weights: Floats, room: int) -> None:
-        self._features = np.argsort(-regression.importance, kind="stable")[:_FEATURES_HELD]
+        self._features = np.argsort(-regression.importance[: table.components.start], kind="stable")[:_FEATURES_HELD]
         self._importance = regression.importance[self._features] + 1e-3
-        self.names = [table.keys[feature][0].lstrip("\0") for feature in self._features]
+        self.names = [readable(table.keys[feature][0]) for feature in self._features]
         codes = {f.feature for each in regression.tables for f in each.factors if f.exact and len(f.edges) > 8}
         self._is_name = np.array([not table.keys[each][1] or each in codes for each in self._features], bool)
         scales = [
@@ -32,6 +33,9 @@ class Precedents:
         ]
         self._centres, self._scales = np.array(scales, float).reshape(-1, 2).T
         self._points = np.pad(self._point(table.values[self._features].T).T, ((0, 0), (0, room)))
+        self._components = slice(table.components.start, None)
+        self._directions = np.pad(_directions(table.values[self._components].T), ((0, room), (0, 0)))
+        self._text_importance = float(regression.importance[self._components].sum()) + 0.02
         self._log_weights = np.pad(np.log(weights + 1e-30) / 2, (0, room)).astype(np.float32)
         self._edges = np.searchsorted(table.arms, np.arange(len(table.types) + 1)).tolist()
         self._arrays = {name: table.arrays[name] for name in ("id", "version", "action_revision", "outcome_revision")}
@@ -40,11 +44,12 @@ class Precedents:
 
     @property
     def nbytes(self) -> int:
-        return self._points.nbytes + self._log_weights.nbytes + sum(each.nbytes for each in self._arrays.values())
+        return sum(each.nbytes for each in (self._points, self._directions, self._log_weights, *self._arrays.values()))
 
     def learn(self, arm: int, example: Example, values: Floats, weight: float) -> None:
         at = self._edges[-1] + len(self._fresh)
         self._points[:, at], self._log_weights[at] = self._point(values[self._features]), np.log(weight) / 2
+        self._directions[at] = _directions(values[self._components])
         self._fresh.append((arm, example))
 
     def unlearn(self) -> None:
@@ -60,7 +65,9 @@ class Precedents:
         own = np.arange(*self._edges[arm : arm + 2]) if arm < len(self._edges) - 1 else np.arange(0)
         rows = np.append(own, [fitted + at for at, (each, _) in enumerate(self._fresh) if each == arm]).astype(np.intp)
         given = np.flatnonzero(point == point)[:_FEATURES_COMPARED]
-        shares, unshared = self._importance[given] / self._importance[given].sum(), None
+        direction = _directions(values[self._components])
+        total = self._importance[given].sum() + self._text_importance * direction.any()
+        shares, unshared = self._importance[given] / total, None
         for at in given[self._is_name[given] & (shares >= _DRIVES)].tolist():
             if len(alike := rows[self._points[at, rows] == point[at]]):
                 rows = alike
@@ -68,6 +75,9 @@ class Precedents:
                 unshared = unshared or self.names[at]
         rows = rows[: -_MOST_COMPARED - 1 : -1]
         scores = self._log_weights[rows]
+        if direction.any():
+            cosines = self._directions[rows] @ direction
+            scores += np.float32(_SHARPNESS * self._text_importance / total) * (cosines - 1)
         for at, share in zip(given.tolist(), shares.tolist(), strict=True):
             held = self._points[at, rows]
             distances = held != point[at] if self._is_name[at] else np.fmin(np.abs(held - point[at]) / 2, 1)
@@ -89,3 +99,10 @@ class Precedents:
         """Of a name, the low bits of its hash; of a number, its standard score."""
         scores = ((values - self._centres) / self._scales).clip(-1e30, 1e30)
         return np.where(self._is_name, values % 2**24, scores).astype(np.float32)
+
+
+def _directions(components: Floats) -> Matrix:
+    """Unit vectors, or 0 where there is no text."""
+    if components.shape[-1]:
+        components = np.nan_to_num(components / (np.linalg.norm(components, axis=-1, keepdims=True) + 1e-30))
+    return components.astype(np.float32)

@@ -8,15 +8,18 @@ import numpy as np
 
 from gesa.policies.learned.design import Design
 from gesa.policies.learned.effects import Effects, Level, choose_effects
+from gesa.policies.learned.likeness import Catalogue, Likeness
 from gesa.policies.learned.linear import Linear, sum_up
 from gesa.policies.learned.neighbours import Neighbours
+from gesa.retrieval.columns import Rows
 from gesa.retrieval.features import Floats
 
 _SWEEPS = 2
+_DISTINCT_ACTIONS = 10  # among more, what their features do not tell is at first taken to be small
 
 
 class Prediction(NamedTuple):
-    """By arm; the last is for any action that has not been seen."""
+    """By candidate."""
 
     targets: Floats
     variances: Floats  # of the first target's estimate, which bear on the choice between the arms
@@ -26,15 +29,20 @@ class Prediction(NamedTuple):
 class Regression:
     """Fitted by backfitting. Target 0 decides what goes into it; the others follow."""
 
-    def __init__(self, design: Design, targets: Floats, weights: Floats, room: int) -> None:
+    def __init__(
+        self, design: Design, targets: Floats, weights: Floats, room: int, catalogue: Catalogue | None
+    ) -> None:
         self._projection, self._width = design.projection, len(design.groups)
-        sums = sum_up(design.matrix, targets, weights, design.groups)
-        self._linear = linear = Linear(sums, design.bends, design.kinds)
-        residuals = targets - linear.fitted(design.matrix, design.groups)
+        self._likeness = likeness = catalogue and Likeness(catalogue, targets, weights)
+        own = targets - likeness.fitted if likeness else targets
+        sums = sum_up(design.matrix, own, weights, design.groups)
+        share = min(_DISTINCT_ACTIONS / self._width, 1) ** 2 if likeness else 1
+        self._linear = linear = Linear(sums, design.bends, design.kinds, share)
+        residuals = own - linear.fitted(design.matrix, design.groups)
         chosen = choose_effects(design, residuals, weights, linear.noise)
         self.tables, parts = [table for table, _ in chosen], [part for _, part in chosen]
         for _ in range(_SWEEPS if chosen else 0):
-            residuals = targets - sum(parts)
+            residuals = own - sum(parts)
             linear.fit(sum_up(design.matrix, residuals, weights, design.groups, sums.grams), rounds=0)
             residuals -= linear.fitted(design.matrix, design.groups)
             for at, table in enumerate(self.tables):
@@ -44,6 +52,8 @@ class Regression:
                 residuals -= parts[at]
 
         unexplained = 1 - weights * (linear.freedom / np.bincount(design.arms, weights + 1e-12))[design.arms]
+        if likeness:
+            unexplained *= 1 - weights * likeness.freedom / weights.sum()
         for table in self.tables:
             unexplained *= 1 - table.leverages(weights)
             del table.cells
@@ -64,13 +74,18 @@ class Regression:
             for factor in table.factors:
                 self.importance[factor.feature] += table.variance
                 relevance[(design.features == factor.feature) & ~design.bends] += table.variance
+        if catalogue and likeness:
+            features = catalogue.features[catalogue.of_context] + 1
+            self.importance += np.bincount(features, likeness.explained, len(self.importance) + 1)[1:]
+            del likeness.fitted
         relevance[0] = 0
         self._neighbours = Neighbours(design, targets, residuals, weights, relevance, room)
         self._as_fitted = deepcopy(linear)
 
     @property
     def nbytes(self) -> int:
-        return self._neighbours.nbytes + 2 * self._linear.covariances.nbytes + sum(each.nbytes for each in self.tables)
+        parts = self._neighbours.nbytes + (self._likeness.nbytes if self._likeness else 0)
+        return parts + 2 * self._linear.covariances.nbytes + sum(each.nbytes for each in self.tables)
 
     @cached_property
     def left_out(self) -> Floats:
@@ -78,7 +93,8 @@ class Regression:
         self._neighbours.add_left_out(self._left_out)
         return self._left_out
 
-    def predict(self, values: Floats) -> Prediction:
+    def predict(self, values: Floats, candidates: Rows, described: Floats | None) -> Prediction:
+        """Arm -1 is any action that has not been seen. `described` has the candidates' rows in the catalogue."""
         row = self._projection.row(values)
         targets, variances, shared = self._linear.predict(row)
         arms = np.minimum(np.arange(len(targets)), self._width)
@@ -89,14 +105,20 @@ class Regression:
                 variances += doubts[arms] * self._linear.noise
             else:
                 shared += doubts * self._linear.noise
-        return Prediction(targets, self._neighbours.correct(row, targets, variances), shared)
+        targets, variances, shared = targets[candidates], variances[candidates], shared[candidates]
+        if self._likeness and described is not None:
+            alike = self._likeness.predict(values, described)
+            targets, variances, shared = targets + alike[0], variances + alike[1], shared + alike[2]
+        return Prediction(targets, self._neighbours.correct(row, candidates, len(arms), targets, variances), shared)
 
-    def learn(self, arm: int, values: Floats, targets: Floats, weight: float) -> None:
+    def learn(self, arm: int, values: Floats, described: Floats | None, targets: Floats, weight: float) -> None:
         """Up to `room` times. An arm beyond the last is a new one."""
         linear, row, levels = self._linear, self._projection.row(values), self._levels(values)
         if arm == len(linear.coefficients) - 1:
             linear.add_arm()
         surprise, noise = targets - row @ linear.coefficients[arm], 1 / weight
+        if self._likeness and described is not None:
+            surprise -= self._likeness.learn(values, described, targets, weight)
         for table, level in levels:
             means, doubts = (each[min(arm, self._width) * table.own] for each in table.at(level))
             surprise, noise = surprise - means, noise + doubts
@@ -109,6 +131,8 @@ class Regression:
         """Go back to the fit."""
         self._linear = deepcopy(self._as_fitted)
         self._neighbours.unlearn()
+        if self._likeness:
+            self._likeness.unlearn()
         for table in self.tables:
             table.unlearn()
 

@@ -9,7 +9,7 @@ from gesa.messages.times import from_micros
 from gesa.policies.learned.forgetting import Change
 from gesa.policies.learned.level import Levels
 from gesa.policies.learned.table import Table
-from gesa.policies.wording import listing
+from gesa.policies.wording import listing, readable
 from gesa.retrieval.features import Floats
 
 _NOTABLE = 0.4  # standard deviations of the reward
@@ -24,7 +24,7 @@ def of_changes(table: Table, changes: Sequence[Change]) -> list[str]:
             types = [table.types[arm] for arm in np.unique(table.arms[aside]).tolist()]
             whose = "" if len(types) == len(table.types) else f" for {listing(types)}"
             if change.feature is not None and aside.sum() < 0.9 * change.rank:
-                whose = f" for some values of {table.keys[change.feature][0].lstrip(chr(0))}"
+                whose = f" for some values of {readable(table.keys[change.feature][0])}"
             when = _moment(table.times[table.ranks == change.rank][0])
             remarks.append(f"Results changed{whose} around {when}, so {aside.sum():,} older episodes count for little.")
     return remarks[:3]

@@ -91,9 +91,9 @@ class Tail:
         self._beliefs = np.append(beliefs, 0)
         self._noise = float(pooled)
 
-    def add_to(self, predicted: Floats, variances: Floats, shared: Floats) -> tuple[Floats, Floats, Floats]:
-        """The whole reward by arm, with both kinds of variance."""
-        arms = np.minimum(np.arange(len(predicted)), len(self._means) - 1)
+    def add_to(self, predicted: Floats, variances: Floats, shared: Floats, arms: Rows) -> tuple[Floats, Floats, Floats]:
+        """The whole reward by candidate, with both kinds of variance."""
+        arms = np.minimum(arms, len(self._means) - 1)
         growth = (1 + self._slopes[BULK]) ** 2 + self._slopes[TAIL] ** 2 * self._noise
         believed = self._doubts[arms] * np.maximum(self._beliefs[arms], 0.1)
         rewards = predicted[:, BULK] + predicted @ self._slopes + self._means[arms]

@@ -1,17 +1,21 @@
 """How the `learned` policy chooses: upper confidence bound, then softmax, so that the chances are known exactly."""
 
 import math
-from collections.abc import Iterator
+import random
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace
 
+from gesa.meaning.meanings import Meaning
 from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.learned.examples import feature_vector
 from gesa.policies.learned.model import Model
-from gesa.policies.protocol import SAMPLES, Choice, Evidence, Option, as_action, candidates_of, share_out
+from gesa.policies.protocol import SAMPLES, Choice, Evidence, Option, as_action, candidates_of, leaves_open, share_out
 from gesa.policies.signals import Velocity
+from gesa.policies.tuning import Box
 from gesa.retrieval.features import Floats
 from gesa.retrieval.reader import Citation
 
@@ -33,53 +37,72 @@ class Knowledge(NamedTuple):
     rates: tuple[Floats, Floats] | None  # of success by arm: as seen, and allowing for what is pending
 
 
-def select(query: RecommendQuery, knowledge: Knowledge, temperature: float, velocity: Velocity, cited: int) -> Choice:
+def select(
+    query: RecommendQuery,
+    meaning: Meaning | None,
+    knowledge: Knowledge,
+    temperature: float,
+    velocity: Velocity,
+    cited: int,
+) -> Choice:
     """The options are in the order of their expected rewards."""
     model = knowledge.model
     actions = list((candidates_of(query) or _from_history(query, model)).values())
-    arms = np.array([model.arms.get(action.type, -1) for action in actions])
-    estimates = model.estimate(feature_vector(query.context))
-    rewards, chances, margins = estimates.rewards, estimates.chances, _Z * estimates.margins
+    places = {action.type: at for at, action in enumerate(actions)}
+    arms = np.array([model.arms.get(type, -1) for type in places])
+    estimates = model.estimate(feature_vector(query.context, meaning=meaning), actions, arms)
+    rewards, errors, chances, margins = estimates.rewards, estimates.errors, estimates.chances, _Z * estimates.margins
     if knowledge.rates:
-        allowed = _allow_for_pending(chances, *knowledge.rates)
+        allowed = _allow_for_pending(chances, *(each[arms] for each in knowledge.rates))
         shifts = (allowed - chances) * model.worth_of_success
         rewards, chances, margins = rewards + shifts, allowed, np.hypot(margins, shifts / 2)
-    rewards, errors, margins, support = rewards[arms], estimates.errors[arms], margins[arms], model.support[arms]
+    support = model.support[arms]
+    is_judged = (support > 0) | ([bool(each.features) for each in actions] if model.catalogue else False)
 
     uniform = min(_LEAST_EXPLORATION + _HOT_EXPLORATION * temperature / 100 + model.exploration, 1)
-    weights = _softmax_of_bounds(rewards, errors, uniform, cautious=velocity.widening)
-    bounds = model.in_reward_units(np.array([rewards, rewards - margins, rewards + margins])).tolist()
-    options = [
-        Option(action, reward, round(10_000 * chance) / 100, count, interval=(low, high)) if count else Option(action)
-        for action, chance, count, reward, low, high in zip(
-            actions, chances[arms].tolist(), support.tolist(), *bounds, strict=True
-        )
-    ]
     # What leads is what is best known to pay; an optimistic try of something else is exploration.
     merits = rewards + errors * _CAUTION if velocity.widening else rewards
-    order = np.lexsort((-merits, support == 0))
-    options, leader = [options[at] for at in order.tolist()], order[0]
-    share_out(options, weights[order].tolist(), query.max_exploration)
-    leads = ((rewards[leader] - rewards) / np.hypot(errors, errors[leader]))[order].tolist()
+    order = np.lexsort((-merits, ~is_judged))
+    bounds = model.in_reward_units(np.array([rewards, rewards - margins, rewards + margins]))
+    figures = (each[order].tolist() for each in (is_judged, np.round(100 * chances, 2), support, *bounds))
+    options = [
+        Option(actions[at], reward, chance, count, 0.0, (low, high)) if judged else Option(actions[at])
+        for at, judged, chance, count, reward, low, high in zip(order.tolist(), *figures, strict=True)
+    ]
+
+    def share(some: Sequence[Option]) -> None:
+        own = np.array([places[each.action.type] for each in some])
+        weights = _softmax_of_bounds(rewards[own], errors[own], uniform, cautious=velocity.widening)
+        share_out(some, weights.tolist(), query.max_exploration)
 
     def explain(option: Option) -> Evidence:
-        if (arm := model.arms.get(option.action.type)) is None:
+        arm, remark = model.arms.get(option.action.type), ""
+        is_open = arm is not None and leaves_open(option.action) and model.precedents.is_detailed(arm)
+        if arm is None and model.catalogue and estimates.described is not None and option.action.features:
+            arm = model.catalogue.most_like(estimates.described[places[option.action.type]])
+            remark = (
+                f"It is judged by its features, and the citations are of {list(model.arms)[arm]}, which is like it."
+            )
+        if arm is None:
             return Evidence()
-        is_open = (
-            option.action.parameters is None or option.action.description is None
-        ) and model.precedents.is_detailed(arm)
         found, unshared = model.precedents.find(arm, estimates.values, max(cited, SAMPLES * is_open))
         found = [Citation(query.scope, *each[1:]) for each in found]
-        remark = f"None of its episodes has this {unshared}." if unshared else ""
+        remark = remark or (f"None of its episodes has this {unshared}." if unshared else "")
         return Evidence(found[:cited], found if is_open else (), remark)
 
     def is_clear(leader: Option, other: Option) -> bool:
-        first, second = ([action.type for action in actions].index(each.action.type) for each in (leader, other))
+        first, second = places[leader.action.type], places[other.action.type]
         return bool(rewards[first] - rewards[second] > _CLEAR_LEAD * math.hypot(errors[first], errors[second]))
 
-    tied = [option.action.type for option, lead in zip(options[1:], leads[1:], strict=True) if lead < _TOLD_APART]
+    def tune(option: Option, box: Box, dice: random.Random) -> Floats:
+        return model.trials.draw(option.action.type, box, estimates.values, temperature / 100, dice)
+
+    share(options)
+    leads = ((rewards[order[0]] - rewards) / np.hypot(errors, errors[order[0]]))[order[1:]]
+    tied = [actions[at].type for at in order[1:][leads < _TOLD_APART].tolist()]
     remark = " ".join(_remarks(knowledge, model.arms.get(options[0].action.type)))
-    return Choice(options, explain, is_clear, tied, remark, model.warnings, "episode")
+    choice = Choice(options, explain, is_clear, tied, remark, model.warnings, "episode", share=share, tune=tune)
+    return replace(choice, position=model.positions.factor) if model.positions else choice
 
 
 def _from_history(query: RecommendQuery, model: Model) -> dict[str, Action]:

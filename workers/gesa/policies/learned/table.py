@@ -8,10 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gesa.policies.learned.examples import DIMENSION, DRIFT, TAG, Example, FeatureVector, Order
+from gesa.policies.learned.components import MOST_COMPONENTS, Basis, Vectors
+from gesa.policies.learned.examples import COMPONENT, DIMENSION, DRIFT, TAG, Example, FeatureVector, Order
 from gesa.policies.learned.timeline import action_times
 from gesa.retrieval.columns import COMPLETE, Columns, Rows, unpack_id
-from gesa.retrieval.features import LARGEST, FeatureKey, Floats, as_numbers
+from gesa.retrieval.features import LARGEST, OWN, FeatureKey, Floats, as_numbers
 from gesa.retrieval.reader import Citation
 
 Arrays = dict[str, NDArray[Any]]
@@ -35,6 +36,12 @@ class Table(NamedTuple):
     values: Floats  # by key and episode; NaN where it lacks the feature
     since: int | None  # when its first outcome was observed, if there were earlier ones
     last: Order
+    own: dict[FeatureKey, Floats]  # the actions' figures, as `numbers_of` names them
+    basis: Basis | None  # its components are the last features
+
+    @property
+    def components(self) -> range:
+        return range(len(self.keys) - (self.basis.axes.shape[1] if self.basis else 0), len(self.keys))
 
 
 def gather(blocks: Sequence[Columns], line: int, window: int, later: int) -> tuple[Table, list[Example]]:
@@ -55,7 +62,8 @@ def gather(blocks: Sequence[Columns], line: int, window: int, later: int) -> tup
         for key, held, values in _features(block)
     ]
     keys = _commonest(features, rows, len(actions))
-    rows = rows[_latest_of_each(actions[rows], _MOST_VALUES // max(len(keys), 1))]
+    vectors = Vectors(blocks)
+    rows = rows[_latest_of_each(actions[rows], _MOST_VALUES // max(len(keys) + MOST_COMPONENTS * bool(vectors), 1))]
     times = action_times(*(arrays[name][rows] for name in ("timestamp", "observed", "traits")))
     in_time = np.lexsort((arrays["hash"][rows], times))
     ranks = np.argsort(actions[rows[in_time]], kind="stable")
@@ -65,11 +73,22 @@ def gather(blocks: Sequence[Columns], line: int, window: int, later: int) -> tup
     values = _tabulate(features, keys, np.concatenate((rows, following)), len(actions))
     layout = tuple(keys)
     examples = [
-        _example(arrays, row, types[actions[row]], FeatureVector(layout, values[:, len(rows) + at].tobytes()))
+        _example(
+            arrays,
+            row,
+            types[actions[row]],
+            FeatureVector(layout, values[:, len(rows) + at].tobytes(), vectors.meaning_at(row)),
+        )
         for at, row in enumerate(following.tolist())
     ]
-    own, last = {name: arrays[name][rows] for name in _TAKEN}, (observed, sequence, hash)
-    return Table([types[n] for n in used], arms, times, ranks, own, keys, values[:, : len(rows)], since, last), examples
+    values, basis = values[:, : len(rows)], None
+    if own := {key: each for key, each in zip(keys, values, strict=True) if key[0].startswith(OWN)}:
+        keys, values = [key for key in keys if key not in own], values[[key not in own for key in keys]]
+    if vectors and (found := vectors.components(rows)):
+        basis, values = found[0], np.concatenate((values, found[1]))
+        keys = [*keys, *((f"{COMPONENT}{number}", True) for number in range(len(found[1])))]
+    taken, last = {name: arrays[name][rows] for name in _TAKEN}, (observed, sequence, hash)
+    return Table([types[n] for n in used], arms, times, ranks, taken, keys, values, since, last, own, basis), examples
 
 
 def citation_at(arrays: Arrays, row: int, log_score: float = 0.0) -> Citation:

@@ -7,14 +7,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from gesa.conversations.evidence import Vector
 from gesa.errors import NoEmbeddingModel
 
 log = logging.getLogger(__name__)
 
+Vector = NDArray[np.float32]
+
 _TOKENS = 128
-_CHARS = 2000  # more than those tokens can take
+CHARS = 2000  # more than those tokens can take
 _TOKENS_AT_ONCE = 512
 _RETRY_SECONDS = 300
 
@@ -49,7 +51,7 @@ class Embedder:
         """Unit vectors, rounded to the precision in which they are stored. Raises NoEmbeddingModel."""
         if not self.available:
             raise NoEmbeddingModel(self._failure)
-        tokens = [self._tokenizer.encode(text[:_CHARS]).ids for text in texts]
+        tokens = [self._tokenizer.encode(text[:CHARS]).ids for text in texts]
         order = sorted(range(len(texts)), key=lambda number: -len(tokens[number]))
         vectors: dict[int, Vector] = {}
         while len(vectors) < len(order):

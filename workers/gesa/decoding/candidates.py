@@ -1,0 +1,80 @@
+"""Reads and checks what a `recommend` query offers."""
+
+import math
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from gesa.decoding import forms
+from gesa.decoding.limits import MOST_TUNED, Limits, check_size
+from gesa.messages.events import Action, Name, Range
+from gesa.messages.features import flatten, is_flat
+from gesa.messages.queries import RecommendQuery
+
+_LARGEST_END = 2**53
+
+
+def read_recommend(fields: dict[str, Any], limits: Limits) -> RecommendQuery:
+    """Raises Refused, naming the field."""
+    if isinstance(given := fields.get("candidates"), list):
+        check_size("candidates", len(given), limits.candidates, "candidates")
+    if plain := _plain(given):
+        query = msgspec.structs.replace(forms.read(fields | {"candidates": None}, RecommendQuery), candidates=plain)
+    else:
+        query = forms.read(fields, RecommendQuery)
+    first: dict[str, tuple[int, Action]] = {}
+    for index, candidate in enumerate(query.candidates):
+        action = Action(candidate) if isinstance(candidate, str) else candidate
+        earlier, other = first.setdefault(action.type, (index, action))
+        if other is not action and other != action:
+            expected = f"a type of its own, as candidates[{earlier}] differs from it and actions are told apart by type"
+            forms.refuse(f"candidates[{index}].type", action.type, expected)
+        if action.tune or action.extra or not plain or len(action.features or ()) > limits.features:
+            _check_action(action, f"candidates[{index}]", limits)
+    if isinstance(query.default, Action):
+        _check_action(query.default, "default", limits)
+    if query.count is not None:
+        if query.count < 1 or (first and query.count > len(first)):
+            most = f" and at most the {len(first):,} candidates" if first else ""
+            forms.refuse("count", query.count, f"at least 1{most}")
+        check_size("count", query.count, limits.slots, "slots")
+        last_id = f"{query.episode_id}:{query.count - 1}" if query.count > 1 else ""
+        check_size("the last slot's id", len(last_id.encode()), limits.id_bytes, "bytes")
+    return query
+
+
+def _plain(candidates: Any) -> tuple[str | Action, ...]:
+    """Those of a clean catalogue, in one strict pass; else none."""
+    with suppress(msgspec.ValidationError):
+        found: tuple[str | Action, ...] = msgspec.convert(candidates or (), tuple[Name | Action, ...])
+        if all(
+            not each.isspace() if isinstance(each, str) else not each.type.isspace() and is_flat(each.features or {})
+            for each in found
+        ):
+            return found
+    return ()
+
+
+def _check_action(action: Action, path: str, limits: Limits) -> None:
+    check_size(f"{path}.features", len(flatten(action.features)), limits.features, "features")
+    check_size(f"{path}.tune", len(action.tune or ()), MOST_TUNED, "parameters")
+    for name, range in (action.tune or {}).items():
+        _check_range(range, f"{path}.tune.{name}")
+    # In another shape `tune` is the sender's own field, unless it is plainly meant as ranges.
+    mistaken = (action.extra or {}).get("tune")
+    for name, fields in mistaken.items() if isinstance(mistaken, Mapping) else ():
+        if isinstance(fields, dict) and fields.keys() & {"min", "max"}:
+            forms.read(fields, Range, f"{path}.tune.{name}")
+
+
+def _check_range(range: Range, path: str) -> None:
+    if range.min >= range.max or (range.integer and math.ceil(range.min) > range.max):
+        forms.refuse(
+            path, range, "min below max" + ", with a whole number between" * range.integer + ", as it is empty"
+        )
+    if range.log and range.min <= 0:
+        forms.refuse(f"{path}.min", range.min, "a number above 0, as log is set")
+    if max(-range.min, range.max) > _LARGEST_END:
+        forms.refuse(path, range, f"ends within ±{_LARGEST_END:.0e}")

@@ -1,0 +1,1 @@
+"""What a text means, as a vector: by an embedding model, or by its words."""

@@ -1,0 +1,124 @@
+"""The vectors of contexts. An episode's text is embedded once; until then, its words stand in."""
+
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from gesa.join.rows import EpisodeRow, read_episode
+from gesa.meaning.embedder import CHARS, Embedder, Vector
+from gesa.meaning.store import VectorRow, read_vectors
+from gesa.meaning.words import hash_words
+from gesa.messages.events import Context
+from gesa.stores.clickhouse import ClickHouse
+
+WORDS, TEXT = -1, 0  # spaces; that of a caller's own vectors is their length
+
+_LARGEST = 1e15
+_FEW = 32  # episodes; so few are news, and not a page that may be stored already
+
+
+class Meaning(NamedTuple):
+    """Only vectors of one space can be compared."""
+
+    space: int
+    values: bytes  # float32 for a caller's own, else float16
+
+    @property
+    def vector(self) -> Vector:
+        return np.frombuffer(self.values, type_of(self.space)).astype(np.float32)
+
+
+def type_of(space: int) -> type:
+    """In which its vectors are held."""
+    return np.float32 if space > 0 else np.float16
+
+
+def has_meaning(context: Context) -> bool:
+    """A blank text has none."""
+    return bool(context.vector or (context.text and not context.text.isspace()))
+
+
+class Meanings:
+    """Holds the latest embeddings, and notes in `unsaved` those that ClickHouse lacks."""
+
+    def __init__(self, embedder: Embedder, clickhouse: ClickHouse, capacity: int = 8192) -> None:
+        self.embedder = embedder
+        self.unsaved: list[VectorRow] = []
+        self._clickhouse, self._capacity = clickhouse, capacity
+        self._latest: OrderedDict[int, bytes] = OrderedDict()
+
+    def of_query(self, context: Context, space: int) -> Meaning | None:
+        """None if the context has nothing in that space."""
+        if space > 0:
+            return self.of_episode(context) if len(context.vector or ()) == space else None
+        if not context.text or context.text.isspace():
+            return None
+        if space == WORDS:
+            return _by_words(context.text)
+        if (values := self._latest.get(self._digest(context.text))) is None:
+            [values] = self.remember([context.text], self.embedder.embed([context.text]))
+        return Meaning(TEXT, values)
+
+    def of_episode(self, context: Context) -> Meaning:
+        """By what is at hand. A vector goes before a text."""
+        if context.vector:
+            vector = np.clip(context.vector, -_LARGEST, _LARGEST).astype(np.float32)
+            return Meaning(len(vector), vector.tobytes())
+        values = self._latest.get(self._digest(context.text or ""))
+        return Meaning(TEXT, values) if values else _by_words(context.text or "")
+
+    def of_episodes(self, episodes: Sequence[tuple[EpisodeRow, Context]]) -> list[Meaning]:
+        """Of one domain. It reads what is stored, and embeds nothing."""
+        texts = {
+            at: VectorRow(row.scope, row.domain, row.timestamp, row.id, self._digest(context.text or ""))
+            for at, (row, context) in enumerate(episodes)
+            if not context.vector and self.embedder.available
+        }
+        wanted = [each for each in texts.values() if len(texts) > _FEW or each.digest not in self._latest]
+        stored, found = read_vectors(self._clickhouse, wanted), {}
+        for at, each in texts.items():
+            if values := stored.get((each.id, each.digest)) or self._latest.get(each.digest):
+                found[at] = Meaning(TEXT, values)
+                self.unsaved += [] if (each.id, each.digest) in stored else [each._replace(vector=values)]
+        for at, meaning in found.items():
+            self._hold(texts[at].digest, meaning.values)
+        return [found.get(at) or self.of_episode(context) for at, (_, context) in enumerate(episodes)]
+
+    def embed_all(self, rows: Sequence[EpisodeRow]) -> None:
+        """Has the texts of one domain's complete rows at hand, as far as they fit."""
+        contexts = ((row, read_episode(row.body).context) for row in rows if b'"text":' in row.body)
+        episodes = [(row, context) for row, context in contexts if has_meaning(context) and not context.vector]
+        if episodes and self.embedder.available:
+            self.of_episodes(episodes)
+            if texts := self.lacking([context.text or "" for _, context in episodes]):
+                self.remember(texts, self.embedder.embed(texts))
+
+    def lacking(self, texts: Sequence[str]) -> list[str]:
+        return [text for text in dict.fromkeys(texts) if self._digest(text) not in self._latest]
+
+    def remember(self, texts: Sequence[str], vectors: Vector) -> list[bytes]:
+        return [
+            self._hold(self._digest(text), vector.astype(np.float16).tobytes())
+            for text, vector in zip(texts, vectors, strict=True)
+        ]
+
+    def clear(self, in_scope: Callable[[str], bool]) -> None:
+        self._latest.clear()
+        self.unsaved = [each for each in self.unsaved if not in_scope(each.scope)]
+
+    def _hold(self, digest: int, values: bytes) -> bytes:
+        self._latest[digest] = values
+        self._latest.move_to_end(digest)
+        if len(self._latest) > self._capacity:
+            self._latest.popitem(last=False)
+        return values
+
+    def _digest(self, text: str) -> int:
+        return xxh3_64_intdigest(f"{self.embedder.model}\0{text[:CHARS]}".encode())
+
+
+def _by_words(text: str) -> Meaning:
+    return Meaning(WORDS, hash_words(text).astype(np.float16).tobytes())

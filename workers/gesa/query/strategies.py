@@ -1,0 +1,56 @@
+"""Makes whole actions of the options that were drawn, with their parameters filled in and tuned."""
+
+import random
+
+from msgspec.structs import replace
+
+from gesa.messages.events import Action
+from gesa.policies.parameters import Filler, precedent
+from gesa.policies.protocol import Choice, Evidence, Option
+from gesa.policies.tuning import Box, anneal
+from gesa.policies.wording import listing
+from gesa.retrieval.reader import Fetched
+from gesa.settings import DomainSettings
+
+
+class Strategies:
+    """Of one reply."""
+
+    def __init__(self, query_id: str, settings: DomainSettings, fetched: Fetched, dice: random.Random) -> None:
+        self._query_id, self._settings, self._fetched, self._dice = query_id, settings, fetched, dice
+        self._left_out: dict[str, None] = {}
+
+    @property
+    def warnings(self) -> list[str]:
+        if not self._left_out:
+            return []
+        return [f"Left out of the strategy, as similar episodes do not agree on it: {listing(list(self._left_out))}."]
+
+    def advised(self, choice: Choice, option: Option, evidence: Evidence, slot: int) -> Action:
+        own, heat, dice = self._settings, choice.temperature / 100, self._dice
+        found = [
+            precedent(episode, each.log_score, own.reward_weights)
+            for each in evidence.samples
+            if (episode := self._fetched.episode(each))
+        ]
+        filler = Filler(found, own.retrieved, heat, dice)
+        action = filler.fill(option.action)
+        self._left_out |= dict.fromkeys(filler.left_out)
+        if option.action.tune:
+            box = Box(option.action.tune)
+            point = choice.tune(option, box, dice) if choice.tune else anneal(box, found, heat, dice)
+            action = replace(action, parameters={**(action.parameters or {}), **box.parameters(point)})
+        if option.expected_reward is not None:  # without evidence there is no claim to judge
+            action = replace(action, confidence=min(option.confidence * choice.position(slot), 100))
+        return replace(action, source="gesa_recommended", probability=option.probability, query_id=self._query_id)
+
+    def as_it_stands(self, option: Option) -> Action:
+        """A parameter to tune keeps the value that the caller gave, or else is drawn uniformly."""
+        action = option.action
+        if action.tune:
+            box = Box(action.tune)
+            action = replace(
+                action, parameters={**box.parameters(box.anywhere(self._dice)), **(action.parameters or {})}
+            )
+        source = action.source or "automatic"
+        return replace(action, source=source, probability=option.probability, query_id=self._query_id, tune=None)

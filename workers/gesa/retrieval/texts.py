@@ -1,0 +1,49 @@
+"""A query's text or vector, against those of a domain."""
+
+from gesa.errors import Refused
+from gesa.meaning.embedder import Vector
+from gesa.meaning.meanings import TEXT, WORDS
+from gesa.messages.events import Context
+from gesa.retrieval.index import DomainIndex
+
+NO_MODEL = "Texts are compared by their words, as the embedding model cannot be loaded; the log says why."
+
+
+def vectors_for(context: Context, index: DomainIndex) -> dict[int, Vector]:
+    """By space: the context's vector in each that the domain's episodes have."""
+    found = (index.meanings.of_query(context, space) for space in +index.spaces)
+    return {each.space: each.vector for each in found if each}
+
+
+def check_vector(context: Context, index: DomainIndex) -> None:
+    """Raises Refused unless it has the length that is commonest in the domain."""
+    usual = usual_length(index)
+    if context.vector and usual and len(context.vector) != usual:
+        message = (
+            f"context.vector has {len(context.vector):,} numbers; expected {usual:,}, as the domain's episodes have"
+        )
+        raise Refused("invalid", message)
+
+
+def usual_length(index: DomainIndex) -> int:
+    """0 if no episode has a vector."""
+    return max((space for space in +index.spaces if space > 0), key=lambda each: (index.spaces[each], each), default=0)
+
+
+def text_warnings(context: Context, index: DomainIndex) -> list[str]:
+    """Of what keeps a text or a vector from counting in full."""
+    spaces, usual, warnings = index.spaces, usual_length(index), []
+    if odd := sum(count for space, count in spaces.items() if space > 0 and space != usual):
+        warnings.append(
+            f"The vectors of {odd:,} episodes are ignored, as they do not have the usual {usual:,} numbers."
+        )
+    if context.vector and not usual:
+        warnings.append("The vector is ignored, as no complete episode of this domain has one.")
+    if context.text and not (context.vector and usual):
+        if not index.meanings.embedder.available:
+            warnings.append(NO_MODEL)
+        elif spaces[WORDS]:
+            warnings.append(f"The words of {spaces[WORDS]:,} texts stand in for them, until they are embedded.")
+        elif not spaces[TEXT]:
+            warnings.append("The text is ignored, as no complete episode of this domain goes by one.")
+    return warnings
