@@ -15,6 +15,7 @@ from gesa.retrieval.features import Floats
 _MOST_COLUMNS = 128
 _MOST_CELLS = 300_000  # in all the actions' covariances together
 _SAMPLE = 16_384
+_BANDS = np.array([6, 24])  # of components, which probably matter alike
 _INTERCEPT = np.ones(1)
 
 
@@ -104,7 +105,8 @@ class Design:
         is_level = [feature >= 0 and not table.keys[feature][1] for feature in self.features]
         self.kinds = np.where(is_level, len(is_level) + self.features, np.arange(len(is_level)))
         self.is_component = self.features >= table.components.start
-        self.kinds[self.is_component] = len(is_level) + table.components.start
+        bands = _BANDS.searchsorted(self.features[self.is_component] - table.components.start, "right")
+        self.kinds[self.is_component] = len(is_level) + table.components.start + bands
         self.spreads = np.append(0, np.square(sample[chosen]).mean(1))
         self._whole = set(encoder.features[chosen].tolist()) - set(np.delete(encoder.features, chosen).tolist())
         always_given = np.flatnonzero([counts.sum() == count for _, counts in self._levels])

@@ -46,6 +46,7 @@ class Model:
     """A function of its table, and of the examples that it has learned since, in their order."""
 
     support: Rows  # by arm: the episodes that have not been set aside
+    successes: Rows  # among those
     _strays: Floats
     _is_binary: bool
 
@@ -107,7 +108,10 @@ class Model:
         self._of_level = remarks.of_level(self._levels, times)
 
         self._level_times, self._times, self._groups = times[self._levels.starts], table.times, design.groups
-        self._as_fitted = table.types, np.bincount(table.arms[current], minlength=len(table.types) + 1)
+        self._as_fitted = (
+            table.types,
+            *(np.bincount(table.arms[each], minlength=len(table.types) + 1) for each in (current, current & successes)),
+        )
         self.unlearn()
 
     @property
@@ -127,7 +131,7 @@ class Model:
         """It counts as the fitted episodes of its time do."""
         arm = self.arms.setdefault(example.action_type, len(self.arms))
         if arm == len(self.support) - 1:
-            self.support = np.append(self.support, 0)
+            self.support, self.successes = np.append(self.support, 0), np.append(self.successes, 0)
         time, kept = min(example.timestamp, example.order[0]), 1.0
         if arm < len(self._groups) and time < self._times[(rows := self._groups[arm])][-1]:
             kept = self._kept[rows][self._times[rows].searchsorted(time)]
@@ -145,11 +149,12 @@ class Model:
         self._regression.learn(arm, values, described, self._levels.ordinary(targets, stretch)[0], weight)
         self.precedents.learn(arm, example, values, weight)
         self.support[arm] += kept > 0.5
+        self.successes[arm] += kept > 0.5 and example.success
 
     def unlearn(self) -> None:
         """Go back to the fit."""
         self.arms = {type: arm for arm, type in enumerate(self._as_fitted[0])}
-        self.support = self._as_fitted[1].copy()
+        self.support, self.successes = (each.copy() for each in self._as_fitted[1:])
         self._strays, self._is_binary = self.scale.strays, self.scale.is_binary
         self._regression.unlearn()
         self.precedents.unlearn()

@@ -21,6 +21,7 @@ from gesa.retrieval.reader import Citation
 
 _OPTIMISM = 1.0  # in standard errors
 _CAUTION = -0.5  # in its place, while the gap widens
+_HOMELESS, _AT_HOME = 4, 3  # further standard errors without a success, and the successes that halve them
 _SOFTNESS = 0.15  # in standard errors
 _CLEAR_LEAD = 1.0  # in standard errors
 _TOLD_APART = 1.645  # in standard errors
@@ -70,9 +71,13 @@ def select(
         for at, judged, chance, count, reward, low, high in zip(order.tolist(), *figures, strict=True)
     ]
 
+    # Among texts, an action that has hardly succeeded yet may just not have met its own kind.
+    doubts = errors if model.space is None else errors * (1 + _HOMELESS / (1 + model.successes[arms] / _AT_HOME))
+    credits = errors * _CAUTION if velocity.widening else doubts * _OPTIMISM
+
     def share(some: Sequence[Option]) -> None:
         own = np.array([places[each.action.type] for each in some])
-        weights = _softmax_of_bounds(rewards[own], errors[own], uniform, cautious=velocity.widening)
+        weights = _softmax_of_bounds(rewards[own] + credits[own], errors[own], uniform)
         share_out(some, weights.tolist(), query.max_exploration)
 
     def explain(option: Option) -> Evidence:
@@ -117,8 +122,7 @@ def _allow_for_pending(chances: Floats, seen: Floats, final: Floats) -> Floats:
     return np.where(final < seen, chances * final / seen, 1 - (1 - chances) * (1 - final) / (1 - seen))
 
 
-def _softmax_of_bounds(rewards: Floats, errors: Floats, uniform: float, *, cautious: bool = False) -> Floats:
-    bounds = rewards + errors * (_CAUTION if cautious else _OPTIMISM)
+def _softmax_of_bounds(bounds: Floats, errors: Floats, uniform: float) -> Floats:
     best = bounds.argmax()
     weights = np.exp((bounds - bounds[best]) / (_SOFTNESS * np.hypot(errors, errors[best])))
     return np.asarray(weights * ((1 - uniform) / weights.sum()) + uniform / len(weights))
