@@ -3,9 +3,9 @@ import os
 import pytest
 
 import gesa
-from gesa.meaning.embedder import Embedder
 from gesa.errors import LocalStackError
 from gesa.local.stack import local_stack
+from gesa.meaning.embedder import Embedder
 from gesa.settings import Settings
 from tests.faults.proxy import ClickHouseProxy
 from tests.support.forked import Forked

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 from sklearn.linear_model import LogisticRegression
 
-from gesa.meaning.embedder import Embedder
 from gesa.conversations.evidence import EARLIER_TURNS, EmbeddedTurn, Exchange, features_of
+from gesa.meaning.embedder import Embedder
 from gesa.settings import Settings
 from training import dialogs
 

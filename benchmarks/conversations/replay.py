@@ -12,8 +12,8 @@ import numpy as np
 import gesa
 from benchmarks.conversations.relations import record_dialogs
 from benchmarks.harness import print_table
-from gesa.meaning.embedder import Embedder
 from gesa.conversations.rows import GoalRow
+from gesa.meaning.embedder import Embedder
 from gesa.messages.times import DAY, now
 from gesa.settings import Settings
 from training import dialogs

@@ -3,11 +3,11 @@
 import argparse
 import os
 
-from benchmarks.learning import catalogue, games, histories, speed, texts, tickets, tuning, uplift
+from benchmarks.learning import catalogue, games, histories, latency, speed, texts, tickets, tuning, uplift
 from benchmarks.learning.tasks import FEEDBACK
 from tests.support.public_data import PUBLIC_DATA
 
-_MODULES = games, histories, tickets, uplift, texts, catalogue, tuning, speed
+_MODULES = games, histories, tickets, uplift, texts, catalogue, tuning, latency, speed
 PARTS = {part.__name__.rpartition(".")[2]: part.measure for part in _MODULES}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.learning", description=__doc__)
@@ -21,7 +21,7 @@ parser.add_argument("--processes", type=int, default=os.cpu_count())
 parser.add_argument("--episodes", type=int, default=1_000_000, help="in the large memory")
 parser.add_argument("--curves", metavar="PNG", help="where to draw the learning curves")
 options = parser.parse_args()
-if {"games", "tickets", "texts"} & set(options.parts) and not (PUBLIC_DATA / "bandits").exists():
+if {"games", "tickets", "texts", "latency"} & set(options.parts) and not (PUBLIC_DATA / "bandits").exists():
     parser.error("set GESA_TEST_DATA to a folder that holds the public data; docs/development.md describes it")
 for part in options.parts:
     PARTS[part](options)

@@ -7,10 +7,10 @@ import pytest
 
 import gesa
 from gesa.admin.eraser import Eraser
-from gesa.meaning.embedder import Embedder
 from gesa.conversations.goals import GoalIndex
 from gesa.conversations.rows import GoalRow
 from gesa.conversations.store import ConversationStore
+from gesa.meaning.embedder import Embedder
 from gesa.messages.erasures import Target
 from gesa.messages.queries import ReplayQuery
 from tests.support.commands import as_lines, json_lines, run_gesa

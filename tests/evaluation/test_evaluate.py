@@ -10,6 +10,7 @@ from tests.support.bandit import START, history, record_all
 from tests.support.commands import json_lines, run_gesa
 from tests.support.events import action, record
 from tests.support.public_data import public_data
+from tests.support.turns import NO_MODEL
 
 
 def covers(interval, truth):
@@ -91,3 +92,21 @@ def test_agreement_with_obp_on_the_open_bandit_dataset(store, name, ips, snips):
             store.record_action(action(str(number), action=taken, timestamp=row["timestamp"], outcome=result))
     [uniform] = store.evaluate(policies=["uniform"])[0].policies
     assert (uniform.ips.value, uniform.snips.value) == pytest.approx((ips, snips), rel=1e-9)
+
+
+def test_a_log_of_texts_catalogues_and_slots_is_evaluated(open_store):
+    store, dice = open_store(embedding_model=NO_MODEL), np.random.default_rng(0)
+    offers = [{"type": f"offer-{n}", "features": {"kind": ["tea", "shoes"][n % 2]}} for n in range(12)]
+    for number in range(250):
+        wish, left = ["tea", "shoes"][dice.integers(2)], list(offers)
+        for slot in 0, 1:
+            taken = {"candidates": [each["type"] for each in left], "probability": 1 / len(left), "slot": slot}
+            taken |= left.pop(dice.integers(len(left)))
+            result = {"reward": (taken["features"]["kind"] == wish) / (1 + slot), "observedAt": START + number}
+            fields = {"context": {"text": f"I want {wish}"}, "timestamp": START + number, "outcome": result}
+            store.record_action(action(f"{number}:{slot}", action=taken, **fields))
+    [found] = store.evaluate()
+    learned, uniform = found.policies
+    assert learned.doubly_robust.value == pytest.approx(0.72, abs=0.05) and uniform.ips.value == pytest.approx(
+        found.logged.value
+    )

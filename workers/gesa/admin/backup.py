@@ -23,6 +23,9 @@ _IN_EVERY_FORMAT += ["tombstones", "erasures", "meta"]
 TABLES = list(dict.fromkeys(_IN_EVERY_FORMAT + [name for name, sql in definitions().items() if "CREATE TABLE" in sql]))
 
 _MANIFEST = "manifest.json"
+# Tables whose rows expire, and the rows that will not do so soon.
+_LASTING = {"deadlines": "NOT settled OR stored_at > now() - INTERVAL 12 HOUR"}
+_LASTING["deferred"] = "stored_at > now() - INTERVAL 29 DAY"
 
 Offsets = list[tuple[str, str, int, int]]  # role, topic without its prefix, partition and committed offset
 
@@ -104,7 +107,7 @@ def load_backup(clickhouse: ClickHouse, folder: Path, manifest: Manifest) -> Non
             clickhouse.load(table, _chunks(_file(folder, table)))
         # Format 3 copied replaced rows too, so its files say little of how many rows such a table must have.
         least = manifest.rows.get(table) or (0 if _is_replacing(table) else _rows_in(_file(folder, table)))
-        if table != "deadlines" and (rows := _count(clickhouse, table)) < least:
+        if table not in _LASTING and (rows := _count(clickhouse, table)) < least:
             raise StoreError(f"ClickHouse took {rows:,} of {least:,} rows of {table}; restore again")
     remember(clickhouse, RESTORING, "no")
 
@@ -119,8 +122,8 @@ def _current(table: str) -> str:
 
 
 def _count(clickhouse: ClickHouse, table: str) -> int:
-    """Of the rows that only an erasure can take away. A deadline expires a day after it is settled."""
-    where = "WHERE NOT settled OR stored_at > now() - INTERVAL 12 HOUR" if table == "deadlines" else ""
+    """Of the rows that only an erasure can take away."""
+    where = f"WHERE {_LASTING[table]}" if table in _LASTING else ""
     return int(clickhouse.rows(f"SELECT count() FROM $db.{_current(table)} {where}", patient=True)[0][0])
 
 

@@ -38,6 +38,7 @@ _CONVERSATION = """xxh3(concat(toString(length(scope)), ':', scope, conversation
 _DOOMED = {
     "episodes": f"(xxh3(scope), id) IN {_ERASED} OR {_LEFT_BEHIND}",
     "deadlines": _ROW,
+    "deferred": f"(xxh3(scope), id) IN {_ERASED}",
     "vectors": f"(xxh3(scope), id) IN {_ERASED} OR {_LEFT_BEHIND}",
     "meta": "startsWith(name, 'standing-') AND NOT startsWith(value, 'xxh3:')",  # format 3 kept the action's name
     "rejects": "digest IN (SELECT digest FROM $db.tombstones WHERE kind = 'reject')",

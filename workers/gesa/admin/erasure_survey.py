@@ -49,6 +49,7 @@ class ErasureSurvey:
         if kind == "conversation":
             return set()
         found = self._find(f"SELECT xxh3(scope), id FROM $db.episodes FINAL WHERE {self._within()} AND state != 'void'")
+        found += self._find(f"SELECT xxh3(scope), id FROM $db.deferred WHERE {self._within()}")
         if kind != "domain":
             within = self._within(scope_key="scope_key")
             found += self._find(

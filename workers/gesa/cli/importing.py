@@ -37,6 +37,7 @@ class Format(StrEnum):
     jsonl = "jsonl"
     parquet = "parquet"
     d1 = "d1"
+    dsjson = "dsjson"
     chat = "chat"
 
 

@@ -55,6 +55,7 @@ from gesa.messages.rejects import Receipt, Reject
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 from gesa.messages.turns import Control, LifecycleEvent, Turn
 from gesa.settings import Settings
+from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import MemoryStore
 
 log = logging.getLogger(__name__)
@@ -202,6 +203,10 @@ class Client(ABC):
     def claim_rows(self, ids: RowIds, file_name: str) -> None:
         """For `gesa import`: tell this file's rows from equal ones of other files."""
         ids.claim(self._cold_store().clickhouse, file_name)
+
+    def clickhouse(self) -> ClickHouse:
+        """For a feature that has a table of its own."""
+        return self._cold_store().clickhouse
 
     def overview(self) -> Overview:
         """The dashboard's views."""

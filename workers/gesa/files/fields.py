@@ -33,9 +33,9 @@ def _leaves(info: inspect.Type, path: tuple[str, ...] = ()) -> list[Field]:
     return [Field(path, kinds.get(type(info), "text"))]
 
 
-_OF_THE_ACTION = ("outcome.episodeId", "outcome.scope")
+_LEFT_OUT = ("outcome.episodeId", "outcome.scope", "action.tune")  # the action has the first two; a query the last
 
-FIELDS = [field for field in _leaves(inspect.type_info(ActionEvent)) if field.name not in _OF_THE_ACTION]
+FIELDS = [field for field in _leaves(inspect.type_info(ActionEvent)) if field.name not in _LEFT_OUT]
 ASSUMED = Field(("outcome", "assumed"), "truth")  # in an export; such an outcome is not imported
 
 _BY_NAME = {plain(field.name): field for field in (*FIELDS, ASSUMED)}

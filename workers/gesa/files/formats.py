@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from gesa.errors import GesaError
-from gesa.files import d1, grids, records
+from gesa.files import d1, dsjson, grids, records
 from gesa.files.source import Source
 from gesa.files.text import detect_encoding, open_bytes, open_text
 
@@ -36,6 +36,9 @@ def open_source(
         not format and head.lower().startswith(_SQL) and (d1.TABLE in head or ".sql" in path.suffixes)
     ):
         return d1.read_d1(path, found, scratch), note
+    if format == "dsjson" or (not format and dsjson.looks_like_dsjson(head)):
+        source, passed = dsjson.read_dsjson(path, found)
+        return source, f"{note} {passed or ''}".strip()
     if format in ("json", "jsonl") or (
         not format and (head[:1] == "{" or (head[:1] == "[" and head[1:].lstrip()[:1] in "{]"))
     ):

@@ -29,6 +29,7 @@ Reading = Literal["auto", "text", "always text"]
 _NO_VALUE = {"na", "n/a", "#n/a", "nan", "null", "none", "-", "\\n"}  # only where text is not expected
 _NO_VALUE |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!", "inf", "-inf"}
 _GUARDED = re.compile(r"'+(?:[=+\-@\t\r]|\s+[=+\-@])")  # as an export writes what looks like a formula
+_LIST = re.compile(r'\[\s*(?:"[^"]*"\s*,?\s*)*\]')  # of strings, as JSON
 _REQUIRED = {"context.domain": "--set context.domain=NAME", "action.type": "--map action.type=COLUMN"}
 _NOT_A_NUMBER = "NaN (not a number)"
 _MOST_COLUMNS = 5000
@@ -248,7 +249,12 @@ class Mapper:
             with suppress(ValueError, RecursionError):
                 if cell[0] in "[{":
                     return json.loads(cell)
+            if field.name == "context.vector":  # also as NumPy prints one; the decoder reads the numbers
+                return re.findall(r"[^\s,;|\[\]()]+", cell)
             return [tag.strip() for tag in re.split(r"[,;|]", cell) if tag.strip()] if kind == "list" else cell
+        if kind == "any" and field.path[1] == "features" and reading != "always text" and _LIST.fullmatch(cell):
+            with suppress(ValueError):
+                return json.loads(cell)
         read: Any = None
         if kind == "truth" or (reading == "auto" and cell.casefold() in ("true", "false")):
             read = read_truth(cell)

@@ -29,7 +29,7 @@ def read_json(path: Path, encoding: str) -> Source:
 
     def rows() -> Iterator[Row]:
         with open_text(path, encoding) as file:
-            for number, value in _lines(file) if one_a_line else _values(file, "item" * is_array):
+            for number, value in json_lines(file) if one_a_line else _values(file, "item" * is_array):
                 for record in _unwrapped(value):
                     yield number, _cells(record)
 
@@ -48,7 +48,8 @@ def read_parquet(path: Path) -> Source:
     return Source(rows, typed=True, unit="row")
 
 
-def _lines(file: IO[str]) -> Iterator[tuple[int, Any]]:
+def json_lines(file: IO[str]) -> Iterator[tuple[int, Any]]:
+    """Numbered; a line that is no JSON gives its refusal."""
     for number, line in enumerate(file, 1):
         if line.strip():
             try:

@@ -10,9 +10,9 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from gesa.client.asynchronous import AsyncClient
-from gesa.errors import GesaError, Refused, SettingsError, Unavailable
+from gesa.errors import GesaError, QueryError, Refused, SettingsError, Unavailable
 from gesa.settings import Settings
-from gesa.web import api, dashboard, openapi
+from gesa.web import api, dashboard, openapi, personalizer
 from gesa.web.access import Denied, Gate
 from gesa.web.api import BOUND_SCOPE, CLIENT, STATUS_OF, STREAMS, json_response
 
@@ -41,7 +41,9 @@ def make_app(client: AsyncClient, gate: Gate, settings: Settings) -> web.Applica
             raise
         except Exception as error:
             status, code, message = _explain(error, settings)
-        response = json_response({"error": {"code": code, "message": message}}, status)
+        response = personalizer.error_response(request, status, message)
+        if response is None:
+            response = json_response({"error": {"code": code, "message": message}}, status)
         response.headers.update(_ADVICE.get(status, {}))
         return response
 
@@ -60,7 +62,9 @@ def make_app(client: AsyncClient, gate: Gate, settings: Settings) -> web.Applica
 
     app, document = web.Application(middlewares=[guard], client_max_size=settings.http_body_bytes), openapi.document()
     app[CLIENT], app[STREAMS] = client, set()
-    app.add_routes([*api.routes, *dashboard.routes, web.get("/openapi.json", describe, name="openapi")])
+    app.add_routes(
+        [*api.routes, *dashboard.routes, *personalizer.routes, web.get("/openapi.json", describe, name="openapi")]
+    )
     app.router.add_get("/healthz", say_healthy, name="health")
     app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(end_streams)
@@ -93,6 +97,8 @@ def _explain(error: Exception, settings: Settings) -> tuple[int, str, str]:
             return error.status, error.code, str(error)
         case Refused():
             return STATUS_OF[error.reason], error.reason, str(error)
+        case QueryError():
+            return STATUS_OF[error.code], error.code, str(error)
         case Unavailable():
             return 503, "unavailable", str(error)
         case web.HTTPRequestEntityTooLarge():

@@ -1,0 +1,1 @@
+"""Azure Personalizer's API, for the programs that were written against it."""
