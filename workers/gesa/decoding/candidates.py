@@ -3,14 +3,16 @@
 import math
 from collections.abc import Mapping
 from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import msgspec
 
 from gesa.decoding import forms
 from gesa.decoding.limits import MOST_TUNED, Limits, check_size
+from gesa.messages.base import SCALARS
 from gesa.messages.events import Action, Name, Range
-from gesa.messages.features import flatten, is_flat
+from gesa.messages.features import flatten
 from gesa.messages.queries import RecommendQuery
 
 _LARGEST_END = 2**53
@@ -49,10 +51,9 @@ def _plain(candidates: Any) -> tuple[str | Action, ...]:
     """Those of a clean catalogue, in one strict pass; else none."""
     with suppress(msgspec.ValidationError):
         found: tuple[str | Action, ...] = msgspec.convert(candidates or (), tuple[Name | Action, ...])
-        if all(
-            not each.isspace() if isinstance(each, str) else not each.type.isspace() and is_flat(each.features or {})
-            for each in found
-        ):
+        types = (each if isinstance(each, str) else each.type for each in found)
+        features = [each.features.values() for each in found if not isinstance(each, str) and each.features]
+        if not any(map(str.isspace, types)) and SCALARS.issuperset(map(type, chain.from_iterable(features))):
             return found
     return ()
 

@@ -147,7 +147,7 @@ class DomainIndex:
         return total
 
     def count_pending(self, action_type: str) -> int:
-        return self.counts[PENDING, action_type]
+        return self.counts.get((PENDING, action_type), 0)
 
     def waiting(self, since: int | None, as_of: int | None) -> Iterator[tuple[Columns, Rows]]:
         """The episodes from that time on whose action had been taken, and whose outcome was not yet known."""

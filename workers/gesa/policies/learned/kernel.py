@@ -29,9 +29,9 @@ class Kernel(NamedTuple):
     gain: float = 0.0  # the variance that the correction explains
 
 
-def closeness(squared_distances: Matrix, width: float) -> Matrix:
+def closeness(squared_distances: Matrix, width: float | Matrix) -> Matrix:
     """Like a bell nearby, but with a tail, so that sparse regions still have neighbours."""
-    weights = squared_distances * np.float32(0.25 / width)
+    weights: Matrix = squared_distances * np.asarray(0.25 / width, np.float32)
     weights += 1
     weights.clip(1, _FARTHEST, out=weights)
     np.reciprocal(weights, out=weights)
@@ -95,7 +95,7 @@ def _sums(points: Matrix, evidence: Matrix, arm: slice, trials: Rows) -> Matrix:
     """Of the evidence of the action's other episodes, by width and trial."""
     distances = squared_distances(points[trials], points[arm])
     distances[np.arange(len(trials)), trials - arm.start] = np.inf
-    return np.array([closeness(distances, width) @ evidence[arm] for width in _WIDTHS])
+    return closeness(distances, _WIDTHS[:, None, None]) @ evidence[arm]
 
 
 def _is_clear(gains: Floats, errors: float) -> bool:

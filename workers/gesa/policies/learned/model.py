@@ -108,10 +108,8 @@ class Model:
         self._of_level = remarks.of_level(self._levels, times)
 
         self._level_times, self._times, self._groups = times[self._levels.starts], table.times, design.groups
-        self._as_fitted = (
-            table.types,
-            *(np.bincount(table.arms[each], minlength=len(table.types) + 1) for each in (current, current & successes)),
-        )
+        self._types, size = table.types, len(table.types) + 1
+        self._counts = [np.bincount(table.arms[each], minlength=size) for each in (current, current & successes)]
         self.unlearn()
 
     @property
@@ -153,8 +151,8 @@ class Model:
 
     def unlearn(self) -> None:
         """Go back to the fit."""
-        self.arms = {type: arm for arm, type in enumerate(self._as_fitted[0])}
-        self.support, self.successes = (each.copy() for each in self._as_fitted[1:])
+        self.arms = {type: arm for arm, type in enumerate(self._types)}
+        self.support, self.successes = (each.copy() for each in self._counts)
         self._strays, self._is_binary = self.scale.strays, self.scale.is_binary
         self._regression.unlearn()
         self.precedents.unlearn()
