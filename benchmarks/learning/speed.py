@@ -113,10 +113,10 @@ def _store(installation, domain, count):
     features = ", ',', ".join(f"""'"x{n}":', x{n}""" for n in range(20))
     installation.clickhouse.command(
         f"""INSERT INTO episodes (domain, timestamp, observed, sequence, id, action_revision, state, action_type,
-            outcome_revision, body)
+            outcome_revision, implied, body)
         WITH '"' || replace(toString(fromUnixTimestamp64Micro(t, 'UTC')), ' ', 'T') || 'Z"' AS time,
             'a' || toString(number % 10) AS type, (x0 + x1 - number % 10 / 5) * (x0 - x2) > 1 AS good
-        SELECT '{domain}', t, t, t, id, 1, 'complete', type, 1, concat('{{"id":"', id, '","timestamp":', time,
+        SELECT '{domain}', t, t, t, id, 1, 'complete', type, 1, 0, concat('{{"id":"', id, '","timestamp":', time,
             ',"sessionId":"s","baseWeight":1,"actionRevision":1,"context":{{"domain":"{domain}","features":{{',
             {features}, '}}}},"action":{{"type":"', type, '"}},"outcome":{{"episodeId":"","success":', toBool(good),
             ',"reward":', good, ',"observedAt":', time, ',"revision":1}}}}')

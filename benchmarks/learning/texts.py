@@ -113,8 +113,8 @@ CONTENDERS = [
     ("gesa, by words", gesa, "./no-model"),
     *(("VW, words", vowpal_wabbit, (True, each)) for each in _VW),
     *(("VW, embeddings", vowpal_wabbit, (False, each)) for each in _VW),
-    *(("LinUCB", linucb, alpha) for alpha in (0.25, 0.5, 1)),
-    *(("Gaussian process", gaussian_process, alpha) for alpha in (0.25, 0.5)),
+    *(("LinUCB", linucb, alpha) for alpha in (0.25, 0.5, 1, 2)),
+    *(("Gaussian process", gaussian_process, alpha) for alpha in (0.5, 1, 2)),
 ]
 
 

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+from datetime import datetime
 from itertools import product
 
 import numpy as np
@@ -27,7 +28,7 @@ def measure(_):
         learned, truth = (np.array([outcomes[each["id"]]["success"] for each in some]) for some in (known, judged))
         now = None if hindsight else f"{month}-01T00:00:00Z"
         ours = _log_loss(_confidences(past, [outcomes[each["id"]] for each in known], judged, now), truth)
-        trees = min(_log_loss(each, truth) for each in _boosted(known, learned, judged))
+        trees = min(_log_loss(each, truth) for timed in (0, 1) for each in _boosted(known, learned, judged, timed))
         losses = ours, trees, _log_loss(np.full(len(truth), learned.mean()), truth)
         label = f"{month}, given {'all outcomes of the past' if hindsight else 'the outcomes known by then'}"
         rows.append([label, f"{len(judged):,}", *(f"{each:.3f}" for each in losses), f"{ours / trees - 1:+.1%}"])
@@ -45,13 +46,14 @@ def _confidences(actions, outcomes, judged, now):
     return np.array([each.confidence / 100 if each.episodic_support else usual for each in replies])
 
 
-def _boosted(known, successes, judged):
-    """Its predictions under each of several settings."""
+def _boosted(known, successes, judged, timed):
+    """Its predictions under each of several settings. It may be given the time, as the rate of success drifts."""
     import lightgbm
     from sklearn.feature_extraction import DictVectorizer
 
     rows = [
         each["context"].get("features", {})
+        | {"time": datetime.fromisoformat(each["timestamp"]).timestamp() * timed}
         | {"priority": each["context"].get("dimension", ""), "type": each["action"]["type"]}
         for each in known + judged
     ]

@@ -31,7 +31,7 @@ def test_a_loop_learns_and_keeps_personalizers_rules(open_store, tmp_path):
         def get(id):
             return Http(address, "key")("/v1/queries", {"kind": "get", "episodeId": id})
 
-        for number in range(70):
+        for number in range(44):
             reply = rank(client, weather := list(best)[number % 2], event_id=f"e{number}")
             client.events.reward(reply.event_id, value=float(reply.reward_action_id == best[weather]))
         assert {

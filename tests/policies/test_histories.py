@@ -27,13 +27,21 @@ def alternatives(store, as_of=None, **features):
     "name",
     [
         *("sorted by action", "successes first", "nightly dip", "short outage", "slow season", "one reward of -9999"),
-        *("three wrong clocks", "400 topics", "skewed revenue", "one action breaks", "all change", "two topics change"),
+        *("three wrong clocks", "400 topics", "skewed revenue", "one action breaks", "all change"),
     ],
 )
 def test_the_right_action_leads(store, name):
     story = Story(WORLDS[name], "world", seed=0)
     story.load(store)
     assert story.score(store) >= min(0.95, story.score_of_table() - 0.03)
+
+
+def test_a_change_in_two_topics_leaves_the_others_their_past(store):
+    story = Story(WORLDS["two topics change"]._replace(size=8000), "world", seed=0)
+    story.load(store)
+    reply = store.recommend("world")
+    assert story.score(store) == 1 and "for some values of topic" in reply.warnings[0]
+    assert sum(each.support for each in reply.alternatives_considered) > 6000
 
 
 def test_a_shop_that_never_changed_keeps_its_history_and_shrugs_off_one_large_order(store):

@@ -46,7 +46,9 @@ class Gate:
         """Returns the one scope that the caller is bound to, if any. A public page holds no data."""
         self._check_site(request, public)
         scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        if "Ocp-Apim-Subscription-Key" in request.headers:  # as Personalizer's clients send it
+        if (
+            scheme.lower() != "bearer" and "Ocp-Apim-Subscription-Key" in request.headers
+        ):  # as Personalizer's clients send it
             scheme, token = "bearer", request.headers["Ocp-Apim-Subscription-Key"]
         digest = _digest(token.strip())
         known = scheme.lower() == "bearer" and digest in self._scopes

@@ -16,6 +16,7 @@ MOST_COMPONENTS = 64
 _SAMPLE = 2000
 _SPARE = 8  # directions
 _ITERATIONS = 2
+_LEAST_UNIT = 1e-20  # the longest vector must still fit a float32
 
 
 class Basis(NamedTuple):
@@ -86,5 +87,5 @@ def _find_basis(space: int, sample: Matrix) -> Basis:
     projected = (sample @ axes).astype(np.float64)
     variances, turn = np.linalg.eigh(projected.T @ projected / len(sample))
     count = min(max(int(np.count_nonzero(variances > 1e-5 * variances[-1])), 1), MOST_COMPONENTS)
-    unit = scale * (float(variances[-count:].mean()) ** 0.5 if variances[-1] > 0 else 1)
+    unit = max(scale * float(variances[-count:].mean()) ** 0.5 if variances[-1] > 0 else 1, _LEAST_UNIT)
     return Basis(space, centre, (axes @ turn[:, ::-1][:, :count] / unit).astype(np.float32))

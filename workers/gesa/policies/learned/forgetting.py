@@ -89,6 +89,8 @@ def find_changes(
         kept = 1 - np.pad(lost[::-1].cumsum(0)[::-1], ((0, 1), (0, 0))).clip(0, 1)[blocks, groups]
         feature = None if best.by_arm else best.family.feature
         changes.append(Change(int(starts[1 + chances.sum(1).argmax()]), kept, feature))
+        if feature is not None:
+            break  # until a refit, those values' residuals would look like a change in all
         weights = weights * kept + 1e-12
     return changes
 
