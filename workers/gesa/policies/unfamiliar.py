@@ -40,11 +40,11 @@ def misshapen(query: RecommendQuery) -> list[str]:
 
 def _warnings(features: Mapping[str, Feature], index: DomainIndex) -> Iterator[str]:
     for name, value in features.items():
-        if ITEM in name:
+        is_number = not isinstance(value, (str, bool))
+        own, other = index.features.get((name, is_number), 0), index.features.get((name, not is_number), 0)
+        if ITEM in name or (is_number and own > _RARE * other):
             continue
         shown = repr(name.removeprefix(ACTION)[:_LONGEST]) + " of the candidates" * name.startswith(ACTION)
-        is_number = not isinstance(value, str | bool)
-        own, other = index.features[name, is_number], index.features[name, not is_number]
         if not own and not other:
             yield f"The feature {shown} is ignored, as this domain has never seen it.{_hint(name, index)}"
         elif own <= _RARE * other or (_may_be_boolean(value) and _is_boolean(name, index) == isinstance(value, str)):
