@@ -18,7 +18,7 @@ from gesa.retrieval.reader import Citation
 SAMPLES = 48
 
 
-class Option(msgspec.Struct):
+class Option(msgspec.Struct, gc=False):
     """An action, what is expected of it, and the chance that it is drawn."""
 
     action: Action
@@ -86,7 +86,8 @@ def as_action(candidate: str | Action) -> Action:
 
 def candidates_of(query: RecommendQuery) -> dict[str, Action]:
     """By type."""
-    return {action.type: action for action in map(as_action, query.candidates)}
+    actions = [Action(each) if isinstance(each, str) else each for each in query.candidates]
+    return {action.type: action for action in actions}
 
 
 def leaves_open(action: Action) -> bool:

@@ -124,9 +124,9 @@ def _unadvised(query: RecommendQuery, choice: Choice, *, uniform: bool) -> Choic
 
 def _on_offer(query: RecommendQuery, choice: Choice) -> tuple[str, ...] | None:
     """None for a catalogue that would swell every event. Those of earlier slots are no longer on offer."""
-    left = {option.action.type for option in choice.options}
-    if sum(map(len, left)) > _CANDIDATES_BYTES:
+    if len(choice.options) > _CANDIDATES_BYTES // 5:  # hardly any names are that short
         return None
+    left = {option.action.type for option in choice.options}
     types = tuple(dict.fromkeys([*filter(left.__contains__, candidates_of(query)), *sorted(left)]))
     return types if len(encode(types)) <= _CANDIDATES_BYTES else None
 
@@ -134,7 +134,11 @@ def _on_offer(query: RecommendQuery, choice: Choice) -> tuple[str, ...] | None:
 def _write(
     query: RecommendQuery, query_id: str, draw: _Draw, slots: tuple[Slot, ...], warnings: list[str]
 ) -> Recommendation:
-    choice, drawn = draw.choice, draw.option
+    choice, drawn, pending = draw.choice, draw.option, draw.choice.pending
+    alternatives = [
+        Alternative(o.action.type, o.expected_reward, o.support, pending(o.action.type), o.probability, o.interval)
+        for o in choice.options
+    ]
     return Recommendation(
         query_id,
         "recommend",
@@ -144,11 +148,7 @@ def _write(
         confidence=drawn.confidence if drawn else 0.0,
         episodic_support=drawn.support if drawn else 0,
         episode_refs=draw.refs,
-        alternatives_considered=tuple(
-            Alternative(type, each.expected_reward, each.support, choice.pending(type), each.probability, each.interval)
-            for each in choice.options
-            for type in [each.action.type]
-        ),
+        alternatives_considered=tuple(alternatives),
         temperature=choice.temperature,
         exploration_bias=1 - choice.options[0].probability if drawn else 0.0,
         gap_velocity=choice.velocity.slope,
