@@ -3,6 +3,7 @@ import pytest
 
 from gesa import QueryError, Refused
 from gesa.meaning.embedder import Embedder
+from tests.support.bandit import record_all
 from tests.support.commands import call_gesa
 from tests.support.events import action, at, record
 from tests.support.turns import NO_MODEL
@@ -24,8 +25,7 @@ def routed(count):
 
 
 def fill(client, count):
-    for event in routed(count):
-        client.record_action(event)
+    record_all(client, routed(count))
 
 
 def ask(client, text):

@@ -7,12 +7,12 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from gesa.conversations.evidence import EARLIER_TURNS, EmbeddedTurn, Exchange, Vector
+from gesa.conversations.evidence import EARLIER_TURNS, EmbeddedTurn, Exchange
 from gesa.conversations.relations import Classification, RelationModel, Weights
 from gesa.conversations.rows import Payload
 from gesa.conversations.state import StitchedTurn
 from gesa.errors import SettingsError
-from gesa.meaning.embedder import Embedder
+from gesa.meaning.embedder import Embedder, Vector
 from gesa.messages.turns import Turn
 from gesa.settings import Settings
 

@@ -9,8 +9,8 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from gesa.conversations.evidence import Vector
 from gesa.conversations.rows import GoalRow
+from gesa.meaning.embedder import Vector
 from gesa.messages.events import EpisodeOutcome, fold
 from gesa.messages.queries import ReplayQuery
 from gesa.messages.times import to_micros

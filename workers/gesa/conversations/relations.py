@@ -9,13 +9,13 @@ import numpy as np
 from gesa.conversations.cues import find_cue
 from gesa.conversations.evidence import (
     Exchange,
-    Vector,
     awaits_answer,
     features_of,
     is_mostly_cjk,
     points_back,
     words_of,
 )
+from gesa.meaning.embedder import Vector
 from gesa.messages.times import SECOND
 from gesa.messages.turns import Relation
 

@@ -37,6 +37,11 @@ class Evidence(NamedTuple):
     remark: str = ""
 
 
+def share_evenly(options: Sequence[Option]) -> None:
+    """Give each the same probability."""
+    share_out(options, [1.0] * len(options), None)
+
+
 class Choice(msgspec.Struct):
     """A distribution over the options, and all that a recommendation says of it."""
 
@@ -52,7 +57,7 @@ class Choice(msgspec.Struct):
     velocity: Velocity = Velocity()
     pending: Callable[[str], int] = lambda _: 0  # by action type
     # Sets the probabilities of some of the options, as if the others were not on offer.
-    share: Callable[[Sequence[Option]], None] = lambda options: share_out(options, [1.0] * len(options), None)
+    share: Callable[[Sequence[Option]], None] = share_evenly
     position: Callable[[int], float] = lambda _: 1.0  # a slot's chance of success, against the first's
     # Draws a point of the ranges for an option. Without it, the similar episodes are annealed.
     tune: Callable[[Option, Box, random.Random], Floats] | None = None

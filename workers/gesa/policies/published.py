@@ -60,8 +60,8 @@ def _anneal(query: RecommendQuery, hits: Sequence[Hit], temperature: float, velo
         failures = sum(not hit.success for hit in by_type[option.action.type])
         return id(option) in survivors, round(option.confidence * option.support * sureness, 6), -failures
 
-    options.sort(key=merit, reverse=True)
     merits = {option.action.type: merit(option) for option in options}
+    options.sort(key=lambda option: merits[option.action.type], reverse=True)
 
     def share(some: Sequence[Option]) -> None:
         best = merits[some[0].action.type]

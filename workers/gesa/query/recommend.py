@@ -15,7 +15,7 @@ from gesa.messages.events import Action, ActionEvent, fold
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.replies import Alternative, Recommendation, Slot, WouldChoose
 from gesa.policies import signals
-from gesa.policies.protocol import Choice, Evidence, Option, as_action, candidates_of, share_out
+from gesa.policies.protocol import Choice, Evidence, Option, as_action, candidates_of, share_evenly, share_out
 from gesa.policies.signals import COLD_START_EPISODES
 from gesa.query.plan import Plan
 from gesa.query.reasoning import explain_draw
@@ -109,7 +109,7 @@ def _unadvised(query: RecommendQuery, choice: Choice, *, uniform: bool) -> Choic
     chance = 1 / len(choice.options) if uniform and query.default is None else 0.0
     options = [replace(option, probability=chance) for option in choice.options]
     if query.default is None:
-        return replace(choice, options=options, share=lambda some: share_out(some, [1.0] * len(some), None))
+        return replace(choice, options=options, share=share_evenly)
     default = as_action(query.default)
     listed = next((option for option in options if option.action.type == default.type), Option(default))
     taken = replace(listed, action=listed.action if isinstance(query.default, str) else default, probability=1.0)

@@ -1,8 +1,9 @@
 """What actions with like features share: one regression on their features, the context's, and products of the two."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gesa.messages.events import Action, Features
 from gesa.policies.learned.design import Design
@@ -44,8 +45,8 @@ class Catalogue:
         self.latest[-1, 0] = 1  # by arm; the last is the average action
         self._described: dict[str, tuple[Features, bytes]] = {}
 
-    def terms(self, contexts: Matrix, actions: Matrix) -> Matrix:
-        return contexts[..., self.of_context] * actions[..., self.of_action]
+    def terms(self, contexts: NDArray[Any], actions: NDArray[Any]) -> NDArray[Any]:
+        return np.asarray(contexts[..., self.of_context] * actions[..., self.of_action])
 
     def row_of(self, arm: int, situation: FeatureVector) -> Floats:
         """Of the action in an example."""
@@ -89,7 +90,7 @@ class Catalogue:
         self.of_context, self.of_action = np.unravel_index(chosen, merits.shape)
         self.kinds = kinds[0][self.of_context], kinds[1][self.of_action]
         self.groups = np.unique(groups.ravel()[chosen], return_inverse=True)[1]
-        is_product = (self.of_context > 0) & (self.of_action > 0)
+        self.is_product = is_product = (self.of_context > 0) & (self.of_action > 0)
         self.prior = np.where(is_product, 0.15 / max(is_product.sum(), 10), 0.3 / (~is_product).sum())
         self.prior[contexts.bends[self.of_context] | actions.bends[self.of_action]] *= 0.2
 
@@ -142,7 +143,7 @@ class Likeness:
 
     def learn(self, values: Floats, action: Floats, targets: Floats, weight: float) -> Floats:
         """A Kalman step. Returns what it predicts afterwards."""
-        terms = self._catalogue.contexts.row(values)[self._catalogue.of_context] * action[self._catalogue.of_action]
+        terms = self._catalogue.terms(self._catalogue.contexts.row(values), action)
         spread = self._covariance @ terms
         gain = spread / (self._noise / weight + spread @ terms)
         self._coefficients += np.outer(gain, targets - terms @ self._coefficients)
@@ -157,8 +158,7 @@ class Likeness:
 
     def _variances(self, squares: Floats, used: Floats) -> Floats:
         """MacKay's step by group. A product probably matters as far as its two features' other products do."""
-        catalogue, expected = self._catalogue, self._catalogue.prior
-        is_product = (catalogue.of_context > 0) & (catalogue.of_action > 0)
+        catalogue, expected, is_product = self._catalogue, self._catalogue.prior, self._catalogue.is_product
         for pool, pull in (
             (is_product * 1, 3),
             *((kinds * is_product, 2) for kinds in catalogue.kinds),
