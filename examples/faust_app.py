@@ -24,7 +24,8 @@ async def grade(actions):
 @app.agent(topics.episodes)
 async def report(episodes):
     async for episode in episodes:
-        print(f"{episode.id}: {episode.action.type} earned {episode.outcome.reward:g}")
+        if episode:  # None says that one has lost its outcome
+            print(f"{episode.id}: {episode.action.type} earned {episode.outcome.reward:g}")
 
 
 if __name__ == "__main__":

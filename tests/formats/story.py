@@ -46,6 +46,11 @@ EVENTS = [
     ("turn", turn("2", "chat", scope="acme", role="assistant", text="Ask billing.")),
     ("turn", turn("3", "chat", close="finalize", outcome={"success": True})),
 ]
+EVENTS_OF_FORMAT_9 = [
+    ("action", action("shown", "acme", subject="ann")),
+    ("action", action("car", "acme")),
+    ("outcome", outcome("car", part="wheel", subject="ann")),
+]
 REFUSED = [("action", action("1", "globex")), ("action", action("bad", "acme", baseWeight=9))]
 JOURNALED = action("journaled", "acme", outcome={"success": True, "observedAt": "2026-03-04T12:00:00Z"})
 
@@ -56,9 +61,9 @@ def send(store, events):
             getattr(store, f"record_{kind}")(event)
 
 
-def contents(store):
+def contents(store, events=EVENTS + EVENTS_OF_FORMAT_9):
     """All that can be read of the store, in wire form."""
-    status, asked = store.status(), [event for kind, event in EVENTS if kind == "action"]
+    status, asked = store.status(), [event for kind, event in events if kind == "action"]
     replies = [store.get(each["id"], scope=each["scope"], history=True, id="q").to_dict() for each in asked]
     return {
         "counts": [status.complete, status.pending, status.orphans, status.rejects],
@@ -76,7 +81,7 @@ def _anonymous(member):
 
 def _keep(folder):
     with gesa.open("data", **SETTINGS) as store:
-        send(store, EVENTS + REFUSED)
+        send(store, EVENTS + EVENTS_OF_FORMAT_9 + REFUSED)
         store.forget(scope="initech")
         store.record_action(JOURNALED)
         store.status()

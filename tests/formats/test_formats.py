@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import gesa
-from tests.formats.story import EVENTS, SETTINGS, action, contents, outcome, send
+from tests.formats.story import EVENTS, EVENTS_OF_FORMAT_9, SETTINGS, action, contents, outcome, send
 from tests.support.commands import call_gesa
 from tests.support.erasure import tables_that_hold
 
@@ -26,10 +26,14 @@ def unpack(fixture, name):
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 def test_it_opens_whole_and_sending_it_all_again_changes_nothing(fixture, name):
     stored = json.loads((fixture / "contents.json").read_text())
+    events = EVENTS + EVENTS_OF_FORMAT_9 * (int(fixture.name) >= 9)
     with unpack(fixture, name) as store:
-        assert contents(store) == stored
-        send(store, EVENTS)
-        assert contents(store) == stored
+        assert contents(store, events) == stored
+        send(store, events)
+        again = contents(store, events)
+        for each in again, stored:  # what was refused is refused again, at another time
+            each["rejects"] = {reject["message"] for reject in each["rejects"]}
+        assert again == stored
     assert b"FAIL" not in call_gesa("doctor", "--data", "data")[0]
 
 
@@ -68,3 +72,13 @@ def test_the_ids_of_format_3_come_to_belong_to_their_scopes(name):
         send(store, EVENTS)
         assert [episode.id for episode in store.export()] == ["inline"]
         assert tables_that_hold("acme", store._cold_store().clickhouse) == set()
+
+
+@pytest.mark.parametrize("name", ["data", "backup"])
+def test_the_subjects_of_format_9_can_be_credited_and_its_own_parts_stay_its_own(name):
+    with unpack(Path(__file__).parent / "9", name) as store:
+        order = {"id": "o", "domain": "tickets", "scope": "acme", "subject": "ann", "reward": 5}
+        store.record_outcome(order | {"observedAt": "2026-03-04T12:00:00Z"})
+        store.record_outcome(outcome("car", part="wheel", reward=3, revision=2))
+        store.record_outcome(outcome("car", part="tip", reward=1))
+        assert [store.get(id, scope="acme").episode.outcome.reward for id in ("shown", "car")] == [5, 4]

@@ -171,4 +171,4 @@ class Installation:
 
     def read(self, name, at_least=0):
         until(lambda: sum(self.ends(name).values()) >= at_least, what=f"{at_least} records on {name}")
-        return [json.loads(record.value()) for record in self.records(name)]
+        return [json.loads(record.value()) for record in self.records(name) if record.value()]

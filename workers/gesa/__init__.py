@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from gesa.errors import GesaError, QueryError, Refused, SettingsError, StoreError, TimedOut, Unavailable
 from gesa.messages.erasures import Erasure
 from gesa.messages.evaluations import Evaluation
-from gesa.messages.events import Action, ActionEvent, Context, Episode, Outcome, Range
+from gesa.messages.events import Action, ActionEvent, Context, Episode, Outcome, Range, SubjectOutcome
 from gesa.messages.queries import GetQuery, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.messages.rejects import Reject
 from gesa.messages.replies import ErrorReply, GetReply, Match, Recommendation, ReplayReply, RetrieveReply
@@ -45,6 +45,7 @@ __all__ = [
     "RetrieveReply",
     "SettingsError",
     "StoreError",
+    "SubjectOutcome",
     "TimedOut",
     "ToolCall",
     "Turn",

@@ -9,7 +9,15 @@ from urllib.parse import unquote, urlsplit
 
 from gesa.errors import SettingsError
 
-SECRETS = ("kafka_password", "redis_url", "redis_password", "clickhouse_url", "clickhouse_password", "http_token")
+SECRETS: tuple[str, ...] = (
+    "kafka_password",
+    "redis_url",
+    "redis_password",
+    "clickhouse_url",
+    "clickhouse_password",
+    "http_token",
+)
+SECRETS += ("schema_registry_url", "schema_registry_password")
 
 _SHORTEST_HIDDEN = 4  # hiding a shorter one would garble every message
 _known: set[str] = set()

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import faust
 
 from gesa.client.requests import to_json
-from gesa.decoding.decode import read_action, read_outcome
+from gesa.decoding.decode import read_action, read_any_outcome
 from gesa.decoding.envelopes import unwrap
 from gesa.join.rows import read_episode
 from gesa.kafka.topics import Topics
@@ -23,7 +23,10 @@ from gesa.settings import load_settings
 
 
 class TypedTopics(NamedTuple):
-    """Values are `ActionEvent`, `Outcome`, `Episode`, and `Recommendation` or `ErrorReply`. Key events by their id."""
+    """Values are `ActionEvent`, `Outcome` or `SubjectOutcome`, `Episode`, and `Recommendation` or `ErrorReply`.
+
+    Key events by their id. With outcomes by subject, an outcome or episode may be None: see docs/outcomes.md.
+    """
 
     actions: faust.TopicT
     outcomes: faust.TopicT
@@ -34,7 +37,7 @@ class TypedTopics(NamedTuple):
 def topics(app: faust.App, prefix: str | None = None) -> TypedTopics:
     """The prefix defaults to the setting. Faust logs and skips a record that does not hold exactly one message."""
     names = Topics(prefix or load_settings().prefix)
-    readers = {names.actions: read_action, names.outcomes: read_outcome, names.episodes: read_episode}
+    readers = {names.actions: read_action, names.outcomes: read_any_outcome, names.episodes: read_episode}
     return TypedTopics._make(
         app.topic(name, key_type=str, key_serializer="raw", value_serializer=_Codec(read))
         for name, read in (readers | {names.recommendations: read_reply}).items()

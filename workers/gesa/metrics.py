@@ -72,6 +72,8 @@ OUTCOME_DELAY = BulkHistogram(
 )
 PENDING = Gauge("gesa_pending", "Stored actions that have no outcome", ["role"])
 ORPHANS = Gauge("gesa_orphans", "Stored outcomes that have no action", ["role"])
+UNATTRIBUTED = Gauge("gesa_unattributed", "Stored outcomes that name a subject and match no action", ["role"])
+SOURCE_RECORDS = Counter("gesa_source_records", "What the sources made of their records", ["topic", "result"])
 EPISODE_READS = Counter("gesa_episode_reads", "Episodes read for replies", ["tier"])
 QUERIES = Counter("gesa_queries", "Queries answered", ["kind"])
 QUERY_SECONDS = Histogram(

@@ -3,7 +3,7 @@
 import logging
 import subprocess
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -74,11 +74,11 @@ def stop_all(children: Sequence[Child], patience: float = 10) -> None:
         child.kill()
 
 
-def keep_running(children: Sequence[Child]) -> Child:
+def keep_running(children: Callable[[], Sequence[Child]]) -> Child:
     """Restart those that end. Returns the first that ends in a way that a restart cannot mend."""
     while True:
         time.sleep(1)
-        for child in children:
+        for child in children():
             if child.running:
                 continue
             if child.process.returncode == EXIT_NEEDS_MENDING:

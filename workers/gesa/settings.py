@@ -5,13 +5,14 @@ import re
 import tomllib
 from collections.abc import Mapping
 from difflib import get_close_matches
+from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
 import msgspec
 from humanfriendly import InvalidTimespan, parse_timespan
 from msgspec import Meta
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from gesa.credentials import SECRETS, keep_secret, read_secret_files
 from gesa.decoding.decode import read_query
@@ -26,6 +27,10 @@ Weight = Annotated[float, Meta(ge=0, le=1)]
 Reward = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Cooling = Literal["fast", "standard", "slow", "adaptive"]
 
+# The settings that an installation can keep, so that every process has the same.
+SHARED = "defaults", "domains", "watch", "sources", "schema_registry_url"
+SHAPING = "combine", "attribution_window"  # a domain's settings that decide what its stored episodes hold
+
 _TAU_DAYS = {
     "content": 30,
     "trading": 30,
@@ -35,7 +40,7 @@ _TAU_DAYS = {
     "browser": 14,
     "browser automation": 14,
 }
-_DURATION_NAMES = re.compile(r".*(deadline|ttl|interval|timeout)")
+_DURATION_NAMES = re.compile(r".*(deadline|ttl|interval|timeout|_window|retention)")
 _WATCH_OPTIONS = {"context", "scope", "candidates", "default"}
 _ADDRESS = re.compile(r"\S+:\d{1,5}")
 
@@ -64,6 +69,29 @@ class DomainSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     outcome_deadline: Positive | None = None
     default_reward: Reward = 0.0
     holdout: Weight = 0.0
+    combine: Literal["sum", "max", "min", "mean"] = "sum"
+    attribution_window: Positive = 7 * 86_400
+    retention: Positive | None = None
+
+
+class SourceSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """One `[[sources]]`. Its expressions are checked in `sources/mapping.py`."""
+
+    topic: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{1,249}\Z")]
+    kind: Literal["action", "outcome", "turn", "query"]
+    fields: dict[str, Any]
+    format: Literal["json", "avro", "protobuf"] = "json"
+    where: str | None = None
+    each: str | None = None
+    start: Literal["earliest", "latest"] = "earliest"
+
+
+class Layer(NamedTuple):
+    """What one origin gave: the shared settings as they were written, and the names of the others."""
+
+    origin: str
+    shared: dict[str, Any]
+    names: tuple[str, ...] = ()
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -118,10 +146,21 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     domains: dict[str, DomainSettings] = {}
     watch: tuple[Any, ...] = ()  # of RecommendQuery
     watch_interval: Positive = 2
+    sources: tuple[SourceSettings, ...] = ()
+    schema_registry_url: str | None = None
+    schema_registry_username: str | None = None
+    schema_registry_password: str | None = None
+    schema_registry_ca_file: str | None = None
+    layers: tuple[Any, ...] = ()  # of Layer, the weakest first; it is no setting
 
     def __repr__(self) -> str:
         shown = {name: "***" if name in SECRETS and value else value for name, value in asdict(self).items()}
+        del shown["layers"]
         return f"Settings({shown})"
+
+    @property
+    def has_retention(self) -> bool:
+        return any(each.retention for each in (self.defaults, *self.domains.values()))
 
     def domain(self, name: str) -> DomainSettings:
         return self.domains.get(name, self.defaults)
@@ -136,27 +175,20 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> Settings:
     """Arguments outrank the environment, which outranks the file."""
     path = Path(overrides.pop("config", None) or environ.get("GESA_CONFIG") or "gesa.toml")
-    values = _read_file(path) if path != Path("gesa.toml") or path.exists() else {}
-    for name in set(Settings.__struct_fields__) - {"limits", "defaults", "domains", "watch"}:
-        if value := environ.get(f"GESA_{name.upper()}"):
-            values[name] = value
-    values |= read_secret_files(environ)
-    values = _merged(values, {name: value for name, value in overrides.items() if value is not None})
-
-    watch = _watched(values)
-    defaults = _table(values, "defaults")
-    domains: dict[str, Any] = {name: {} for name in _TAU_DAYS}
-    domains |= {fold(name): _table(values["domains"], name) for name in _table(values, "domains")}
-    values["limits"] = _convert(_table(values, "limits"), Limits, "limits.")
-    values["defaults"] = _convert(defaults, DomainSettings, "defaults.")
-    values["domains"] = {
-        name: _convert(
-            _merged({"tau_days": _TAU_DAYS.get(name, 90)} | defaults, own), DomainSettings, f"domains.{name}."
-        )
-        for name, own in domains.items()
+    names = set(Settings.__struct_fields__) - {"limits", "defaults", "domains", "watch", "sources", "layers"}
+    variables = {name: value for name in names if (value := environ.get(f"GESA_{name.upper()}"))}
+    given = {
+        str(path): read_file(path) if path != Path("gesa.toml") or path.exists() else {},
+        "a variable": variables | read_secret_files(environ),
+        "a keyword": {name: value for name, value in overrides.items() if value is not None},
     }
-    values["watch"] = tuple(_read_watch(fields, values["limits"]) for fields in watch)
-    settings = _convert(values, Settings, "")
+    values = reduce(merged, given.values())
+    values["limits"] = _convert(_table(values, "limits"), Limits, "limits.")
+    shared = _read_shared(shared_part(values), values["limits"], str(values.get("prefix", "gesa")))
+    layers = tuple(Layer(origin, shared_part(own), tuple(own)) for origin, own in given.items() if own)
+    settings = replace(
+        _convert({name: values[name] for name in values if name not in shared}, Settings, ""), **shared, layers=layers
+    )
     keep_secret(getattr(settings, name) for name in SECRETS)
     _check_kafka(settings)
     if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,99}", settings.prefix):
@@ -164,10 +196,60 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> 
     return settings
 
 
-def _merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
+def with_stored(settings: Settings, *stored: dict[str, Any]) -> Settings:
+    """With shared settings laid under its own, the weakest first. Raises SettingsError."""
+    if not any(stored):
+        return settings
+    values = reduce(merged, [*stored, *(layer.shared for layer in settings.layers)])
+    shared = _read_shared(values, settings.limits, settings.prefix)
+    return replace(settings, **shared, schema_registry_url=values.get("schema_registry_url"))
+
+
+def shared_part(values: Mapping[str, Any]) -> dict[str, Any]:
+    """With domains' names folded, and their own `watch` lists moved to the top."""
+    shared = {name: values[name] for name in SHARED if name in values and name != "domains" and values[name] != {}}
+    for name in _table(values, "domains"):
+        own = dict(_table(values["domains"], name))
+        if "watch" in own:
+            watched = [{"domain": name} | fields for fields in _list_of_tables(own.pop("watch"), "watch")]
+            shared["watch"] = _list_of_tables(shared.get("watch", []), "watch") + watched
+        if own:
+            shared.setdefault("domains", {})[fold(name)] = own
+    return shared
+
+
+def _read_shared(values: dict[str, Any], limits: Limits, prefix: str) -> dict[str, Any]:
+    defaults = _table(values, "defaults")
+    domains = {name: _table(_table(values, "domains"), name) for name in (*_TAU_DAYS, *_table(values, "domains"))}
+    sources = _list_of_tables(values.get("sources", []), "sources")
+    return {
+        "defaults": _convert(defaults, DomainSettings, "defaults."),
+        "domains": {
+            name: _convert(
+                merged({"tau_days": _TAU_DAYS.get(name, 90)} | defaults, own), DomainSettings, f"domains.{name}."
+            )
+            for name, own in domains.items()
+        },
+        "watch": tuple(_read_watch(fields, limits) for fields in _list_of_tables(values.get("watch", []), "watch")),
+        "sources": tuple(_read_source(fields, f"sources[{at}].", prefix) for at, fields in enumerate(sources)),
+    }
+
+
+def _read_source(fields: dict[str, Any], where: str, prefix: str) -> SourceSettings:
+    for name in [name for name in ("topic", "kind", "fields") if name not in fields]:
+        raise SettingsError(f"the setting {where}{name} is missing; every source needs topic, kind and fields")
+    source = _convert(({"start": "latest"} if fields["kind"] == "query" else {}) | fields, SourceSettings, where)
+    if source.topic in [f"{prefix}.{name}" for name in ("actions", "outcomes", "turns", "queries", "rejects")]:
+        raise SettingsError(
+            f"the setting {where}topic is {source.topic}, which sources write; expected one of your own"
+        )
+    return source
+
+
+def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     """Tables merge key by key, at every depth. An empty one clears what it lies over."""
     return base | {
-        name: _merged(base[name], value)
+        name: merged(base[name], value)
         if value and isinstance(value, dict) and isinstance(base.get(name), dict)
         else value
         for name, value in over.items()
@@ -190,26 +272,18 @@ def _check_kafka(settings: Settings) -> None:
         )
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def read_file(path: Path) -> dict[str, Any]:
+    """Raises SettingsError."""
     try:
         return tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (OSError, ValueError) as error:
         raise SettingsError(f"cannot read the settings in {path}: {error}") from None
 
 
-def _watched(values: dict[str, Any]) -> list[dict[str, Any]]:
-    """Takes the `watch` lists out: the one at the top, and each domain's own."""
-    found = _list_of_tables(values.pop("watch", []))
-    domains = values["domains"] = {name: dict(_table(values["domains"], name)) for name in _table(values, "domains")}
-    for name, own in domains.items():
-        found += ({"domain": name} | fields for fields in _list_of_tables(own.pop("watch", [])))
-    return found
-
-
-def _list_of_tables(watch: Any) -> list[dict[str, Any]]:
-    if not isinstance(watch, list | tuple) or not all(isinstance(item, dict) for item in watch):
-        raise SettingsError(f"the setting watch is {watch!r}; expected a list of tables, each under [[watch]]")
-    return list(watch)
+def _list_of_tables(given: Any, name: str) -> list[dict[str, Any]]:
+    if not isinstance(given, list | tuple) or not all(isinstance(item, dict) for item in given):
+        raise SettingsError(f"the setting {name} is {given!r}; expected a list of tables, each under [[{name}]]")
+    return list(given)
 
 
 def _read_watch(fields: dict[str, Any], limits: Limits) -> Query:
@@ -241,7 +315,9 @@ def _convert(values: dict[str, Any], kind: type[S], where: str) -> S:
         choices: object = kind.__annotations__[name]
         if get_origin(choices) is Literal and value not in get_args(choices):
             raise SettingsError(f"the setting {where}{name} is {value!r}; expected {' or '.join(get_args(choices))}")
-        if _DURATION_NAMES.fullmatch(name) and isinstance(value, str):
+        if name == "retention" and str(value).replace(" ", "").lower() == "forever":
+            values[name] = None
+        elif _DURATION_NAMES.fullmatch(name) and isinstance(value, str):
             try:
                 values[name] = parse_timespan(value)
             except InvalidTimespan:

@@ -14,7 +14,7 @@ from gesa.messages.events import Time
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.disk import sync, write_atomically
 from gesa.stores.meta import RESTORING, is_half_restored, remember
-from gesa.stores.migrate import check_format, definitions, scripts
+from gesa.stores.migrate import check_format, definitions, derive_rows, scripts
 from gesa.stores.native import count_rows
 
 # What says "this is done" is copied before what was done, so that a copy made under load never claims too much.
@@ -88,7 +88,7 @@ def read_manifest(folder: Path) -> Manifest:
 
 def check_restorable(clickhouse: ClickHouse) -> None:
     """Raises unless the store is empty, or holds only a restore that was cut short."""
-    tables = (table for table in TABLES if table != "meta")
+    tables = (table for table in TABLES if table not in ("meta", "settings"))
     if not is_half_restored(clickhouse) and any(
         clickhouse.rows(f"SELECT 1 FROM $db.{each} LIMIT 1") for each in tables
     ):
@@ -101,7 +101,7 @@ def load_backup(clickhouse: ClickHouse, folder: Path, manifest: Manifest) -> Non
     for table in manifest.sha256:
         if table == "meta":  # the slots in the backup go with its modulus, not with that of the new store
             clickhouse.command(f"ALTER TABLE $db.meta DELETE WHERE name != '{RESTORING}' SETTINGS mutations_sync = 2")
-        else:
+        elif table != "settings":  # the two histories are merged, so what was set for the new store stands
             clickhouse.command(f"TRUNCATE TABLE $db.{table}")
         if next(_chunks(_file(folder, table)), None):
             clickhouse.load(table, _chunks(_file(folder, table)))
@@ -109,6 +109,7 @@ def load_backup(clickhouse: ClickHouse, folder: Path, manifest: Manifest) -> Non
         least = manifest.rows.get(table) or (0 if _is_replacing(table) else _rows_in(_file(folder, table)))
         if table not in _LASTING and (rows := _count(clickhouse, table)) < least:
             raise StoreError(f"ClickHouse took {rows:,} of {least:,} rows of {table}; restore again")
+    derive_rows(clickhouse, manifest.format)
     remember(clickhouse, RESTORING, "no")
 
 

@@ -9,7 +9,7 @@ from gesa.admin.findings import Finding, Level
 from gesa.admin.loss_store import LossStore
 from gesa.kafka.connection import admin_client
 from gesa.kafka.progress import progress_of
-from gesa.kafka.topics import ROLES, Topics, read_config
+from gesa.kafka.topics import Topics, read_config, roles_of
 from gesa.messages import times
 from gesa.messages.losses import Loss
 from gesa.settings import Settings
@@ -18,7 +18,7 @@ from gesa.settings import Settings
 def check_kafka(settings: Settings, modulus: int) -> Iterator[Finding]:
     """Findings on the topics, then on each role's consumer group."""
     yield from asyncio.run(_topics(settings, modulus))
-    for role in ROLES:
+    for role in roles_of(settings):
         yield from asyncio.run(_workers(settings, role))
 
 
@@ -37,7 +37,7 @@ def check_losses(settings: Settings, store: LossStore) -> Iterator[Finding]:
 
 async def _unnoted_losses(settings: Settings, topic_ids: Mapping[tuple[str, int], str]) -> list[Loss]:
     losses = []
-    for role in ROLES:
+    for role in roles_of(settings):
         async with progress_of(role, settings) as progress:
             losses += await progress.losses(topic_ids)
     return losses

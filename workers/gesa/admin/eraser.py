@@ -3,25 +3,32 @@
 import logging
 import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from operator import or_, sub
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from functools import partial
+from itertools import islice, product
+from operator import attrgetter, or_, sub
 from typing import NamedTuple
 
+from more_itertools import chunked
 from msgspec.structs import replace
 
 from gesa.admin.erasure_store import ErasureStore
 from gesa.admin.erasure_survey import ErasureSurvey, RejectRow
 from gesa.conversations.rows import ConversationKey
 from gesa.conversations.store import trace_key
+from gesa.decoding.decode import read_subject_outcome
 from gesa.errors import Refused
 from gesa.installation import Installation
-from gesa.join.episode_events import version_of
+from gesa.join.episode_events import EpisodeEvents, version_of
 from gesa.join.lookup import EpisodeKey, read_episodes, read_shared_ids
-from gesa.join.ownership import scope_key, slots
+from gesa.join.ownership import outcome_slot, scope_key, slots
 from gesa.join.rows import NO_SCOPE, StoredEvent
 from gesa.join.shared_ids import Address
+from gesa.join.subjects.attribution import Attribution, read_attributions
+from gesa.join.subjects.notes import OutcomeKey
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
+from gesa.stores.clickhouse import in_pieces
 from gesa.stores.hot import Key
 from gesa.stores.tombstones import conversation_digest, mark
 
@@ -29,6 +36,8 @@ log = logging.getLogger(__name__)
 
 OVERLAP_SECONDS = 2  # see overlap.py
 _MARKED_AT_ONCE = 20_000
+_OUTCOMES_AT_ONCE = 4000
+_MOST_PAIRS = 100
 
 
 class Extent(NamedTuple):
@@ -37,6 +46,7 @@ class Extent(NamedTuple):
     episodes: set[EpisodeKey]
     conversations: set[ConversationKey]
     rejects: set[int]
+    outcomes: set[OutcomeKey]  # that name a subject
 
     @property
     def is_empty(self) -> bool:
@@ -75,20 +85,36 @@ class Eraser:
                 self._cold, self._modulus, [(NO_SCOPE, id) for id in target.names if id not in found]
             )
             episodes |= {(key, id) for (_, id), episode in waiting.items() if episode.status == "orphan"}
-        return Extent(episodes, conversations, _covered(rejects, target, episodes, conversations))
+        return self.complete(Extent(episodes, conversations, set(), survey.outcomes()), target, rejects)
+
+    def complete(self, found: Extent, target: Target, rejects: Iterable[RejectRow]) -> Extent:
+        """With the episodes that its outcomes are credited to, and the rejects that go with it all."""
+        episodes = found.episodes | {
+            (attribution.scope_key, id)
+            for attribution in self._attributions(found.outcomes)
+            for id, (_, outcome) in attribution.credits().items()
+            if outcome
+        }
+        covered = found.rejects | _covered(rejects, target, episodes, found.conversations)
+        return found._replace(episodes=episodes, rejects=covered)
 
     def forget(
-        self, target: Target, let_writes_end: Callable[[], None], tell_readers: Callable[[Collection[int]], None]
+        self,
+        target: Target,
+        let_writes_end: Callable[[], None],
+        tell_readers: Callable[[Collection[int]], None],
+        survey: Callable[[Target], Extent] | None = None,
     ) -> Erasure:
         """`tell_readers` is given the keys of the scopes whose indexes and models must go; none means all."""
         unfinished = [each for each in self.history() if not each.finished]
-        extent, began = self.survey(target), times.from_micros(times.now())
+        survey = survey or self.survey
+        extent, began = survey(target), times.from_micros(times.now())
         erasure = _counted(Erasure(uuid.uuid4().hex, target.kind, target.fingerprint, 0, 0, 0, began, False), extent)
         if not extent.is_empty:
             self._store.note(erasure, "marked")
             self._mark(extent, target)
             let_writes_end()
-            if (later := extent.union(self.survey(target))) != extent:
+            if (later := extent.union(survey(target))) != extent:
                 self._mark(Extent._make(map(sub, later, extent)), target)
                 extent = later
                 let_writes_end()
@@ -114,9 +140,11 @@ class Eraser:
         mark(self._cold.clickhouse, "conversation", digests)
         # Sent again without its scope, one of these could go to another scope's conversation of that id.
         mark(self._cold.clickhouse, "conversation", self._store.doomed_controls() if extent.conversations else ())
+        self._mark_outcomes(extent.outcomes)
         keys, orphans_too = sorted(extent.episodes), target.kind == "episode" and not target.scope
         for start in range(0, len(keys), _MARKED_AT_ONCE):
             found, now = read_shared_ids(self._cold, self._modulus, keys[start : start + _MARKED_AT_ONCE]), times.now()
+            self._mark_outcomes(self._credited_to(shared_id.of(key) for (key, _), shared_id in found.items()))
             homes = zip(slots([id for _, id in found], self._modulus), found.items(), strict=True)
             self._cold.add_events(
                 [
@@ -125,6 +153,21 @@ class Eraser:
                 ]
             )
             self._cold.flush()
+
+    def _mark_outcomes(self, keys: Iterable[OutcomeKey]) -> None:
+        for some in chunked(keys, _MARKED_AT_ONCE):
+            self._cold.add_events([Attribution(*key).tombstone(times.now()) for key in some])
+            self._cold.flush()
+
+    def _credited_to(self, episodes: Iterable[EpisodeEvents]) -> list[OutcomeKey]:
+        """Left alone, these would pass to the subject's action before."""
+        credits = [row for each in episodes if each.parts for row in each.parts.current() if row.kind == "credit"]
+        homes = slots([read_subject_outcome(row.body).id for row in credits], self._modulus)
+        return [(outcome_slot(home, row.part), row.part) for home, row in zip(homes, credits, strict=True)]
+
+    def _attributions(self, keys: Collection[OutcomeKey]) -> Iterator[Attribution]:
+        for found in in_pieces(list(keys), partial(read_attributions, self._cold), _OUTCOMES_AT_ONCE):
+            yield from found.values()
 
     def _delete(self, records: Sequence[Erasure], deleted: Callable[[], None]) -> None:
         for erasure in records:
@@ -138,7 +181,7 @@ class Eraser:
 
 
 def _counted(erasure: Erasure, extent: Extent) -> Erasure:
-    counts = {name: len(getattr(extent, name)) for name in ("episodes", "conversations", "rejects")}
+    counts = {name: len(getattr(extent, name)) for name in ("episodes", "conversations", "rejects", "outcomes")}
     return replace(erasure, **counts)
 
 
@@ -167,6 +210,8 @@ def _covered(
         unread = not (reject.episode_id or reject.domain) and reject.mentions_a_name
         if belongs or target.kind == "scope":
             return belongs or scope in names or (scope is None and unread)
+        if target.kind in ("subject", "retention"):
+            return scope in (None, target.scope) and reject.mentions_a_name
         if target.kind == "domain":
             return scope == target.scope and reject.domain in names
         if target.kind == "conversation":
@@ -181,13 +226,21 @@ def _covered(
 
 
 def _cached_under(events: Sequence[StoredEvent]) -> list[Key]:
-    """Any revision of an action may have been joined with any of its outcome, which may have named no scope."""
-    by_id = defaultdict[tuple[str, str], defaultdict[int, list[StoredEvent]]](lambda: defaultdict(list))
+    """The version after each event, in the order stored. Overlapping workers may have joined other pairs too."""
+    by_id = defaultdict[str, defaultdict[int, list[StoredEvent]]](lambda: defaultdict(list))
     for event in events:
-        by_id[event.id, event.kind][event.scope_key].append(event)
+        if event.kind not in ("subject_outcome", "decision"):
+            by_id[event.id][event.scope_key].append(event)
     keys = []
-    for action in (event for event in events if event.kind == "action"):
-        outcomes = by_id[action.id, "outcome"]
-        scopes = list(outcomes) if action.scope_key == NO_SCOPE else [action.scope_key, NO_SCOPE]
-        keys += [(action.id, version_of(action, outcome)) for scope in scopes for outcome in outcomes[scope]]
-    return keys
+    for id, by_scope in by_id.items():
+        for scope, own in list(by_scope.items()):
+            # An outcome may have named no scope, and under format 3 nothing did.
+            rows = sorted(own + (by_scope[NO_SCOPE] if scope != NO_SCOPE else []), key=attrgetter("sequence"))
+            episode = EpisodeEvents()
+            for row in rows:
+                episode.restore(row)
+                if episode.action and (episode.outcome or episode.parts):
+                    keys.append((id, episode.version))
+            halves = ([row for row in rows if row.kind == kind and not row.part] for kind in ("action", "outcome"))
+            keys += [(id, version_of(*pair)) for pair in islice(product(*halves), _MOST_PAIRS)]
+    return list(set(keys))

@@ -21,6 +21,7 @@ _ERASURES |= {
     "conversations": "UInt64",
     "rejects": "UInt64",
     "time": "Int64",
+    "outcomes": "UInt64",
 }
 
 _TOMBSTONES = "FROM $db.events WHERE kind = 'erased'"
@@ -32,6 +33,7 @@ _ROW = f"""((scope_key, id) IN {_ERASED} OR id IN {_ERASED_EVERYWHERE}
 # Under format 3 a correction could move an episode, and leave rows behind in a scope that has no action of that id.
 _LEFT_BEHIND = f"""id IN {_ERASED_IN_THE_FIRST_SCOPE} AND (xxh3(scope), id) NOT IN
     (SELECT scope_key, id FROM $db.events WHERE kind = 'action' AND id IN {_ERASED_IN_THE_FIRST_SCOPE})"""
+_OUTCOME = "part IN (SELECT part FROM $db.events WHERE kind = 'erased_outcome')"
 _CONVERSATION = """xxh3(concat(toString(length(scope)), ':', scope, conversation_id))
     IN (SELECT digest FROM $db.tombstones WHERE kind = 'conversation')"""
 # `events` and `traces` come last: the hot tier's keys are found from them, also when an erasure is taken up again.
@@ -45,7 +47,11 @@ _DOOMED = {
     "conversation_episodes": f"(xxh3(scope), episode_id) IN {_ERASED} OR episode_id IN {_ERASED_EVERYWHERE}",
     "conversations": _CONVERSATION,
     "traces": _CONVERSATION,
-    "events": f"kind < 'erased' AND {_ROW}",
+    "subject_actions": _ROW,
+    "subject_outcomes": _OUTCOME,
+    # An episode that has lost an erased outcome keeps the withdrawal, so that its revision does not fall.
+    "events": f"""kind IN ('action', 'outcome', 'credit', 'combine') AND {_ROW}
+        OR (kind IN ('subject_outcome', 'decision') OR kind = 'credit' AND digest != xxh3('')) AND {_OUTCOME}""",
 }
 
 
@@ -57,8 +63,8 @@ class ErasureStore:
 
     def doomed_events(self) -> list[StoredEvent]:
         """Of the erased episodes whose events are still stored, without their bodies."""
-        columns = "slot, id, kind, revision, digest, record_time, sequence, '' AS body, NULL, scope_key"
-        sql = f"SELECT {columns} FROM $db.events WHERE {_DOOMED['events']}"
+        columns = "slot, id, kind, revision, digest, record_time, sequence, '' AS body, NULL, scope_key, part"
+        sql = f"SELECT {columns} FROM $db.events WHERE {_DOOMED['events']} ORDER BY sequence"
         return [StoredEvent(*row) for row in self._clickhouse.rows(sql, patient=True)]
 
     def doomed_controls(self) -> list[int]:
@@ -108,7 +114,7 @@ class ErasureStore:
 
     def note(self, erasure: Erasure, step: Step) -> None:
         counts = erasure.episodes, erasure.conversations, erasure.rejects
-        row = erasure.id, step, erasure.kind, erasure.subject, *counts, times.now()
+        row = erasure.id, step, erasure.kind, erasure.subject, *counts, times.now(), erasure.outcomes
         self._clickhouse.insert("erasures", _ERASURES, [row])
 
     def last_deletion(self) -> int:
@@ -119,10 +125,10 @@ class ErasureStore:
         """Oldest first."""
         rows = self._clickhouse.rows(
             """SELECT id, any(kind), any(subject), max(episodes), max(conversations), max(rejects), min(time) AS began,
-                argMax(step, time) = 'deleted'
+                argMax(step, time) = 'deleted', max(outcomes)
             FROM $db.erasures GROUP BY id ORDER BY began"""
         )
         return [
-            Erasure(id, kind, subject, episodes, conversations, rejects, times.from_micros(began), bool(finished))
-            for id, kind, subject, episodes, conversations, rejects, began, finished in rows
+            Erasure(id, kind, subject, episodes, conversations, rejects, times.from_micros(began), bool(done), outcomes)
+            for id, kind, subject, episodes, conversations, rejects, began, done, outcomes in rows
         ]

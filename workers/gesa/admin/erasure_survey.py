@@ -8,6 +8,7 @@ import msgspec
 from more_itertools import constrained_batches
 
 from gesa.conversations.rows import ConversationKey
+from gesa.join.subjects.notes import OutcomeKey
 from gesa.messages.base import encode
 from gesa.messages.erasures import Target
 from gesa.stores.clickhouse import ClickHouse
@@ -22,6 +23,17 @@ _WITHIN = {
     "scope": "$scope_key IN (SELECT xxh3(arrayJoin({names:Array(String)})))",
     "conversation": "scope = {scope:String} AND conversation_id IN {names:Array(String)}",
 }
+# A number is read as its digits, as the decoder does.
+_NAMES_THE_SUBJECT = """if(JSONType($json, 'subject') = 'String', JSONExtractString($json, 'subject'),
+    extract(JSONExtractRaw($json, 'subject'), '^(-?[0-9]+)(?:[.]0*)?$')) IN {names:Array(String)}"""
+_OF_THE_SUBJECT = f"""if(scope_key != 0, scope_key, xxh3(JSONExtractString(body, 'scope'))) = xxh3({{scope:String}})
+    AND {_NAMES_THE_SUBJECT.replace("$json", "body")}"""
+# In Avro and protobuf, a short string follows a byte that gives its length.
+_MENTIONS = f"""multiSearchAny(original, {{quoted:Array(String)}}) OR source != '' AND (key IN {{names:Array(String)}}
+    OR multiSearchAny(source, {{quoted:Array(String)}}) OR arrayExists(name -> if(length(name) > 63,
+        position(original, name), position(original, concat(char(length(name)), name))
+        + position(original, concat(char(2 * length(name)), name))) > 0, {{names:Array(String)}}))
+    OR {{is_subject:Bool}} AND {_NAMES_THE_SUBJECT.replace("$json", "original")}"""
 
 
 class RejectRow(NamedTuple):
@@ -48,6 +60,10 @@ class ErasureSurvey:
         kind = self._target.kind
         if kind == "conversation":
             return set()
+        if kind == "subject":  # any revision that named it, also under format 3
+            sql = f"""SELECT xxh3({{scope:String}}), id FROM $db.events WHERE kind = 'action' AND {_OF_THE_SUBJECT}
+                UNION ALL SELECT xxh3(scope), id FROM $db.deferred WHERE scope = {{scope:String}} AND """
+            return set(self._find(sql + _NAMES_THE_SUBJECT.replace("$json", "body")))
         found = self._find(f"SELECT xxh3(scope), id FROM $db.episodes FINAL WHERE {self._within()} AND state != 'void'")
         found += self._find(f"SELECT xxh3(scope), id FROM $db.deferred WHERE {self._within()}")
         if kind != "domain":
@@ -57,8 +73,19 @@ class ErasureSurvey:
             )
         return set(found)
 
+    def outcomes(self) -> set[OutcomeKey]:
+        """Of those that name a subject, whether or not they are credited."""
+        sql = {
+            "subject": f"events WHERE kind = 'subject_outcome' AND {_OF_THE_SUBJECT}",
+            "domain": "subject_outcomes WHERE scope_key = xxh3({scope:String}) AND domain IN {names:Array(String)}",
+            "scope": f"subject_outcomes WHERE {_WITHIN['scope'].replace('$', '')}",
+        }.get(self._target.kind)
+        return set(self._find(f"SELECT slot, part FROM $db.{sql}")) if sql else set()
+
     def stitched(self) -> list[tuple[str, str, str]]:
         """Scope, conversation and id of the episodes of conversations, open ones too."""
+        if self._target.kind == "subject":
+            return []
         within = self._within(id="episode_id")
         return self._find(
             f"SELECT scope, conversation_id, episode_id FROM $db.conversation_episodes FINAL WHERE {within}"
@@ -74,8 +101,8 @@ class ErasureSurvey:
         # Of those that may leave the scope out, only outcomes and control events do not mean the empty one by that.
         sql = r"""SELECT digest, scope, extract(original, '"scope"\\s*:\\s*("(?:[^"\\\\]|\\\\.)*")'),
                 domain != '' OR isValidJSON(original) AND (endsWith(topic, '.actions') OR JSONHas(original, 'role')),
-                domain, episode_id, key, endsWith(topic, '.turns'), multiSearchAny(original, {quoted:Array(String)})
-            FROM $db.rejects"""
+                domain, episode_id, key, endsWith(topic, '.turns'), $mentions
+            FROM $db.rejects""".replace("$mentions", _MENTIONS)
         for lot in self._lots():
             for digest, scope, written, is_default, domain, id, key, is_turn, mentions in self._rows(sql, lot):
                 owner = scope or ("" if is_default else _unquoted(written))
@@ -90,6 +117,7 @@ class ErasureSurvey:
     def _rows(self, sql: str, names: list[str]) -> list[tuple[Any, ...]]:
         named = {"names": names, "quoted": [encode(name).decode() for name in names]}
         within = {"scope": self._target.scope or "", "anywhere": self._target.scope is None}
+        within["is_subject"] = self._target.kind == "subject"
         return self._clickhouse.rows(sql, named | within, patient=True)
 
     def _lots(self) -> list[list[str]]:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from gesa.join.store import JoinStore
 from gesa.messages.losses import Loss
 from gesa.messages.times import from_micros, to_micros
+from gesa.stores.meta import recall_all
 
 _COLUMNS = {"topic": "String", "cause": "String", "records": "Int64", "time": "Int64", "partition": "Int32"}
 _COLUMNS |= {"offset": "Int64", "topic_id": "String"}
@@ -33,8 +34,8 @@ class LossStore:
 
     def topic_ids(self) -> dict[tuple[str, int], str]:
         """For each partition, the id of the topic that its committed offset belongs to."""
-        sql = "SELECT name, argMax(value, stored_at) FROM $db.meta WHERE startsWith(name, 'topic-id ') GROUP BY name"
-        return {(name.split()[1], int(name.split()[2])): id for name, id in self._cold.clickhouse.rows(sql)}
+        noted = recall_all(self._cold.clickhouse, "topic-id ")
+        return {(name.split()[0], int(name.split()[1])): id for name, id in noted.items()}
 
     def note_topic_ids(self, ids: Mapping[tuple[str, int], str]) -> None:
         rows = [(f"topic-id {topic} {partition}", id) for (topic, partition), id in ids.items()]

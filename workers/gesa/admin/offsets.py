@@ -23,7 +23,7 @@ async def note_offsets(settings: Settings) -> Offsets:
 
 async def rewind(settings: Settings, offsets: Offsets) -> None:
     """Never forwards, so that offsets from another cluster skip nothing."""
-    for role in *_STORING_ROLES, "query":
+    for role in *_STORING_ROLES, "query", "sources":
         async with progress_of(role, settings) as progress:
             if await progress.members():
                 raise StoreError(f"a {role} worker is running; stop all workers, and restore again")

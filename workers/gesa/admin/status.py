@@ -18,6 +18,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     rejects: int
     lag: int
     domains: dict[str, DomainCounts]
+    unattributed: int
     lost: list[Loss] = []
 
 
@@ -26,6 +27,5 @@ def read_status(cold: JoinStore, lag: int, unnoted: Iterable[Loss] = ()) -> Stat
     domains = cold.count_episodes()
     complete = sum(counts.complete for counts in domains.values())
     pending = sum(counts.pending for counts in domains.values())
-    return Status(
-        complete, pending, cold.count_orphans(), cold.count_rejects(), lag, domains, LossStore(cold).all(unnoted)
-    )
+    orphans, rejects, unattributed = cold.count_orphans(), cold.count_rejects(), cold.count_unattributed()
+    return Status(complete, pending, orphans, rejects, lag, domains, unattributed, LossStore(cold).all(unnoted))

@@ -24,6 +24,7 @@ class ConversationWorker(TimedWorker[Stitched]):
     """Turns in; actions, outcomes and lifecycle events out."""
 
     role = "conversations"
+    fed_by = ("turn",)
 
     async def prepare(self) -> None:
         stores, embedder = self.installation, Embedder(self.settings.embedding_model)

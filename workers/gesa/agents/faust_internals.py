@@ -24,6 +24,7 @@ from faust.transport.drivers import aiokafka as driver
 
 from gesa.decoding.records import Record
 from gesa.kafka.connection import client_options
+from gesa.kafka.internals import never_create_topics
 from gesa.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ class Inbox:
         self.fetch_interval = fetch_interval
         self.fetches: deque[Fetch] = deque()
         self.attended = False
+        self.is_guest = False  # whether the topics are not gesa's own
         self.durable: dict[TopicPartition, tuple[int, object]] = {}
         self.rewinds: set[TopicPartition] = set()  # to be read from their start
         self._client: AIOKafkaConsumer | None = None
@@ -164,6 +166,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
             rebalance_timeout_ms=60_000,
             max_poll_interval_ms=10**12,  # waiting for a store is no reason to leave the group
         )
+        if self.consumer.inbox.is_guest:
+            never_create_topics(client)
         return client
 
     async def _fetch_records(
@@ -190,9 +194,13 @@ class _Thread(driver.AIOKafkaConsumerThread):
             if state.has_valid_position and (partition in records or state.position != self._positions.get(partition)):
                 moved[partition] = self._positions[partition] = state.position
         if moved:
-            nbytes = sum([len(record.value or b"") for some in records.values() for record in some])
+            nbytes = sum([len(each.value or _headers(each)) for some in records.values() for each in some])
             inbox.fetches.append(Fetch(records, moved, assignment, sum(map(len, records.values())), nbytes))
         return {}
+
+
+def _headers(record: Record) -> bytes:
+    return b"".join(value or b"" for _, value in record.headers)
 
 
 class _Consumer(driver.Consumer):

@@ -70,7 +70,7 @@ class Feed:
             try:
                 if is_notice and record.key == wire.ERASURE_KEY:
                     self._erasures.append(wire.read_erasure(value))
-                elif holds_nothing:
+                elif holds_nothing or not value:  # a withdrawal has a notice too
                     continue
                 elif not is_notice:
                     rows.append(wire.read_episode_record(value, record.headers))

@@ -1,34 +1,42 @@
 """The join agent."""
 
+import asyncio
 import ctypes
 import gc
 import logging
-from collections.abc import Sequence
+import time
+from collections.abc import Collection, Sequence
 
 import faust
 
+from gesa.admin.eraser import OVERLAP_SECONDS
+from gesa.admin.retention import LOOK_SECONDS, Retention
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.timed import TimedWorker
 from gesa.decoding.records import Input
+from gesa.errors import GesaError
 from gesa.installation import connect_cold_store
 from gesa.join.gauges import StoreGauges
 from gesa.join.joiner import Joined, Joiner
 from gesa.join.owned_store import OwnedStore
+from gesa.join.reviser import Reviser
 from gesa.join.sweeper import Sweeper
 from gesa.kafka.publisher import Outbox
 from gesa.kafka.topics import Topics
-from gesa.kafka.wire import pack_joined
+from gesa.kafka.wire import pack_erasure, pack_joined
 from gesa.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _M_ARENA_MAX = -8
+_RETRY_SECONDS = 15
 
 
 class JoinWorker(TimedWorker[Joined]):
     """Actions and outcomes in; episodes and rejects out."""
 
     role = "join"
+    fed_by = ("outcome",)
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -48,12 +56,38 @@ class JoinWorker(TimedWorker[Joined]):
         cold, hot, modulus = self.installation
         owned = OwnedStore(cold.clickhouse, modulus, lambda: self.inbox.partitions, self.settings.join_memory_mb * 1e6)
         self._joiner = Joiner(self.settings, owned, hot, modulus)
-        sweeper = Sweeper(self._joiner)
+        sweeper = self._sweeper = Sweeper(self._joiner)
         await self.retry_while_unavailable(lambda: self.call(sweeper.adopt_settings))
         self.spawn(self.keep(sweeper))
+        self.spawn(self.keep(Reviser(self._joiner)))
+        self.spawn(self._keep_retention())
         # A batch holds a few hundred thousand objects with no cycles, which the collector would walk again and again.
         gc.freeze()
         gc.set_threshold(200_000)
+
+    def configure(self) -> None:
+        self._joiner.settings = self.settings
+        self._sweeper.adopt_settings()
+
+    async def _keep_retention(self) -> None:
+        """One worker erases for the whole store, on a thread and connections of its own."""
+        loop = asyncio.get_running_loop()
+
+        def tell_readers(scopes: Collection[int]) -> None:
+            asyncio.run_coroutine_threadsafe(
+                self.publisher.publish(pack_erasure(scopes, self.publisher)), loop
+            ).result()
+
+        stores = self.installation._replace(cold=connect_cold_store(self.settings))
+        retention = Retention(stores, lambda: time.sleep(OVERLAP_SECONDS), tell_readers)
+        while True:
+            await asyncio.sleep(LOOK_SECONDS)
+            try:
+                if self.settings.has_retention and 0 in self.inbox.partitions:
+                    await asyncio.to_thread(retention.look, self.settings)
+            except GesaError as error:
+                log.error("cannot erase what is past its retention, and will try again: %s", error)
+                await asyncio.sleep(_RETRY_SECONDS)
 
     def add_agent(self, app: faust.App, names: Topics) -> None:
         @app.agent(app.topic(names.actions, names.outcomes))

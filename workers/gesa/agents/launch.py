@@ -3,12 +3,14 @@
 import asyncio
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import tenacity
 
-from gesa.errors import Unavailable
+from gesa.config.service import FOLLOW_SECONDS, Config
+from gesa.errors import GesaError, Unavailable
 from gesa.installation import connect_cold_store
 from gesa.kafka.topics import Topics, ensure_topics
 from gesa.processes import Child
@@ -33,3 +35,16 @@ def start_worker(role: str, env: Mapping[str, str], *options: str, log_file: Pat
     """Runs `gesa worker ROLE` as a child process."""
     command = [sys.executable, "-m", "gesa", "worker", role, *options]
     return Child(f"the {role} worker", command, {**os.environ, **env}, log_file)
+
+
+def sources_starter(settings: Settings, children: list[Child], start: Callable[[], Child]) -> Callable[[], None]:
+    """To be called now and then. It adds a sources worker to the children once any sources are set."""
+    config, started = Config(connect_cold_store(settings).clickhouse, settings), list[Child]()
+
+    def look() -> None:
+        with suppress(GesaError):  # the other workers report it
+            if not started and (settings.sources or config.current(FOLLOW_SECONDS).sources):
+                started.append(start())
+                children.extend(started)
+
+    return look

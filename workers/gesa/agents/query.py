@@ -50,6 +50,9 @@ class QueryWorker(Worker):
         self.spawn(self._every(self.settings.watch_interval, self._watch))
         sys.setswitchinterval(0.0005)  # a reply takes the interpreter back from a fit many times
 
+    def configure(self) -> None:
+        self._queries.configure(self.settings)
+
     def add_agent(self, app: faust.App, names: Topics) -> None:
         @app.agent(app.topic(names.queries))
         async def answer_queries(stream: faust.StreamT[bytes]) -> None:
@@ -85,7 +88,7 @@ class QueryWorker(Worker):
 
     async def _post(self, record: Record, answered: Answered, outbox: Outbox) -> None:
         publisher, names = self.publisher, self.publisher.names
-        reply, reply_to, domain = answered
+        reply, reply_to, own_key = answered
         try:
             await publisher.add_topics([reply_to] if reply_to else [])
         except SettingsError as error:
@@ -96,7 +99,7 @@ class QueryWorker(Worker):
 
         keys = {reply_to: reply.query_id} if reply_to else {}
         if reply.kind == "recommend":
-            keys[names.recommendations] = domain or reply.query_id
+            keys[names.recommendations] = own_key or reply.query_id
         # gesa's own clients listen only here and on the recommendations.
         if (reply.error or reply.kind != "recommend") and (headers or not reply_to):
             keys[names.answers] = reply.query_id

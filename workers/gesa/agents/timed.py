@@ -5,9 +5,11 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Generic, Protocol, TypeVar
 
+from msgspec.structs import replace
+
 from gesa.admin.overlap import Overlap, OverlapGuard
 from gesa.agents.worker import Worker
-from gesa.kafka.progress import progress_of
+from gesa.kafka.progress import JOIN_HOPS, progress_of
 from gesa.kafka.publisher import Outbox
 from gesa.kafka.wire import pack_erasure
 from gesa.messages import times
@@ -31,6 +33,7 @@ class TimedWorker(Worker, Generic[Piece]):
     """A worker that fires timers only once it has read the input that came before them."""
 
     fetch_interval = 0.04  # fewer, larger fetches; aiokafka stops waiting for a reader after 0.1 s
+    fed_by: tuple[str, ...] = ()  # the kinds of source that its timers wait for
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -61,12 +64,26 @@ class TimedWorker(Worker, Generic[Piece]):
             return
         async with progress_of(self.role, self.settings, behind_open_transactions=True) as progress:
             while await self._has_due(timers, horizon := times.now()):
-                # Twice: the second time for what the first made other workers forward.
-                await progress.catch_up()
-                await progress.catch_up()
+                await self._await_sources()
+                for _ in range(JOIN_HOPS):  # each time for what the last made other workers send on
+                    await progress.catch_up()
                 while await self._has_due(timers, horizon):
                     await self.store_and_publish(timers.sweep(self.inbox.partitions, horizon))
                 await asyncio.sleep(_POLL_SECONDS)
+
+    async def _await_sources(self) -> None:
+        """What they have not read yet is input too. They are looked up each time, as they may be taken away."""
+        ends = None
+        while feeding := tuple(each for each in self.settings.sources if each.kind in self.fed_by):
+            settings = replace(self.settings, sources=feeding)
+            async with progress_of("sources", settings, behind_open_transactions=True) as progress:
+                current = await progress.ends()
+                ends = {
+                    each: min(end, (current if ends is None else ends).get(each, 0)) for each, end in current.items()
+                }
+                if not await progress.behind(await progress.committed(), ends):
+                    return
+            await asyncio.sleep(1)
 
     async def _has_due(self, timers: Timers[Piece], horizon: int) -> bool:
         return self.flowing and await self.call(timers.has_work, self.inbox.partitions, horizon)

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Sequence
@@ -21,7 +22,8 @@ from gesa.agents.faust_internals import Fetch, Inbox, is_flowing, make_app
 from gesa.agents.gaps import Gaps, Jump
 from gesa.agents.health import Health
 from gesa.agents.monitor import serve_monitoring
-from gesa.errors import GesaError, Unavailable
+from gesa.config.service import FOLLOW_SECONDS, Config
+from gesa.errors import GesaError, SettingsError, Unavailable
 from gesa.installation import Installation, connect_installation
 from gesa.kafka.connection import kafka_errors
 from gesa.kafka.progress import Progress, group_name, progress_of
@@ -57,6 +59,7 @@ class Worker:
         self._app: faust.App | None = None
         self._progress: Progress | None = None  # while it is connected
         self._next_batch = 0.0
+        self._is_restarting = False
         self._tasks: set[asyncio.Task[Any]] = set()
 
     async def prepare(self) -> None:
@@ -64,6 +67,9 @@ class Worker:
 
     def add_agent(self, app: faust.App, names: Topics) -> None:
         raise NotImplementedError
+
+    def configure(self) -> None:
+        """`settings` has changed. Called on the worker's thread."""
 
     def before_scrape(self) -> None:
         """Called on the monitoring thread."""
@@ -122,7 +128,7 @@ class Worker:
         loop = asyncio.SelectorEventLoop()
         asyncio.set_event_loop(loop)
         for stop_signal in signal.SIGTERM, signal.SIGINT:
-            loop.add_signal_handler(stop_signal, lambda: self.spawn(self._stop()))
+            loop.add_signal_handler(stop_signal, self._on_signal)
         loop.call_soon(lambda: self.spawn(self._start()))
         loop.call_soon(lambda: self.spawn(self._beat()))
         loop.run_forever()
@@ -134,7 +140,11 @@ class Worker:
             lambda: self.call(connect_installation, self.settings, self.publisher.input_partitions)
         )
         self._gaps = Gaps(self.inbox, LossStore(self.installation.cold), self.call)
+        self.config = Config(self.installation.cold.clickhouse, self.settings)
+        await self.retry_while_unavailable(lambda: self.call(self.config.note_start, self.role))
+        self.settings = await self.retry_while_unavailable(lambda: self.call(self.config.current))
         await self.prepare()
+        self.spawn(self._follow_settings())
         app = make_app(group_name(self.settings, self.role), self.settings, self.inbox)
         self.add_agent(app, self.publisher.names)
 
@@ -151,6 +161,41 @@ class Worker:
         await app.wait_until_stopped()
         if app.crash_reason:
             raise app.crash_reason
+
+    async def _follow_settings(self) -> None:
+        configured = self.settings
+
+        def look() -> None:
+            nonlocal configured
+            if (settings := self.config.current()) is not configured:
+                self.settings = settings
+                self.configure()
+                configured = settings
+                log.info("the stored settings have changed, and are in force")
+
+        while True:
+            await asyncio.sleep(FOLLOW_SECONDS)
+            try:
+                await self.retry_while_unavailable(lambda: self.call(look))
+            except SettingsError as error:
+                log.error("going on with the earlier settings: %s", error)
+                await asyncio.sleep(_COMPLAINT_SECONDS)
+
+    async def restart(self) -> None:
+        """Stops as on SIGTERM, and runs the same command again in this process."""
+        if not self.health.stopping:
+            self._is_restarting = True
+            await self._stop()
+
+    def _end(self) -> NoReturn:
+        if self._is_restarting:
+            logging.shutdown()
+            os.execv(sys.executable, [sys.executable, "-m", "gesa", *sys.argv[1:]])
+        _exit(0)
+
+    def _on_signal(self) -> None:
+        self._is_restarting = False
+        self.spawn(self._stop())
 
     async def _beat(self) -> None:
         while True:
@@ -224,10 +269,10 @@ class Worker:
     async def _stop(self) -> None:
         # With Kafka down, the last commit would be tried for ever. What is not committed is read again.
         self.health.stopping = True
-        threading.Timer(_STOPPING_SECONDS, _exit, [0]).start()
+        threading.Timer(_STOPPING_SECONDS, self._end).start()
         if self._app is not None and self.inbox.assignment is not None:
             await self._app.stop()
-        _exit(0)
+        self._end()
 
 
 def _exit_on(error: BaseException) -> NoReturn:

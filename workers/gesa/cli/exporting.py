@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from enum import StrEnum
 from pathlib import Path
-from typing import IO, Annotated, cast
+from typing import IO, TYPE_CHECKING, Annotated, cast
 
 import typer
 
 from gesa.cli.common import Data, Since, Tally, Until, open_client, read_time, say
+from gesa.cli.sources import Remapper
 from gesa.client.screening import screen
 from gesa.decoding.decode import InputKind
 from gesa.decoding.records import LocalRecord
@@ -17,8 +18,11 @@ from gesa.errors import GesaError
 from gesa.messages.base import encode
 from gesa.messages.events import fold
 from gesa.messages.queries import Selection
-from gesa.messages.rejects import Receipt
+from gesa.messages.rejects import Receipt, Reject
 from gesa.messages.times import to_micros
+
+if TYPE_CHECKING:
+    from gesa.client.base import Client
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")]
 Domain = Annotated[str | None, typer.Option(help="Only this domain.")]
@@ -77,7 +81,7 @@ def export(
 def rejects(
     output: Output = None,
     reason: Annotated[Reason | None, typer.Option(help="Only this reason.")] = None,
-    topic: Annotated[str | None, typer.Option(help="Only actions, outcomes or turns.")] = None,
+    topic: Annotated[str | None, typer.Option(help="Only actions, outcomes, turns, or a source's topic.")] = None,
     domain: Domain = None,
     scope: Scope = None,
     originals: Annotated[bool, typer.Option("--originals", help="Just the events, to mend and `gesa send`.")] = False,
@@ -98,19 +102,24 @@ def rejects(
             lines = (b" ".join(each.original_base64.splitlines()) if originals else encode(each) for each in found)
             file.writelines(line + b"\n" for line in lines)
             return
-        sent, tally = 0, Tally("offset")
+        sent, tally, remapper = 0, Tally("offset"), Remapper(client)
         for reject in found:
-            kind = cast(InputKind, reject.topic.rpartition(".")[2].removesuffix("s"))
-            records = [LocalRecord(reject.offset, to_micros(reject.recorded_at) // 1000, reject.original_base64)]
-            again = screen(kind, records, client.settings).rejects
-            still = [reject] if reject.reason == "conflict" else [each for _, each in again]
-            tally.note(Receipt(still) if still else client.record_json(kind, records))
-            sent += not still
+            tally.note(receipt := remapper.resend(reject) or _resend(client, reject))
+            sent += not receipt.rejects
     say(
         f"Sent again: {sent:,}."
         + (f" Still refused: {tally.refused:,}; mend them with --originals." * bool(tally.refused))
     )
     raise typer.Exit(int(bool(tally.refused)))
+
+
+def _resend(client: "Client", reject: Reject) -> Receipt:
+    kind = cast(InputKind, reject.topic.rpartition(".")[2].removesuffix("s"))
+    if reject.reason == "conflict" or kind not in ("action", "outcome", "turn"):
+        return Receipt([reject])
+    records = [LocalRecord(reject.offset, to_micros(reject.recorded_at) // 1000, reject.original_base64)]
+    still = [each for _, each in screen(kind, records, client.settings).rejects]
+    return Receipt(still) if still else client.record_json(kind, records)
 
 
 @contextmanager

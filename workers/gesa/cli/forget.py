@@ -18,6 +18,7 @@ def forget(
     episode: Annotated[list[str] | None, typer.Option(metavar="ID")] = None,
     conversation: Annotated[list[str] | None, typer.Option(metavar="ID")] = None,
     domain: Annotated[list[str] | None, typer.Option(metavar="NAME")] = None,
+    subject: Annotated[list[str] | None, typer.Option(metavar="NAME")] = None,
     scope: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Of what is named. Alone, the whole scope.")
     ] = None,
@@ -25,19 +26,19 @@ def forget(
     history: Annotated[bool, typer.Option("--list", help="Print the record of past erasures instead.")] = False,
     data: Data = None,
 ) -> None:
-    """Erase episodes, conversations, domains or scopes, for good. Repeat a flag to name several."""
-    if history and any(each is not None for each in (episode, conversation, domain, scope)):
+    """Erase episodes, conversations, subjects, domains or scopes, for good. Repeat a flag to name several."""
+    if history and any(each is not None for each in (episode, conversation, domain, scope, subject)):
         raise GesaError("--list prints the whole record, and erases nothing; give it alone")
-    target = None if history else target_of(episode, conversation, domain, scope)
+    target = None if history else target_of(episode, conversation, domain, scope, subject)
     with open_client(data) as client:
         if target is None:
             print_lines(map(encode, client.erasures()))
             return
-        names = {"episode": episode, "conversation": conversation, "domain": domain, "scope": scope}
+        names = {"episode": episode, "conversation": conversation, "domain": domain, "scope": scope, "subject": subject}
         erasure = client.forget(**names, confirm=None if yes else _ask)
     if erasure is None:
         raise GesaError("nothing was erased; answer yes, or add --yes")
-    if erasure.episodes or erasure.conversations or erasure.rejects:
+    if erasure.episodes or erasure.conversations or erasure.rejects or erasure.outcomes:
         print_lines([encode(erasure)])
     else:
         hint = "; if it has a scope, add --scope" if scope is None and episode is None else ""
@@ -47,7 +48,8 @@ def forget(
 def _ask(target: Target, extent: "Extent") -> bool:
     say(
         f"Found for the {target}: {len(extent.episodes):,} episodes and {len(extent.rejects):,} rejects. "
-        f"All turns of {len(extent.conversations):,} conversations go with them.\n"
+        + f"Outcomes that name a subject: {len(extent.outcomes):,}. " * bool(extent.outcomes)
+        + f"All turns of {len(extent.conversations):,} conversations go with them.\n"
         "This cannot be undone, and their ids cannot be used again. Erase them? [y/N]"
     )
     return sys.stdin.readline().strip().lower() in ("y", "yes")

@@ -11,12 +11,13 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from gesa.cli import data, exporting, running, upkeep
+from gesa.cli import config, data, exporting, running, upkeep
 from gesa.cli.common import Data, say
 from gesa.cli.evaluate import evaluate
 from gesa.cli.forget import forget
 from gesa.cli.importing import import_
 from gesa.cli.recommend import recommend
+from gesa.cli.sources import sources
 from gesa.cli.status import status
 from gesa.errors import GesaError
 from gesa.logs import log_for_people
@@ -50,10 +51,11 @@ _COMMANDS: list[Callable[..., None]] = [
     recommend,
     exporting.export,
 ]
-_COMMANDS += [status, exporting.rejects, import_, evaluate, forget]
+_COMMANDS += [status, exporting.rejects, import_, evaluate, forget, sources]
 _COMMANDS += [upkeep.migrate, upkeep.doctor, upkeep.backup, upkeep.restore]
 for command in _COMMANDS:
     app.command(command.__name__.rstrip("_"), cls=_Command)(command)
+app.add_typer(config.app, name="config")
 
 
 def _show_version(wanted: bool) -> None:

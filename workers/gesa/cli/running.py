@@ -3,9 +3,11 @@
 import asyncio
 import os
 import signal
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from enum import StrEnum
+from functools import partial
+from itertools import starmap
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +18,7 @@ from gesa.cli.common import Data, say, settings_for
 from gesa.errors import GesaError
 from gesa.logs import log_as_a_service
 from gesa.processes import Child, keep_running, stop_all
-from gesa.settings import load_settings
+from gesa.settings import Settings, load_settings
 from gesa.stores.disk import write_atomically
 
 
@@ -26,6 +28,7 @@ class Role(StrEnum):
     JOIN = "join"
     QUERY = "query"
     CONVERSATIONS = "conversations"
+    SOURCES = "sources"
     ALL = "all"
 
 
@@ -39,11 +42,13 @@ def demo(embedded: Annotated[bool, typer.Option("--embedded", help="Play it with
 
 def up(data: Data = None, workers: Annotated[bool, typer.Option(help="Run the workers too.")] = True) -> None:
     """Run Kafka, Redis, the ClickHouse engine, the workers and the HTTP server on free loopback ports."""
-    from gesa.agents.launch import set_up, start_worker
+    from gesa.agents.launch import set_up, sources_starter, start_worker
     from gesa.kafka.topics import ROLES
     from gesa.local.stack import local_stack
+    from gesa.sources.checking import check_sources
 
     settings = settings_for(data)
+    check_sources(settings, is_whole=False)
     folder = Path(settings.data).expanduser()
     _interrupt_on_signals()
     try:
@@ -51,12 +56,16 @@ def up(data: Data = None, workers: Annotated[bool, typer.Option(help="Run the wo
             (folder / "env").unlink(missing_ok=True)
             running.callback((folder / "env").unlink, missing_ok=True)
             env = stack.env | {"GESA_PREFIX": settings.prefix}
-            set_up(load_settings({**os.environ, **env}), patience=60)
+            set_up(on_the_stack := load_settings({**os.environ, **env}), patience=60)
             from gesa.local.servers import free_port, start_http  # only now is their extra known to be there
 
             ports = {role: free_port() for role in ROLES if workers}
             children = [start_worker(role, env, f"--metrics-port={port}") for role, port in ports.items()]
             running.callback(stop_all, children)
+            ports |= {"sources": free_port()} if workers else {}
+            start = partial(start_worker, "sources", dict(env), f"--metrics-port={ports.get('sources')}")
+            start_sources = sources_starter(on_the_stack, children, start) if workers else lambda: None
+            start_sources()
             children.append(http := start_http(folder / "stack" / "http", env))
             http.wait_until_listening()
             env["GESA_HTTP"] = http.address
@@ -64,7 +73,7 @@ def up(data: Data = None, workers: Annotated[bool, typer.Option(help="Run the wo
             lines = "".join(f"{name}={value}\n" for name, value in env.items())
             write_atomically(folder / "env", lines.encode())
             say(f"{lines}Ready. In another shell: set -a; . {folder / 'env'}; set +a")
-            _supervise([*stack.servers, *children])
+            _supervise(children, start_sources, stack.servers)
     except KeyboardInterrupt:
         say("Stopped.")
 
@@ -82,15 +91,17 @@ def worker(
     settings.require("clickhouse_url")
     log_as_a_service(settings, role)
     if role is Role.ALL:
-        _run_all(settings.metrics_port)
+        _run_all(settings)
         return
     for stop_signal in signal.SIGINT, signal.SIGTERM:  # until the worker takes them over
         signal.signal(stop_signal, lambda *_: os._exit(0))
     from gesa.agents.conversations import ConversationWorker
     from gesa.agents.join import JoinWorker
     from gesa.agents.query import QueryWorker
+    from gesa.agents.sources import SourcesWorker
 
-    {Role.JOIN: JoinWorker, Role.QUERY: QueryWorker, Role.CONVERSATIONS: ConversationWorker}[role](settings).run()
+    workers = {kind.role: kind for kind in (JoinWorker, QueryWorker, ConversationWorker, SourcesWorker)}
+    workers[role](settings).run()
 
 
 def serve(
@@ -110,25 +121,36 @@ def serve(
         runner.run(server.serve(client, settings, host, port, lambda address: say(f"Serving on {address}")))
 
 
-def _run_all(metrics_port: int) -> None:
-    from gesa.agents.launch import start_worker
+def _run_all(settings: Settings) -> None:
+    from gesa.agents.launch import sources_starter, start_worker
     from gesa.kafka.topics import ROLES
+    from gesa.sources.checking import check_sources
 
+    def start(number: int, role: str) -> Child:
+        return start_worker(
+            role, {}, *[f"--metrics-port={settings.metrics_port + number}"] * bool(settings.metrics_port)
+        )
+
+    check_sources(settings, is_whole=False)
     _interrupt_on_signals()
-    children = []
+    children: list[Child] = []
     try:
-        for number, role in enumerate(ROLES):
-            options = [f"--metrics-port={metrics_port + number}"] if metrics_port else []
-            children.append(start_worker(role, {}, *options))
-        _supervise(children)
+        children.extend(starmap(start, enumerate(ROLES)))
+        _supervise(children, sources_starter(settings, children, partial(start, len(ROLES), "sources")))
     except KeyboardInterrupt:
         pass
     finally:
         stop_all(children, patience=9)
 
 
-def _supervise(children: Sequence[Child]) -> None:
-    raise GesaError(f"{keep_running(children).name} cannot go on; its message is above")
+def _supervise(children: list[Child], meanwhile: Callable[[], None], servers: Sequence[Child] = ()) -> None:
+    """`meanwhile` may add children."""
+
+    def everyone() -> list[Child]:
+        meanwhile()
+        return [*servers, *children]
+
+    raise GesaError(f"{keep_running(everyone).name} cannot go on; its message is above")
 
 
 def _interrupt_on_signals() -> None:

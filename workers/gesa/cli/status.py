@@ -18,8 +18,8 @@ def status(
     if as_json or not sys.stdout.isatty():
         print_lines([encode(counts)])
         return
-    for name in "complete", "pending", "orphans", "rejects", "lag":
-        print(f"{name:10}{getattr(counts, name):>12,}")
+    for name in "complete", "pending", "orphans", "unattributed", "rejects", "lag":
+        print(f"{name:13}{getattr(counts, name):>12,}")
     for domain, own in counts.domains.items():
         print(f"{domain!r}: {own.complete:,} complete, {own.pending:,} pending")
     for loss in counts.lost:

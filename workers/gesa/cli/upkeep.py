@@ -1,6 +1,7 @@
 """Commands that look after an installation."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -8,6 +9,7 @@ import typer
 
 from gesa.admin.findings import Finding
 from gesa.cli.common import Data, open_client, say, settings_for
+from gesa.errors import GesaError
 from gesa.settings import Settings
 
 
@@ -28,13 +30,27 @@ def migrate(data: Data = None) -> None:
 
 def doctor(data: Data = None) -> None:
     """Check every connection, topic and table, and say what to mend. On Kafka it changes nothing."""
-    from gesa.admin.doctor import examine, guarded
+    from gesa.admin.doctor import guarded
 
     failed, settings = False, settings_for(data)
-    for finding in examine(settings) if settings.kafka else guarded(lambda: _examine_embedded(settings), "--data"):
+    for finding in _examine(settings) if settings.kafka else guarded(lambda: _examine_embedded(settings), "--data"):
         print(f"{finding.level:5} {finding.text}", flush=True)
         failed |= finding.level == "FAIL"
     raise typer.Exit(int(failed))
+
+
+def _examine(settings: Settings) -> Iterator[Finding]:
+    from gesa.admin.doctor import examine, guarded
+    from gesa.config.service import Config
+    from gesa.installation import connect_cold_store
+    from gesa.sources.checking import examine_sources
+
+    with suppress(GesaError):  # `examine` says what is wrong with ClickHouse
+        config = Config(connect_cold_store(settings).clickhouse, settings)
+        settings = config.as_workers_have_it()
+        yield from (Finding("warn", sentence) for sentence in config.lacking())
+    yield from examine(settings)
+    yield from guarded(lambda: examine_sources(settings), "GESA_KAFKA and GESA_SCHEMA_REGISTRY_URL")
 
 
 def _examine_embedded(settings: Settings) -> Iterator[Finding]:
@@ -46,6 +62,7 @@ def _examine_embedded(settings: Settings) -> Iterator[Finding]:
         return
     with EmbeddedClient(settings) as client:
         yield from check_tables(client._cold_store(), [])
+        yield from (Finding("warn", sentence) for sentence in client.config.lacking())
 
 
 def backup(folder: Annotated[Path, typer.Argument(help="A new or empty folder.")], data: Data = None) -> None:

@@ -13,7 +13,7 @@ from gesa.client.base import Client
 from gesa.client.requests import Candidates, ContextLike, Wire, expect, to_json
 from gesa.errors import GesaError, TimedOut, Unavailable
 from gesa.messages.base import freeze
-from gesa.messages.events import ActionEvent, Outcome, fold
+from gesa.messages.events import ActionEvent, Outcome, SubjectOutcome, fold
 from gesa.messages.queries import Query
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 from gesa.messages.turns import Control, Turn
@@ -102,7 +102,7 @@ class AsyncClient:
         """Not durable before `flush`. An unreadable event is kept as a reject, and raises Refused."""
         await self.run(lambda client: client.record_action(event), timeout)
 
-    async def record_outcome(self, event: Outcome | Wire, *, timeout: float | None = None) -> None:
+    async def record_outcome(self, event: Outcome | SubjectOutcome | Wire, *, timeout: float | None = None) -> None:
         """As `record_action`."""
         await self.run(lambda client: client.record_outcome(event), timeout)
 

@@ -10,11 +10,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from datetime import datetime
+from functools import cache
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 
 from gesa.admin.backup import Offsets, check_restorable, load_backup, read_manifest, write_backup
 from gesa.admin.eraser import Eraser, Extent
@@ -32,6 +34,7 @@ from gesa.client.requests import (
     retrieve_query,
     to_json,
 )
+from gesa.config.service import Config
 from gesa.conversations.state import decision_of
 from gesa.conversations.store import ConversationStore
 from gesa.decoding import forms
@@ -49,7 +52,7 @@ from gesa.messages import times
 from gesa.messages.base import Message, freeze
 from gesa.messages.erasures import Erasure, Names, Target, target_of
 from gesa.messages.evaluations import Evaluation
-from gesa.messages.events import ActionEvent, Episode, Outcome
+from gesa.messages.events import ActionEvent, Episode, Outcome, SubjectOutcome
 from gesa.messages.queries import Query, Selection
 from gesa.messages.rejects import Receipt, Reject
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
@@ -76,7 +79,7 @@ class Client(ABC):
         """Not durable before `flush`. An unreadable event is kept as a reject, and raises Refused."""
         self._record("action", event)
 
-    def record_outcome(self, event: Outcome | Wire) -> None:
+    def record_outcome(self, event: Outcome | SubjectOutcome | Wire) -> None:
         """Not durable before `flush`. An unreadable event is kept as a reject, and raises Refused."""
         self._record("outcome", event)
 
@@ -130,7 +133,9 @@ class Client(ABC):
     ) -> list[Evaluation]:
         """Whether following the advice pays, for each domain of each scope, or just those named."""
         selection = _selection({"domain": domain, "scope": scope, "since": since, "until": until})
-        return list(map(freeze, evaluate(self._cold_store(), self.settings, selection, policies, advance)))
+        evaluations = evaluate(self._cold_store(), self.config.as_workers_have_it(), selection, policies, advance)
+        lacking = cache(self.config.lacking)
+        return [freeze(replace(each, warnings=(*lacking(each.domain), *each.warnings))) for each in evaluations]
 
     def rejects(self) -> Iterator[Reject]:
         """Every refused event that is on record."""
@@ -142,11 +147,12 @@ class Client(ABC):
         episode: Names = None,
         conversation: Names = None,
         domain: Names = None,
+        subject: Names = None,
         scope: Names = None,
         confirm: Callable[[Target, Extent], bool] | None = None,
     ) -> Erasure | None:
         """Erase for good, by a name or a list of them; a scope alone is all of it. None if `confirm` says no."""
-        target = target_of(episode, conversation, domain, scope)
+        target = target_of(episode, conversation, domain, scope, subject)
         unread = self._await_workers()
         if confirm:
             extent = Eraser(self._installation()).survey(target)
@@ -176,6 +182,11 @@ class Client(ABC):
         self._rewind(manifest.offsets)
         load_backup(clickhouse, Path(folder), manifest)
         self.close()
+
+    @property
+    @abstractmethod
+    def config(self) -> Config:
+        """The settings that are kept in the installation: `show`, `set`, `unset`, `apply` and `history`."""
 
     @abstractmethod
     def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> Receipt:
@@ -210,7 +221,7 @@ class Client(ABC):
 
     def overview(self) -> Overview:
         """The dashboard's views."""
-        return Overview(self._cold_store(), self.settings)
+        return Overview(self._cold_store(), self.config.current())
 
     def close(self) -> None:
         """Flushes first. Closing again does nothing."""

@@ -1,6 +1,7 @@
 """The whole of gesa in this process, on a folder."""
 
 import logging
+import math
 import os
 import threading
 import uuid
@@ -10,9 +11,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from gesa.admin.eraser import Eraser
+from gesa.admin.retention import Retention
 from gesa.admin.status import Status, read_status
 from gesa.client.base import Client
 from gesa.client.screening import local_input, screen
+from gesa.config.service import EMBEDDED, Config
 from gesa.conversations.stitcher import Stitched, Stitcher
 from gesa.decoding.decode import InputKind
 from gesa.decoding.records import Input, LocalRecord
@@ -20,6 +23,7 @@ from gesa.errors import GesaError, StoreError
 from gesa.installation import Installation
 from gesa.join.buffered_store import BufferedStore
 from gesa.join.joiner import Joined, Joiner
+from gesa.join.reviser import Reviser
 from gesa.join.store import JoinStore
 from gesa.join.sweeper import Sweeper
 from gesa.meaning.embedder import Embedder
@@ -63,17 +67,27 @@ class EmbeddedClient(Client):
                 raise StoreError(f"a restore into {folder.parent} was cut short; restore again, into a new folder")
             hot = MemoryStore(settings.hot_ttl, _HOT_BYTES)
             stores = self._stores = Installation(self._cold, hot, settle_modulus(self._cold.clickhouse, proposed=1))
+            self._config = Config(clickhouse, settings)
+            self._config.note_start(EMBEDDED)
+            settings = self._config.current()
+            for sentence in self._config.lacking():
+                log.warning("%s", sentence)
             self._joiner = Joiner(settings, *stores)
-            self._sweeper = Sweeper(self._joiner)
+            self._sweeper, self._reviser = Sweeper(self._joiner), Reviser(self._joiner)
+            self._retention = Retention(stores, lambda: None, lambda scopes: self._queries.drop())
             self._sweeper.adopt_settings()
             embedder = Embedder(settings.embedding_model)
             self._stitcher = Stitcher(settings, stores, embedder)
             self._queries = QueryService(settings, stores, embedder)
             self._resources = resources.pop_all()
         chores = [(_FLUSH_SECONDS, self.flush), (_TENDING_SECONDS, self._tend), (settings.watch_interval, self._watch)]
-        for chore in chores[: 2 + bool(settings.watch)]:
+        for chore in chores:
             threading.Thread(target=self._every, args=chore, name="gesa-background", daemon=True).start()
         self._flush_at_exit()
+
+    @property
+    def config(self) -> Config:
+        return self._config
 
     def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> Receipt:
         with self._lock:
@@ -138,6 +152,11 @@ class EmbeddedClient(Client):
 
     def _join_buffered(self) -> None:
         self._check_open()
+        if (settings := self._config.current(math.inf)) is not self._joiner.settings:  # only this process changes them
+            self._joiner.settings = settings
+            self._cold.flush()
+            self._sweeper.adopt_settings()
+            self._queries.configure(settings)
         if self._buffered:
             receipt = self._join(self._buffered)
             _warn_of([each for each in receipt.rejects if each.offset not in self._refused_at_once], receipt.erased)
@@ -168,6 +187,7 @@ class EmbeddedClient(Client):
             done += stitched, *self._apply(self._joiner.process(inputs))
             self._cold.flush()
             self._queries.apply((), stitched.goals)
+            self._retention.notice(stitched.goals)
         return done
 
     def _cold_store(self) -> JoinStore:
@@ -199,14 +219,17 @@ class EmbeddedClient(Client):
         horizon = times.now()
         while self._stitcher.has_work(_ONLY_OWNER, horizon):
             self._pass_on(self._stitcher.sweep(_ONLY_OWNER, horizon))
-        while self._sweeper.has_work(_ONLY_OWNER, horizon):
-            self._apply(self._sweeper.sweep(_ONLY_OWNER, horizon))
+        for timers in self._reviser, self._sweeper:
+            while timers.has_work(_ONLY_OWNER, horizon):
+                self._apply(timers.sweep(_ONLY_OWNER, horizon))
+        self._retention.look(self._joiner.settings)
 
     def _apply(self, pieces: Iterable[Joined]) -> list[Joined]:
         done = []
         for joined in pieces:
             self._queries.apply(joined.episodes + joined.notices)
-            self._queries.getter.follow(joined.episodes)
+            self._queries.getter.follow(joined.episodes + [row for row, _ in joined.withdrawn])
+            self._retention.notice(joined.episodes + joined.notices)
             done.append(joined)
         return done
 

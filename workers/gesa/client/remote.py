@@ -21,6 +21,7 @@ from gesa.admin.status import Status, read_status
 from gesa.client.base import Client
 from gesa.client.screening import screen
 from gesa.client.session import Session
+from gesa.config.service import Config
 from gesa.decoding.decode import InputKind
 from gesa.decoding.envelopes import unwrap
 from gesa.decoding.limits import check_size
@@ -115,7 +116,7 @@ class KafkaClient(Client):
         with self._lock, self._handover:
             self._check_open()
             self._waiting += outgoing
-            self._waiting_bytes += sum(len(record[1]) for _, _, record in outgoing)
+            self._waiting_bytes += sum(len(record[1] or b"") for _, _, record in outgoing)
         return Receipt([reject for _, reject in rejects])
 
     def ask_json(self, queries: Sequence[bytes]) -> Iterator[Reply]:
@@ -138,7 +139,13 @@ class KafkaClient(Client):
 
     def status(self) -> Status:
         # The lag is read before the counts, so that 0 means that they are whole.
-        return read_status(self._cold, *self._run(self._unread(LossStore(self._cold).topic_ids())))
+        return read_status(
+            self._cold, *self._run(self._unread(self.config.as_workers_have_it(), LossStore(self._cold).topic_ids()))
+        )
+
+    @cached_property
+    def config(self) -> Config:
+        return Config(self._cold.clickhouse, self.settings)
 
     @cached_property
     def _cold(self) -> JoinStore:
@@ -158,7 +165,7 @@ class KafkaClient(Client):
 
     def _await_workers(self) -> int:
         self.flush()
-        return self._run(await_workers(self.settings))
+        return self._run(await_workers(self.config.as_workers_have_it()))
 
     def _forget(self, target: Target) -> Erasure:
         return Eraser(self._installation()._replace(hot=open_hot_store(self.settings))).forget(
@@ -206,8 +213,7 @@ class KafkaClient(Client):
 
     def _keep_oversized(self, origin: Origin, reject: Reject) -> None:
         """Kafka would not take it to a worker."""
-        kept, outbox = self._cold.without_erased([(origin, reject)]), Outbox()
-        self._cold.add_rejects(kept)
+        kept, outbox = self._cold.keep_rejects([(origin, reject)]), Outbox()
         pack_rejects(kept, self._publisher, outbox)
         self._run(self._publisher.publish(outbox))
 
@@ -228,11 +234,11 @@ class KafkaClient(Client):
             with suppress(ValueError, KeyError, TypeError):  # a record that gesa did not write
                 self._tell_listeners(read_reply(json))
 
-    async def _unread(self, topic_ids: Mapping[tuple[str, int], str]) -> tuple[int, list[Loss]]:
+    async def _unread(self, settings: Settings, topic_ids: Mapping[tuple[str, int], str]) -> tuple[int, list[Loss]]:
         await self._send()
         lag, losses = 0, []
-        for role in "conversations", "join":  # in the order in which they feed each other
-            async with progress_of(role, self.settings) as progress:
+        for role in ["sources"] * bool(settings.sources) + ["conversations", "join"]:  # as they feed each other
+            async with progress_of(role, settings) as progress:
                 lag += await progress.lag()
                 losses += await progress.losses(topic_ids)
         return lag, losses

@@ -25,8 +25,9 @@ def screen(kind: InputKind, records: Sequence[LocalRecord], settings: Settings) 
         turns, rejects = take_turns(inputs, settings.limits)
         return Screened([(each.event.conversation_id.encode(), each.body, each.record_time) for each in turns], rejects)
     intake = take_in(inputs, settings.limits, 1)
+    readable = intake.owned + intake.by_subject
     return Screened(
-        [(each.event.id.encode(), each.original, each.event.record_time) for each in intake.owned], intake.rejects
+        [(each.event.id.encode(), each.original, each.event.record_time) for each in readable], intake.rejects
     )
 
 

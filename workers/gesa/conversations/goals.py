@@ -122,7 +122,7 @@ class GoalIndex:
     def _outcome(self, row: GoalRow) -> EpisodeOutcome | None:
         """Feedback from before the last reopening was about an answer that has since been mended."""
         outcome = self._outcomes.get(row.episode_id)
-        if outcome is None or outcome.revision <= row.stale_feedback:
+        if outcome is None or max(each.revision for each in outcome.parts or [outcome]) <= row.stale_feedback:
             return None
         return outcome if row.stale_feedback or to_micros(outcome.observed_at) >= row.reopened_at else None
 

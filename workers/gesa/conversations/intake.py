@@ -8,7 +8,7 @@ import msgspec
 from gesa.decoding.decode import in_any_case, read_turn
 from gesa.decoding.envelopes import unwrap
 from gesa.decoding.limits import Limits
-from gesa.decoding.records import Input, make_reject, subject_of
+from gesa.decoding.records import Input, first_seen, make_reject, subject_of
 from gesa.errors import Refused
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import LATEST, now
@@ -34,11 +34,13 @@ def take_turns(inputs: Sequence[Input], limits: Limits) -> tuple[list[IncomingTu
     incoming_turns, rejects = [], []
     for source in inputs:
         for record in source.records:
-            time = record.timestamp * 1000 if 0 <= record.timestamp * 1000 <= LATEST else now()
+            here = source.topic, source.partition, record.offset, 0, record.timestamp * 1000
+            topic, partition, offset, first, time = first_seen(record.headers) or here
+            time = time if 0 <= time <= LATEST else now()
             bodies = [] if record.value is None else unwrap(record.value)
-            for item, body in enumerate(bodies):
+            for item, body in enumerate(bodies, first):
                 original = record.value if len(bodies) == 1 and record.value else body
-                origin = Origin(source.topic, source.partition, record.offset, item, record.key, original)
+                origin = Origin(topic, partition, offset, item, record.key, original)
                 json, event = in_any_case(body, partial(read_turn, limits=limits), Turn, Control)
                 if isinstance(event, Refused):
                     rejects.append((origin, make_reject(event, origin, time, subject_of("turn", json, limits))))

@@ -81,6 +81,14 @@ class Replayer:
         for scope in list(filter(in_scope, self._indexes)):
             del self._indexes[scope]
 
+    def configure(self, settings: Settings) -> None:
+        before, self._settings = self._settings, settings
+        if any(
+            before.domain(name).tau_days != settings.domain(name).tau_days
+            for name in ["", *before.domains, *settings.domains]
+        ):
+            self.clear()
+
     def _index(self, scope: str, dimensions: int) -> GoalIndex:
         if scope not in self._indexes:
             self._cold.flush()

@@ -11,7 +11,7 @@ from gesa.conversations.relations import Classification
 from gesa.conversations.rows import Decision, Payload, Trace
 from gesa.conversations.sealing import goal_row, seal
 from gesa.conversations.state import LATE_TURN, Conversation, ConversationEpisode
-from gesa.decoding.decode import read_feedback, with_scope_as_extra
+from gesa.decoding.decode import read_feedback, with_extra
 from gesa.messages.base import encode
 from gesa.messages.times import LATEST, SECOND, from_micros, to_micros
 from gesa.messages.turns import Close, Control, LifecycleEvent, LifecycleType, Turn
@@ -103,7 +103,7 @@ class Transition:
             outcome = read_feedback(control.outcome, target.id)
             observed = outcome.observed_at or from_micros(decision.time)
             if outcome.scope not in (None, conversation.scope):
-                outcome = with_scope_as_extra(outcome, control.outcome)
+                outcome = with_extra(outcome, "scope", control.outcome)
             outcome = msgspec.structs.replace(
                 outcome, revision=target.feedback + 1, observed_at=observed, scope=conversation.scope
             )

@@ -9,8 +9,8 @@ from typing import Any
 import msgspec
 
 from gesa.decoding import forms
-from gesa.decoding.limits import MOST_TUNED, Limits, check_size
-from gesa.messages.base import SCALARS
+from gesa.decoding.limits import ECHO_BYTES, MOST_TUNED, Limits, check_size
+from gesa.messages.base import SCALARS, encode
 from gesa.messages.events import Action, Name, Range
 from gesa.messages.features import flatten
 from gesa.messages.queries import RecommendQuery
@@ -37,6 +37,11 @@ def read_recommend(fields: dict[str, Any], limits: Limits) -> RecommendQuery:
             _check_action(action, f"candidates[{index}]", limits)
     if isinstance(query.default, Action):
         _check_action(query.default, "default", limits)
+    if query.alternatives is not None and query.alternatives < 0:
+        forms.refuse("alternatives", query.alternatives, "a whole number, at least 0")
+    if query.echo:
+        check_size("echo", len(encode(query.echo)), ECHO_BYTES, "bytes")
+    check_size("tags", len(query.tags), limits.tags, "tags")
     if query.count is not None:
         if query.count < 1 or (first and query.count > len(first)):
             most = f" and at most the {len(first):,} candidates" if first else ""

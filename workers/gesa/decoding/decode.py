@@ -12,7 +12,7 @@ from gesa.decoding.envelopes import parse, unwrap
 from gesa.decoding.limits import MOST_DIMENSIONS, Limits, check_nesting, check_size
 from gesa.errors import Refused
 from gesa.messages.base import Message, encode
-from gesa.messages.events import ASSUMED_REVISION, Action, ActionEvent, Context, JsonObject, Outcome
+from gesa.messages.events import ASSUMED_REVISION, Action, ActionEvent, Context, JsonObject, Outcome, SubjectOutcome
 from gesa.messages.features import flatten, is_flat
 from gesa.messages.queries import QUERY_KINDS, GetQuery, Query, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.messages.turns import Control, Turn
@@ -20,10 +20,11 @@ from gesa.messages.turns import Control, Turn
 E = TypeVar("E")
 EventKind = Literal["action", "outcome"]
 InputKind = EventKind | Literal["turn"]
-Event = ActionEvent | Outcome
+Event = ActionEvent | Outcome | SubjectOutcome
 
 _strict_action = msgspec.json.Decoder(ActionEvent).decode
 _strict_outcome = msgspec.json.Decoder(Outcome).decode
+_strict_subject_outcome = msgspec.json.Decoder(SubjectOutcome).decode
 _MOST_BYTES_A_CHARACTER = 4
 _YEARS_THAT_CONVERT_TO_UTC = range(2, 9999)
 _ADDED_BY_THE_JOIN = ("actionRevision", "outcomeRevision")
@@ -42,10 +43,8 @@ class EventDecoder:
                 return [(record, event)]
         except (ValueError, RecursionError):
             pass
-        return [
-            in_any_case(json, partial(self._read, kind), ActionEvent if kind == "action" else Outcome)
-            for json in unwrap(record)
-        ]
+        kinds = (ActionEvent,) if kind == "action" else (Outcome, SubjectOutcome)
+        return [in_any_case(json, partial(self._read, kind), *kinds) for json in unwrap(record)]
 
     def _plain_action(self, record: bytes) -> ActionEvent | None:
         """The event, if it is surely fine as it is."""
@@ -69,17 +68,31 @@ class EventDecoder:
         )
         return event if plain else None
 
-    def _plain_outcome(self, record: bytes) -> Outcome | None:
+    def _plain_outcome(self, record: bytes) -> Outcome | SubjectOutcome | None:
         limits = self._limits
         if len(record) > limits.event_bytes:
             return None
-        event = _strict_outcome(record)
         check_nesting(record, limits.nesting)
+        try:
+            event = _strict_outcome(record)
+        except msgspec.ValidationError:
+            return self._plain_subject_outcome(_strict_subject_outcome(record))
         plain = (
             len(event.episode_id.encode()) <= limits.id_bytes
             and not event.episode_id.isspace()
             and (event.scope is None or len(event.scope) * _MOST_BYTES_A_CHARACTER <= limits.name_bytes)
-            and (event.success is not None or event.reward is not None)
+            and (event.success is not None or event.reward is not None or (event.part and event.metrics))
+            and (event.part is None or len(event.part.encode()) <= limits.id_bytes)
+            and (event.observed_at is None or event.observed_at.year in _YEARS_THAT_CONVERT_TO_UTC)
+        )
+        return event if plain else None
+
+    def _plain_subject_outcome(self, event: SubjectOutcome) -> SubjectOutcome | None:
+        plain = (
+            len(event.id.encode()) <= self._limits.id_bytes
+            and len(event.scope + event.domain + event.subject) * _MOST_BYTES_A_CHARACTER <= self._limits.name_bytes
+            and not any(map(str.isspace, (event.id, event.domain, event.subject, event.action_type or "")))
+            and (event.success is not None or event.reward is not None or event.metrics)
             and (event.observed_at is None or event.observed_at.year in _YEARS_THAT_CONVERT_TO_UTC)
         )
         return event if plain else None
@@ -88,8 +101,13 @@ class EventDecoder:
         limits = self._limits
         check_size("the event", len(json), limits.event_bytes, "bytes")
         fields = parse(json, limits.nesting)
-        event = _read_action(fields) if kind == "action" else _read_outcome(fields)
-        if isinstance(event, Outcome):
+        event = _read_action(fields) if kind == "action" else _read_any_outcome(fields)
+        if isinstance(event, SubjectOutcome):
+            check_size("id", len(event.id.encode()), limits.id_bytes, "bytes")
+            for name in "scope", "domain", "subject":
+                check_size(name, len(getattr(event, name).encode()), limits.name_bytes, "bytes")
+        elif isinstance(event, Outcome):
+            check_size("part", len((event.part or "").encode()), limits.id_bytes, "bytes")
             check_size("episodeId", len(event.episode_id.encode()), limits.id_bytes, "bytes")
             check_size("scope", len((event.scope or "").encode()), limits.name_bytes, "bytes")
         else:
@@ -135,6 +153,19 @@ def read_outcome(body: bytes) -> Outcome:
         return _read_outcome(msgspec.json.decode(body), stored=True)
 
 
+def read_subject_outcome(body: bytes) -> SubjectOutcome:
+    """Of an event that was accepted once."""
+    try:
+        return _strict_subject_outcome(body)
+    except msgspec.ValidationError:
+        return forms.read(msgspec.json.decode(body), SubjectOutcome)
+
+
+def read_any_outcome(body: bytes) -> Outcome | SubjectOutcome:
+    """Of either kind, without limits."""
+    return _read_any_outcome(msgspec.json.decode(body))
+
+
 def read_turn(json: bytes, limits: Limits) -> Turn | Control:
     """Raises Refused, naming the field."""
     check_size("the event", len(json), limits.event_bytes, "bytes")
@@ -177,9 +208,23 @@ def read_query(fields: dict[str, Any], limits: Limits) -> Query:
     return query
 
 
-def carried_outcome(action_json: bytes, episode_id: str) -> bytes:
-    """The outcome inside an action, as an event of its own."""
-    return encode(_addressed(msgspec.json.decode(action_json)["outcome"], episode_id))
+def carried_outcomes(action_json: bytes, action: ActionEvent) -> list[tuple[bytes, Outcome]]:
+    """The outcome inside an action, or each of its parts, as an event of its own."""
+    assert action.outcome
+    first, *others = [
+        encode(_addressed(each, action.id)) for each in _parts_of(msgspec.json.decode(action_json)["outcome"])
+    ]
+    return [(first, action.outcome), *((json, read_outcome(json)) for json in others)]
+
+
+def _parts_of(outcome: dict[str, Any]) -> list[dict[str, Any]]:
+    """Those that it lists, as an exported episode does, in place of its totals; else itself."""
+    parts = outcome.get("parts")
+    is_listed = isinstance(parts, list) and all(
+        isinstance(each, dict) and isinstance(each.get("part"), str) and each.keys() & {"success", "reward", "metrics"}
+        for each in parts
+    )
+    return parts if parts and is_listed else [outcome]
 
 
 def _check_situation(scope: str, context: Context, limits: Limits) -> None:
@@ -201,10 +246,15 @@ def _read_action(fields: dict[str, Any]) -> ActionEvent:
         if carried.get("assumed") is True:
             return forms.read(fields, ActionEvent)
     action = forms.read(fields, ActionEvent)
-    outcome = _read_outcome(_addressed(carried, action.id), "outcome")
-    if outcome.episode_id != action.id:
-        forms.refuse("outcome.episodeId", outcome.episode_id, "the id of the action that carries it")
-    return msgspec.structs.replace(action, outcome=outcome)
+    outcomes: dict[tuple[str, int], Outcome] = {}
+    for index, each in enumerate(_parts_of(carried)):
+        path = "outcome" if each is carried else f"outcome.parts[{index}]"
+        outcome = _read_outcome(_addressed(each, action.id), path)
+        if outcome.episode_id != action.id:
+            forms.refuse(f"{path}.episodeId", outcome.episode_id, "the id of the action that carries it")
+        if outcomes.setdefault((outcome.part or "", outcome.revision), outcome) is not outcome:
+            forms.refuse(f"{path}.part", outcome.part, "each part once")
+    return msgspec.structs.replace(action, outcome=next(iter(outcomes.values())))
 
 
 def _addressed(outcome: dict[str, Any], episode_id: str) -> dict[str, Any]:
@@ -213,16 +263,27 @@ def _addressed(outcome: dict[str, Any], episode_id: str) -> dict[str, Any]:
     return outcome
 
 
+def _read_any_outcome(fields: dict[str, Any]) -> Outcome | SubjectOutcome:
+    """Beside an episode's id, a subject is the sender's own field."""
+    names = {name.replace("_", "").lower() for name, value in fields.items() if value is not None}
+    if "episodeid" in names or not names & {"subject", "domain"}:
+        return _read_outcome(fields)
+    outcome = forms.read(fields, SubjectOutcome)
+    if outcome.success is None and outcome.reward is None and not outcome.metrics:
+        raise Refused("invalid", "success, reward and metrics are all missing; one is required")
+    return outcome
+
+
 def _read_outcome(fields: dict[str, Any], path: str = "", *, stored: bool = False) -> Outcome:
     if stored and fields.get("revision") == ASSUMED_REVISION:
         return msgspec.structs.replace(_read_outcome(fields | {"revision": None}), revision=ASSUMED_REVISION)
     outcome = forms.read(fields, Outcome, path)
-    if outcome.success is None and outcome.reward is None:
-        prefix = f"{path}." if path else ""
-        raise Refused("invalid", f"{prefix}success and {prefix}reward are both missing; one is required")
+    if outcome.success is None and outcome.reward is None and (outcome.part is None or not outcome.metrics):
+        prefix, hint = f"{path}." if path else "", ", unless it names a part" if outcome.metrics else ""
+        raise Refused("invalid", f"{prefix}success and {prefix}reward are both missing; one is required{hint}")
     return outcome
 
 
-def with_scope_as_extra(outcome: Outcome, given: JsonObject) -> Outcome:
-    """For one whose `scope` does not say where it belongs, but is a field of the sender's own."""
-    return msgspec.structs.replace(outcome, scope=None, extra={**(outcome.extra or {}), "scope": given["scope"]})
+def with_extra(outcome: Outcome, name: str, given: JsonObject) -> Outcome:
+    """For one whose `scope` or `part` does not say where it belongs, but is a field of the sender's own."""
+    return msgspec.structs.replace(outcome, **{name: None}, extra={**(outcome.extra or {}), name: given[name]})

@@ -9,6 +9,7 @@ import numpy as np
 from gesa.errors import Refused
 
 MOST_DIMENSIONS = 4096  # of a vector
+ECHO_BYTES = 4096
 MOST_TUNED = 8  # parameters of one action
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -30,6 +31,7 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     tags: Count = 64
     candidates: Count = 1000
     slots: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 50
+    parts: Count = 1000  # of one episode
 
 
 def check_size(field: str, size: int, limit: int, unit: str) -> None:

@@ -12,6 +12,11 @@ from gesa.messages.events import fold
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import from_micros
 
+ORIGIN_HEADER = "gesa-origin"
+# The first topic, partition and offset of an event that was sent on, its index in that record, and the record's time.
+FirstSeen = tuple[str, int, int, int, int]
+_read_origin = msgspec.json.Decoder(FirstSeen).decode
+
 Subject = tuple[str | None, str | None, str | None]  # episode id, scope and domain
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -65,5 +70,20 @@ def subject_of(kind: InputKind, json: bytes, limits: Limits) -> Subject:
         return None, None, None
     context = fields.get("context")
     domain = text(context.get("domain")) if isinstance(context, dict) else None
+    if kind == "outcome" and not fields.keys() & {"episodeId", "episode_id"}:
+        domain = text(fields.get("domain"))
     id = fields.get("id") if kind == "action" else fields.get("episodeId", fields.get("episode_id"))
     return text(id), text(fields.get("scope")), domain and fold(domain)
+
+
+def first_seen(headers: Headers) -> FirstSeen | None:
+    """Where an event was before a worker sent it on."""
+    for name, value in headers:
+        if name == ORIGIN_HEADER:
+            try:
+                topic, partition, offset, item, time = _read_origin(value or b"")
+            except ValueError:
+                return None
+            if len(topic) < 256 and 0 <= partition < 2**31 and 0 <= offset < 2**63 and 0 <= item < 2**31:
+                return topic, partition, offset, item, time
+    return None

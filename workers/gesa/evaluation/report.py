@@ -85,7 +85,7 @@ class Log:
         assert episode.outcome
         action, (success, reward) = episode.action, learned_outcome(row, episode.outcome, self._settings.reward_weights)
         traits = traits_of(row, episode)
-        self._assumed += not row.outcome_revision
+        self._assumed += episode.outcome.assumed
         self._undated += bool(traits & UNDATED)
         self._trial.add(episode, reward)
         is_fixed = episode.holdout and action.probability == 1  # it says nothing of any other action

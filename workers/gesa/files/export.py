@@ -10,14 +10,16 @@ from typing import IO, Any
 import msgspec
 
 from gesa.errors import GesaError
-from gesa.files.fields import ASSUMED, FIELDS
+from gesa.files.fields import ASSUMED, FIELDS, PARTS
 from gesa.messages.base import encode
 from gesa.messages.events import Action, ActionEvent, Context
 from gesa.messages.times import parse_time
 
 _ADDED_LATER = {(name,) for name in ActionEvent.added_later} | {("action", name) for name in Action.added_later}
 _ADDED_LATER |= {("context", name) for name in Context.added_later}
-COLUMNS = sorted([*FIELDS, ASSUMED], key=lambda field: field.path in _ADDED_LATER)  # so that none moves
+# In the order in which they were added, so that none moves.
+COLUMNS = sorted([*FIELDS, ASSUMED], key=lambda field: field.path in _ADDED_LATER)
+COLUMNS = [field for field in COLUMNS if field.name != "outcome.part"] + [PARTS]
 
 _FORMULA = re.compile(r"'*(?:[=+\-@\t\r]|\s+[=+\-@])")
 _ROWS_AT_ONCE = 10_000

@@ -1,12 +1,14 @@
 """The fields that a column can be mapped to, taken from the model."""
 
 import difflib
+from functools import cache
 from typing import Literal, NamedTuple
 
 from msgspec import inspect
 
 from gesa.errors import GesaError
 from gesa.files.source import plain
+from gesa.messages.base import Message
 from gesa.messages.events import ActionEvent
 
 Kind = Literal["text", "number", "truth", "time", "list", "object", "any"]
@@ -38,27 +40,36 @@ _LEFT_OUT = ("outcome.episodeId", "outcome.scope", "action.tune")  # the action 
 FIELDS = [field for field in _leaves(inspect.type_info(ActionEvent)) if field.name not in _LEFT_OUT]
 ASSUMED = Field(("outcome", "assumed"), "truth")  # in an export; such an outcome is not imported
 
-_BY_NAME = {plain(field.name): field for field in (*FIELDS, ASSUMED)}
+PARTS = Field(("outcome", "parts"), "list")  # in an export; they are imported in place of the totals
 
 
-def find_field(name: str) -> Field | None:
+@cache
+def fields_of(*kinds: type[Message]) -> dict[str, Field]:
+    """By their plain names. With no kinds, those of an import."""
+    leaves = [leaf for kind in kinds for leaf in _leaves(inspect.type_info(kind))] or [*FIELDS, ASSUMED, PARTS]
+    return {plain(field.name): field for field in leaves}
+
+
+def find_field(name: str, *kinds: type[Message]) -> Field | None:
     """Below a free-form object, any name is a field, and keeps its spelling."""
-    if field := _BY_NAME.get(plain(name)):
+    if field := fields_of(*kinds).get(plain(name)):
         return field
     parts = name.strip().split(".")
     for depth in 1, 2:
-        parent, key = _BY_NAME.get(plain(".".join(parts[:depth]))), ".".join(parts[depth:])
+        parent, key = fields_of(*kinds).get(plain(".".join(parts[:depth]))), ".".join(parts[depth:])
         if parent and parent.kind == "object" and key:
             return Field((*parent.path, key), "number" if parent.path[-1] == "metrics" else "any")
     return None
 
 
-def require_field(name: str, flag: str) -> Field:
+def require_field(name: str, flag: str, *kinds: type[Message]) -> Field:
     """Raises GesaError with the likely spelling."""
-    if field := find_field(name):
+    if field := find_field(name, *kinds):
         return field
-    names = [field.name for field in FIELDS]
+    names = [field.name for field in fields_of(*kinds).values()]
     meant = [each for each in names if plain(each).endswith("." + plain(name))]
     meant = meant or difflib.get_close_matches(name, names, 1, 0.7)
+    if kinds:
+        raise GesaError(f"{flag} names {name!r}, which is no field; expected {meant[0] if meant else ', '.join(names)}")
     hint = meant[0] if meant else "a path such as action.type, outcome.success or context.features.NAME"
     raise GesaError(f"{flag} names the field {name!r}, which an episode does not have; expected {hint}")

@@ -139,7 +139,8 @@ class Mapper:
         for field, value in self._sets.items():
             _put(event, field, self._convert(field, value, ".", "auto"))
         outcome = event.pop("outcome", {})
-        if ("success" in outcome or "reward" in outcome) and outcome.pop("assumed", None) is not True:
+        is_told = outcome.keys() & {"success", "reward", "parts"} or outcome.keys() >= {"part", "metrics"}
+        if is_told and outcome.pop("assumed", None) is not True:
             event["outcome"] = outcome
         return event
 
@@ -186,7 +187,7 @@ class Mapper:
         if lacking := [name for name in _REQUIRED if name not in names]:
             remedy = " ".join(map(_REQUIRED.__getitem__, lacking))
             raise GesaError(f"no column gives {' or '.join(lacking)}; add {remedy} ({listing})")
-        if not names & {"outcome.success", "outcome.reward"}:
+        if not names & {"outcome.success", "outcome.reward", "outcome.part", "outcome.parts"}:
             self.notes.append(
                 "No column gives an outcome, so every episode is pending; see --map outcome.success=COLUMN."
             )

@@ -8,17 +8,20 @@ from collections.abc import Collection, Sequence
 from pathlib import Path
 
 import msgspec
-import numpy as np
-from numpy.typing import NDArray
 
 from gesa.join.rows import DeadlineRow, EpisodeRow, StoredEvent
 from gesa.join.store import JoinStore
+from gesa.join.stored_keys import StoredKeys
+from gesa.join.subjects.buffered_store import BufferedSubjectStore
+from gesa.join.subjects.store import SubjectStore
+from gesa.join.subjects.timelines import Claim, SubjectAction
 from gesa.messages.rejects import Origin, Reject
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.disk import write_atomically
+from gesa.stores.migrate import derive_rows
 
 _MOST_BYTES = 16_000_000
-_LOOKUPS_BEFORE_LOADING_SLOTS = 5
+_LAST_WITHOUT_SUBJECTS = 9  # format
 
 
 class _Writes(msgspec.Struct):
@@ -26,6 +29,7 @@ class _Writes(msgspec.Struct):
     episode_rows: list[EpisodeRow] = []
     deadlines: list[DeadlineRow] = []
     rejects: list[tuple[Origin, Reject]] = []
+    subjects: tuple[list[SubjectAction], list[Claim]] | None = None
 
 
 class BufferedStore(JoinStore):
@@ -37,11 +41,10 @@ class BufferedStore(JoinStore):
         self._writes = _Writes()
         self._waiting: dict[int, list[StoredEvent]] = {}
         self._bytes = 0
-        self._lookups = 0
-        self._stored_slots: NDArray[np.uint64] | None = None
-        journal.with_suffix(".draft").unlink(
-            missing_ok=True
-        )  # it was never acknowledged, and no erasure would reach it
+        self._slots = StoredKeys(clickhouse, "events", "slot")
+        self.subjects = self._subjects = BufferedSubjectStore(clickhouse, self.flush)
+        # It was never acknowledged, and no erasure would reach it.
+        journal.with_suffix(".draft").unlink(missing_ok=True)
         if journal.exists():
             self._replay(msgspec.msgpack.decode(journal.read_bytes(), type=_Writes))
 
@@ -50,7 +53,7 @@ class BufferedStore(JoinStore):
         return self._bytes > _MOST_BYTES
 
     def find(self, slots: Collection[int]) -> list[StoredEvent]:
-        maybe_stored = self._maybe_stored(slots)
+        maybe_stored = self._slots.among(slots)
         stored = super().find(maybe_stored) if maybe_stored else []
         return stored + [event for slot in slots for event in self._waiting.get(slot, ())]
 
@@ -59,6 +62,9 @@ class BufferedStore(JoinStore):
         for event in events:
             self._waiting.setdefault(event.slot, []).append(event)
             self._bytes += len(event.body)
+
+    def has_written_alone(self, events: Sequence[StoredEvent]) -> bool:
+        return True
 
     def add_episodes(self, rows: Sequence[EpisodeRow]) -> None:
         self._writes.episode_rows += rows
@@ -77,13 +83,13 @@ class BufferedStore(JoinStore):
 
     def flush(self) -> None:
         writes = self._writes
-        if writes == _Writes():
+        writes.subjects = self._subjects.waiting()
+        if writes == _Writes(subjects=([], [])):
             return
         write_atomically(self._journal, msgspec.msgpack.encode(writes))
         self._replay(writes)
-        if self._stored_slots is not None:
-            added = np.sort(np.fromiter(self._waiting, np.uint64))
-            self._stored_slots = np.insert(self._stored_slots, self._stored_slots.searchsorted(added), added)
+        self._slots.add(self._waiting)
+        self._subjects.clear()
         self._writes, self._waiting, self._bytes = _Writes(), {}, 0
 
     def _replay(self, journal: _Writes) -> None:
@@ -91,16 +97,9 @@ class BufferedStore(JoinStore):
         super().add_episodes(journal.episode_rows)
         super().add_deadlines(journal.deadlines)
         super().add_rejects(journal.rejects)
+        if journal.subjects is None:
+            derive_rows(self.clickhouse, _LAST_WITHOUT_SUBJECTS)
+        else:
+            SubjectStore(self.clickhouse).add_actions(journal.subjects[0])
+            SubjectStore(self.clickhouse).add_claims(journal.subjects[1])
         self._journal.unlink()
-
-    def _maybe_stored(self, slots: Collection[int]) -> Collection[int]:
-        """A query takes milliseconds even for one id, so a long session keeps the stored slots, 8 bytes each."""
-        self._lookups += 1
-        if self._stored_slots is None:
-            if self._lookups <= _LOOKUPS_BEFORE_LOADING_SLOTS:
-                return slots
-            found = self.clickhouse.select("SELECT DISTINCT slot FROM $db.events ORDER BY slot")
-            self._stored_slots = np.array([*(found[0] if found else ()), 2**64 - 1], np.uint64)
-        wanted = np.fromiter(slots, np.uint64, len(slots))
-        present: list[int] = wanted[self._stored_slots[self._stored_slots.searchsorted(wanted)] == wanted].tolist()
-        return present

@@ -6,7 +6,7 @@ import msgspec
 
 from gesa.decoding.decode import Event
 from gesa.messages.base import encode
-from gesa.messages.events import ActionEvent, fold
+from gesa.messages.events import ActionEvent, SubjectOutcome, fold
 
 
 def first_difference(stored: Event, new: Event) -> str | None:
@@ -21,8 +21,10 @@ def _comparable(event: Event) -> Any:
             context, domain=fold(context.domain), dimension=context.dimension and fold(context.dimension)
         )
         event = msgspec.structs.replace(event, context=context, outcome=None)
-    else:
-        event = msgspec.structs.replace(event, scope=None)  # it says where the outcome goes, and is no content
+    elif isinstance(event, SubjectOutcome):
+        event = msgspec.structs.replace(event, domain=fold(event.domain))
+    else:  # the scope says where the outcome goes, and is no content
+        event = msgspec.structs.replace(event, scope=None, part=event.part or None)
     return _plain(event)
 
 

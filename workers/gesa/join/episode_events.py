@@ -3,14 +3,24 @@
 from operator import attrgetter
 
 import msgspec
+from msgspec.structs import replace
 
-from gesa.decoding.decode import Event, EventKind, read_action, read_format_3_action, read_outcome, with_scope_as_extra
+from gesa.decoding.decode import (
+    Event,
+    EventKind,
+    read_action,
+    read_format_3_action,
+    read_outcome,
+    read_subject_outcome,
+    with_extra,
+)
 from gesa.join.content import first_difference
 from gesa.join.episodes import make_episode, make_header, reward_of
 from gesa.join.ownership import scope_key
+from gesa.join.parts import Parts, combine, make_part
 from gesa.join.rows import IMPLIED_SUCCESS, IMPLIED_TIME, NO_SCOPE, ActionHeader, EpisodeRow, StoredEvent
 from gesa.messages.base import encode
-from gesa.messages.events import ActionEvent, Episode, Outcome
+from gesa.messages.events import ASSUMED_REVISION, MAX_REVISION, ActionEvent, Episode, Outcome, Part, SubjectOutcome
 from gesa.messages.replies import EpisodeStatus
 from gesa.messages.times import to_micros
 
@@ -26,9 +36,13 @@ class EpisodeEvents(msgspec.Struct, gc=False):
     outrun: tuple[StoredEvent, ...] = ()  # actions that two overlapping workers both stored, and that came second
     erased: bool = False
     scope_key: int = NO_SCOPE
+    parts: Parts | None = None  # `outcome` is only the part that has no name
 
     def add(self, event: StoredEvent) -> StoredEvent:
         """Returns the half that stands for this identity: the one given, if it is new."""
+        if event.part:
+            self.parts = self.parts or Parts()
+            return self.parts.add(event)
         highest = self.action if event.kind == "action" else self.outcome
         if highest is not None:
             if event.revision == highest.revision:
@@ -52,13 +66,17 @@ class EpisodeEvents(msgspec.Struct, gc=False):
         if event.kind == "action":
             self.outrun += (event,)
         elif standing.scope_key == NO_SCOPE != event.scope_key:
-            if standing is self.outcome:
+            if event.part and self.parts:
+                self.parts.overrule(standing, event)
+            elif standing is self.outcome:
                 self.outcome = event
             elif self.earlier:
                 self.earlier[event.kind, event.revision] = event
 
     def standing(self, event: StoredEvent) -> StoredEvent | None:
-        """The half that has this one's kind and revision."""
+        """The half that has this one's kind, part and revision."""
+        if event.part:
+            return self.parts.rows.get((event.kind, event.part, event.revision)) if self.parts else None
         highest = self.action if event.kind == "action" else self.outcome
         if highest is None or highest.revision == event.revision:
             return highest
@@ -67,8 +85,40 @@ class EpisodeEvents(msgspec.Struct, gc=False):
     @property
     def status(self) -> EpisodeStatus:
         if self.action:
-            return "complete" if self.outcome else "pending"
-        return "orphan" if self.outcome else "unknown"
+            return "complete" if self.outcome or self.is_answered else "pending"
+        return "orphan" if self.outcome or self.parts else "unknown"
+
+    @property
+    def is_answered(self) -> bool:
+        """Whether it has an outcome that is not assumed."""
+        real = self.outcome is not None and self.outcome.revision != ASSUMED_REVISION
+        return real or (self.parts is not None and self.parts.named + self.parts.credited > 0)
+
+    @property
+    def outcome_revision(self) -> int:
+        own = self.outcome.revision if self.outcome else 0
+        if self.parts is None:
+            return own
+        # An outcome that is assumed after a credit was taken away must outrank that.
+        assumed = self.outcome and (not own or ("outcome", ASSUMED_REVISION) in (self.earlier or ()))
+        return min(own + self.parts.revision + bool(assumed and self.parts.has_credits), MAX_REVISION)
+
+    @property
+    def version(self) -> int:
+        """There must be an action, and an outcome or parts."""
+        assert self.action
+        version = version_of(self.action, self.outcome or self.action)
+        return (version + self.parts.digest + self.outcome_revision) % 2**64 if self.parts else version
+
+    def outcomes(self) -> list[StoredEvent]:
+        """Every revision of every part, and of every credit that was not a withdrawal."""
+        parts = self.parts.rows.values() if self.parts else ()
+        return [*self.revisions("outcome").values(), *(each for each in parts if each.body and each.kind != "combine")]
+
+    def episode(self) -> Episode:
+        """The current one. There must be an action."""
+        assert self.action
+        return self._with_parts(_action_of(self.action))[0] if self.parts else join(self.action, self.outcome)
 
     def revisions(self, kind: EventKind) -> dict[int, StoredEvent]:
         events = *(self.earlier or {}).values(), self.action, self.outcome
@@ -77,14 +127,21 @@ class EpisodeEvents(msgspec.Struct, gc=False):
     def row(self) -> EpisodeRow:
         """The current row of `episodes`. There must be an action."""
         assert self.action
-        if self.outcome is None:
-            return _pending_row(self.action)
-        row = _complete_row(self.action, self.outcome)
-        if self.earlier:
+        action, outcome = self.action, self.outcome
+        if outcome is None and (self.parts is None or not self.is_answered):
+            return _pending_row(action, self.parts.revision if self.parts else 0)
+        taken = _action_of(action)
+        if outcome and self.parts is None:
+            result = _outcome_of(outcome)
+            episode = make_episode(taken, action.record_time, result, outcome.record_time)
+            row = _complete_row(action, taken, episode, result, version_of(action, outcome), outcome.sequence)
+        else:
+            row = _complete_row(action, taken, *self._with_parts(taken), self.version, 0)
+        if self.earlier or self.parts:
             first_action = min(self.revisions("action").values(), key=_SEQUENCE)
-            first_outcome = min(self.revisions("outcome").values(), key=_SEQUENCE)
+            first_outcome = min(self.outcomes(), key=_SEQUENCE)
             row.sequence = max(first_action.sequence, first_outcome.sequence)
-            row.first_reward = reward_of(read_outcome(first_outcome.body))
+            row.first_reward = reward_of(_part_of(first_outcome))
         return row
 
     def voids(self) -> list[EpisodeRow]:
@@ -96,24 +153,53 @@ class EpisodeEvents(msgspec.Struct, gc=False):
             EpisodeRow(*position, other.id, other.revision, "void") for position, other in others if position != here
         ]
 
+    def _with_parts(self, taken: ActionEvent) -> tuple[Episode, Outcome | None]:
+        """Also returns the one outcome that stands for them all."""
+        assert self.action and self.parts
+        revision, unnamed, time = self.outcome_revision, self.outcome, self.action.record_time
+        if not self.is_answered:
+            episode = join(self.action, unnamed)
+            outcome = episode.outcome and replace(episode.outcome, revision=revision)
+            assumed = _outcome_of(unnamed) if unnamed else None
+            return replace(episode, outcome=outcome, outcome_revision=revision), assumed
+        rows = self.parts.current() + ([unnamed] if unnamed and unnamed.revision != ASSUMED_REVISION else [])
+        by_name: dict[str, Part] = {}
+        for row in sorted(rows, key=attrgetter("kind", "part")):  # on a tie, a part that was sent here beats a credit
+            part = make_part(_part_of(row), row.record_time)
+            if part.revision >= by_name.setdefault(part.part, part).revision:
+                by_name[part.part] = part
+        parts = tuple(sorted(by_name.values(), key=attrgetter("observed_at", "part")))
+        result = combine(taken.id, parts, self.parts.combine[0], revision)
+        episode = make_episode(taken, time, result, 0)
+        assert episode.outcome
+        return replace(episode, outcome=replace(episode.outcome, parts=parts if any(by_name) else ())), result
+
 
 def conflict(standing: StoredEvent, new: StoredEvent) -> str | None:
     """Why the new half is no duplicate of the standing one, or None if it is."""
     if standing.body == new.body or not (difference := first_difference(_as_given(standing), _as_given(new))):
         return None
+    what = "action" if new.kind == "action" else "outcome"
+    part = f"part {read_outcome(new.body).part!r} of " if new.part and new.kind == "outcome" else ""
     return (
-        f"{difference}, as stored for revision {new.revision} of {new.kind} {new.id}. "
+        f"{difference}, as stored for revision {new.revision} of {part}{what} {new.id}. "
         "Send a correction with a higher revision"
     )
 
 
 def event_of(event: StoredEvent) -> Event:
     """Decodes it."""
-    return _action_of(event) if event.kind == "action" else _outcome_of(event)
+    return _action_of(event) if event.kind == "action" else _part_of(event)
 
 
 def _as_given(event: StoredEvent) -> Event:
+    if event.kind == "subject_outcome":
+        return read_subject_outcome(event.body)
     return read_action(event.body) if event.kind == "action" else read_outcome(event.body)
+
+
+def _part_of(event: StoredEvent) -> Outcome | SubjectOutcome:
+    return read_subject_outcome(event.body) if event.kind == "credit" else _outcome_of(event)
 
 
 def _action_of(event: StoredEvent) -> ActionEvent:
@@ -122,11 +208,13 @@ def _action_of(event: StoredEvent) -> ActionEvent:
 
 
 def _outcome_of(event: StoredEvent) -> Outcome:
-    """A scope that did not decide where it went, as under format 3 or inside an action, is the sender's own field."""
+    """A scope or part that did not decide where it went, as under earlier formats, is the sender's own field."""
     outcome = read_outcome(event.body)
+    if outcome.part and not event.part:
+        outcome = with_extra(outcome, "part", msgspec.json.decode(event.body))
     if outcome.scope is None or scope_key(outcome.scope) == event.scope_key:
         return outcome
-    return with_scope_as_extra(outcome, msgspec.json.decode(event.body))
+    return with_extra(outcome, "scope", msgspec.json.decode(event.body))
 
 
 def header_of(action: StoredEvent) -> ActionHeader:
@@ -154,17 +242,26 @@ def position_of(action: StoredEvent) -> tuple[str, str, int]:
     return header.scope, header.domain, header.timestamp
 
 
-def _pending_row(action: StoredEvent) -> EpisodeRow:
+def _pending_row(action: StoredEvent, outcome_revision: int) -> EpisodeRow:
     head = header_of(action)
     return EpisodeRow(
-        head.scope, head.domain, head.timestamp, action.id, action.revision, "pending", head.type, 0, 0, action.sequence
+        head.scope,
+        head.domain,
+        head.timestamp,
+        action.id,
+        action.revision,
+        "pending",
+        head.type,
+        outcome_revision,
+        0,
+        action.sequence,
     )
 
 
-def _complete_row(action: StoredEvent, outcome: StoredEvent) -> EpisodeRow:
-    taken, result = _action_of(action), _outcome_of(outcome)
-    episode = make_episode(taken, action.record_time, result, outcome.record_time)
-    assert episode.outcome
+def _complete_row(
+    action: StoredEvent, taken: ActionEvent, episode: Episode, result: Outcome | None, version: int, sequence: int
+) -> EpisodeRow:
+    assert episode.outcome and result
     return EpisodeRow(
         episode.scope,
         episode.context.domain,
@@ -173,9 +270,9 @@ def _complete_row(action: StoredEvent, outcome: StoredEvent) -> EpisodeRow:
         action.revision,
         "complete",
         episode.action.type,
-        outcome.revision,
-        version_of(action, outcome),
-        action.sequence if action.sequence > outcome.sequence else outcome.sequence,
+        episode.outcome.revision,
+        version,
+        action.sequence if action.sequence > sequence else sequence,
         episode.outcome.reward,
         to_micros(episode.outcome.observed_at),
         encode(episode),

@@ -5,7 +5,16 @@ from datetime import UTC, datetime
 from msgspec.structs import replace
 
 from gesa.join.rows import ActionHeader
-from gesa.messages.events import ASSUMED_REVISION, ActionEvent, Context, Episode, EpisodeOutcome, Outcome, fold
+from gesa.messages.events import (
+    ASSUMED_REVISION,
+    ActionEvent,
+    Context,
+    Episode,
+    EpisodeOutcome,
+    Outcome,
+    SubjectOutcome,
+    fold,
+)
 from gesa.messages.times import from_micros, to_micros
 
 
@@ -22,7 +31,7 @@ def make_episode(action: ActionEvent, action_time: int, outcome: Outcome | None,
     # In the order of the fields: keywords are several times slower.
     return Episode(
         action.id,
-        _in_utc(action.timestamp, action_time),
+        in_utc(action.timestamp, action_time),
         action.session_id or action.id,
         Context(
             fold(context.domain),
@@ -62,10 +71,11 @@ def make_header(action: ActionEvent, record_time: int) -> ActionHeader:
     """What the join needs of an action, with defaults applied."""
     timestamp = record_time if action.timestamp is None else to_micros(action.timestamp)
     deadline = None if action.deadline is None else to_micros(action.deadline)
-    return ActionHeader(action.scope, fold(action.context.domain), timestamp, action.action.type, deadline)
+    domain = fold(action.context.domain)
+    return ActionHeader(action.scope, domain, timestamp, action.action.type, deadline, action.subject)
 
 
-def reward_of(outcome: Outcome) -> float:
+def reward_of(outcome: Outcome | SubjectOutcome) -> float:
     """Without a reward, success gives 1 or 0."""
     return float(bool(outcome.success)) if outcome.reward is None else outcome.reward
 
@@ -80,7 +90,7 @@ def _make_outcome(outcome: Outcome, record_time: int, drift_before: float | None
         outcome.episode_id,
         reward > 0 if outcome.success is None else outcome.success,
         reward,
-        _in_utc(outcome.observed_at, record_time),
+        in_utc(outcome.observed_at, record_time),
         outcome.revision,
         drift_after,
         gap_change,
@@ -92,5 +102,6 @@ def _make_outcome(outcome: Outcome, record_time: int, drift_before: float | None
     )
 
 
-def _in_utc(given: datetime | None, record_time: int) -> datetime:
+def in_utc(given: datetime | None, record_time: int) -> datetime:
+    """The record's time stands in for one that is not given."""
     return from_micros(record_time) if given is None else given.astimezone(UTC)

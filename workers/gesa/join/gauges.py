@@ -32,6 +32,7 @@ class StoreGauges:
     def withdraw(self) -> None:
         metrics.PENDING.clear()
         metrics.ORPHANS.clear()
+        metrics.UNATTRIBUTED.clear()
 
     def _count(self) -> None:
         began = time.monotonic()
@@ -42,6 +43,7 @@ class StoreGauges:
             )
             metrics.PENDING.labels("join").set(pending)
             metrics.ORPHANS.labels("join").set(orphans)
+            metrics.UNATTRIBUTED.labels("join").set(self._cold.count_unattributed())
             self._next_count = began + _REST * (time.monotonic() - began)
         except GesaError as error:
             log.debug("cannot count: %s", error)

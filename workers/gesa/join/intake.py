@@ -6,29 +6,24 @@ from typing import cast
 import msgspec
 from xxhash import xxh3_64_intdigest
 
-from gesa.decoding.decode import EventDecoder, EventKind, carried_outcome
+from gesa.decoding.decode import EventDecoder, EventKind, carried_outcomes
 from gesa.decoding.limits import Limits
-from gesa.decoding.records import Headers, Input, make_reject, subject_of
+from gesa.decoding.records import ORIGIN_HEADER, Input, first_seen, make_reject, subject_of
 from gesa.errors import Refused
 from gesa.join.episodes import make_header
-from gesa.join.ownership import OWNER_SHIFT, scope_key, slots
+from gesa.join.ownership import OWNER_SHIFT, outcome_key, outcome_slot, part_key, scope_key, slots
 from gesa.join.rows import NO_SCOPE, StoredEvent
-from gesa.messages.events import Outcome
+from gesa.join.subjects.notes import Notes
+from gesa.messages.events import ActionEvent, Outcome, fold
 from gesa.messages.rejects import NO_PARTITION, Origin, Reject
 from gesa.messages.times import LATEST, now
-
-ORIGIN_HEADER = "gesa-origin"
-
-
-# A forwarded event's first topic, partition, offset, index in its record, and record time.
-_read_origin = msgspec.json.Decoder(tuple[str, int, int, int, int]).decode
 
 
 class IncomingEvent(msgspec.Struct, gc=False):
     """A readable action or outcome, with where it came from."""
 
     event: StoredEvent
-    carried: StoredEvent | None
+    carried: Sequence[StoredEvent]
     found_on: int
     # The fields of an Origin, which few arrivals ever need.
     topic: str
@@ -51,7 +46,9 @@ class Intake(msgspec.Struct):
     """A decoded batch. A stray event is on a partition that does not own its id."""
 
     owned: list[IncomingEvent] = []
+    by_subject: list[IncomingEvent] = []  # owned too
     stray: list[IncomingEvent] = []
+    notes: Notes = msgspec.field(default_factory=Notes)
     rejects: list[tuple[Origin, Reject]] = []
     empty_records: int = 0
     unknown_fields: int = 0
@@ -64,11 +61,14 @@ def take_in(inputs: Sequence[Input], limits: Limits, modulus: int) -> Intake:
     for source in inputs:
         _decode(source, limits, batch, intake)
     for incoming, slot in zip(batch, slots([incoming.event.id for incoming in batch], modulus), strict=True):
-        incoming.event.slot = slot
-        if incoming.carried:
-            incoming.carried.slot = slot
+        event, own = incoming.event, intake.owned
+        if event.kind == "subject_outcome":
+            slot, own = outcome_slot(slot, event.part), intake.by_subject
+        event.slot = slot
+        for carried in incoming.carried:
+            carried.slot = slot
         at_home = incoming.found_on == slot >> OWNER_SHIFT or incoming.found_on == NO_PARTITION
-        (intake.owned if at_home else intake.stray).append(incoming)
+        (own if at_home else intake.stray).append(incoming)
     return intake
 
 
@@ -77,13 +77,14 @@ def _decode(source: Input, limits: Limits, batch: list[IncomingEvent], intake: I
     for record in source.records:
         value = record.value
         if value is None:
-            intake.empty_records += 1
+            intake.empty_records += not intake.notes.read(record.headers)
             continue
         topic, partition, offset = source.topic, source.partition, record.offset
         first, time = 0, record.timestamp * 1000
-        first_seen = _first_seen(record.headers) if record.headers else None
-        if first_seen:
-            topic, partition, offset, first, time = first_seen
+        seen = first_seen(record.headers) if record.headers else None
+        if seen:
+            topic, partition, offset, first, time = seen
+        is_counted = seen and topic == source.topic  # it was forwarded
         if not 0 <= time <= LATEST:
             time = now()
         events = decode(kind, value)
@@ -93,33 +94,34 @@ def _decode(source: Input, limits: Limits, batch: list[IncomingEvent], intake: I
                 intake.rejects.append((origin, make_reject(event, origin, time, subject_of(kind, body, limits))))
                 continue
             original = value if body is value or (len(events) == 1 and len(value) <= limits.event_bytes) else body
-            carried = header = None
-            if event.extra and not first_seen:
+            carried: Sequence[StoredEvent] = ()
+            digest = xxh3_64_intdigest(body)
+            if event.extra and not is_counted:
                 intake.unknown_fields += len(event.extra)
             if isinstance(event, Outcome):
-                id, key = event.episode_id, NO_SCOPE if event.scope is None else scope_key(event.scope)
-            else:
-                id, key, header = event.id, scope_key(event.scope), make_header(event, time)
-                if (event.context.extra or event.action.extra) and not first_seen:
+                key = NO_SCOPE if event.scope is None else scope_key(event.scope)
+                stored = StoredEvent(0, event.episode_id, kind, event.revision, digest, time, 0, body, None, key)
+                if event.part:
+                    stored.part = part_key(event.part)
+            elif isinstance(event, ActionEvent):
+                key, header = scope_key(event.scope), make_header(event, time)
+                stored = StoredEvent(0, event.id, kind, event.revision, digest, time, 0, body, header, key)
+                if (event.context.extra or event.action.extra) and not is_counted:
                     intake.unknown_fields += len(event.context.extra or ()) + len(event.action.extra or ())
-                if outcome := event.outcome:
-                    json = carried_outcome(body, id)
-                    carried = StoredEvent(
-                        0, id, "outcome", outcome.revision, xxh3_64_intdigest(json), time, 0, json, None, key
-                    )
-            stored = StoredEvent(0, id, kind, event.revision, xxh3_64_intdigest(body), time, 0, body, header, key)
+                if event.outcome:
+                    carried = [_carried(stored, *each) for each in carried_outcomes(body, event)]
+            else:
+                key, part = scope_key(event.scope), outcome_key(event.scope, fold(event.domain), event.id)
+                stored = StoredEvent(
+                    0, event.id, "subject_outcome", event.revision, digest, time, 0, body, None, key, part
+                )
             batch.append(
                 IncomingEvent(stored, carried, source.partition, topic, partition, offset, item, record.key, original)
             )
 
 
-def _first_seen(headers: Headers) -> tuple[str, int, int, int, int] | None:
-    for name, value in headers:
-        if name == ORIGIN_HEADER:
-            try:
-                topic, partition, offset, item, time = _read_origin(value or b"")
-            except ValueError:
-                return None
-            if len(topic) < 256 and 0 <= partition < 2**31 and 0 <= offset < 2**63 and 0 <= item < 2**31:
-                return topic, partition, offset, item, time
-    return None
+def _carried(action: StoredEvent, json: bytes, outcome: Outcome) -> StoredEvent:
+    identity = outcome.revision, xxh3_64_intdigest(json)
+    return StoredEvent(
+        0, action.id, "outcome", *identity, action.record_time, 0, json, None, action.scope_key, part_key(outcome.part)
+    )

@@ -1,26 +1,32 @@
 """Joins a batch of events against the stores."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from operator import attrgetter
 
 import msgspec
+from xxhash import xxh3_64_intdigest
 
 from gesa import metrics
-from gesa.decoding.decode import read_outcome
+from gesa.decoding.decode import read_outcome, read_subject_outcome
 from gesa.decoding.records import Input, make_reject
 from gesa.errors import Refused
 from gesa.join.deadlines import deadline_of
 from gesa.join.episode_events import EpisodeEvents, header_of
 from gesa.join.intake import IncomingEvent, take_in
 from gesa.join.ownership import OWNER_SHIFT
+from gesa.join.parts import COMBINE_PART
 from gesa.join.rows import NO_SCOPE, DeadlineRow, EpisodeRow, StoredEvent
-from gesa.join.shared_ids import SharedId, look_up
+from gesa.join.shared_ids import Address, SharedId, look_up
 from gesa.join.store import JoinStore
+from gesa.join.subjects.attribution import Attribution, read_attributions
+from gesa.join.subjects.attributor import Attributor, credit_row
+from gesa.join.subjects.notes import Credit, Notes, OutcomeKey, Review
+from gesa.messages.events import fold
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import SECOND, now
 from gesa.settings import Settings
-from gesa.stores.clickhouse import ResultTooLarge
+from gesa.stores.clickhouse import in_pieces
 from gesa.stores.hot import HotStore
 
 
@@ -34,6 +40,8 @@ class Joined(msgspec.Struct):
     stray: list[IncomingEvent] = []
     erased: list[Origin] = []  # dropped, as their ids were erased
     duplicates: int = 0
+    withdrawn: list[tuple[EpisodeRow, int]] = []  # the notices of those that are pending again, with their owners
+    notes: dict[int, Notes] = {}  # for other workers, by owner
 
 
 class Joiner:
@@ -53,21 +61,25 @@ class Joiner:
         metrics.EMPTY_RECORDS.inc(intake.empty_records)
         metrics.UNKNOWN_FIELDS.inc(intake.unknown_fields)
         if intake.rejects or intake.stray:
-            rejects = self._keep(intake.rejects)
+            rejects = self.cold.keep_rejects(intake.rejects)
             metrics.EVENTS.labels("forwarded").inc(len(intake.stray))
             yield Joined(rejects=rejects, stray=intake.stray)
-        pieces = [intake.owned] if intake.owned else []
-        while pieces:
-            batch = pieces.pop()
-            try:
-                found = look_up(self.cold.find, [incoming.event for incoming in batch])
-            except ResultTooLarge:
-                pieces += batch[len(batch) // 2 :], batch[: len(batch) // 2]
-            else:
-                yield self._join(batch, found)
+        yield from in_pieces(intake.owned, partial(self._join, intake.notes))
+        yield from self.attribute(intake.by_subject, intake.notes)
+
+    def attribute(self, outcomes: Sequence[IncomingEvent], notes: Notes) -> Iterator[Joined]:
+        """The join by subject. What falls to this worker's own partitions is done at once, and the rest is sent on."""
+        known: dict[OutcomeKey, Attribution] = {}
+        reviews, credits, made = notes.reviews, notes.credits, Notes()
+        work: list[IncomingEvent | Review] = [*outcomes, *dict.fromkeys(reviews)]
+        yield from in_pieces(work, partial(self._attribute, made, known))
+        if foreign := made.take_foreign(self.cold.owns):
+            yield Joined(notes=foreign)
+        yield from in_pieces(list(dict.fromkeys(credits + made.credits)), partial(self._credit, known))
 
     def store(self, new: list[StoredEvent], touched: Sequence[EpisodeEvents]) -> Joined:
         """Write the new halves, then all that follows from the episodes. `events` comes first: the rest derives."""
+        new = new + [mark for episode in touched if episode.parts and (mark := self._note_combine(episode))]
         first = max(now(), self._sequence + 1)
         for sequence, event in enumerate(sorted(new, key=attrgetter("record_time")), first):
             event.sequence = sequence
@@ -79,13 +91,17 @@ class Joiner:
                 continue
             if episode.earlier or episode.outrun:
                 joined.notices += episode.voids()
-            if episode.outcome:
-                joined.episodes.append(episode.row())
-                joined.owners.append(action.slot >> OWNER_SHIFT)
+            row, owner = episode.row(), action.slot >> OWNER_SHIFT
+            if row.body:
+                joined.episodes.append(row)
+                joined.owners.append(owner)
                 continue
-            joined.notices.append(episode.row())
+            joined.notices.append(row)
+            if row.outcome_revision:
+                joined.withdrawn.append((row, owner))
             if (due := deadline_of(action, self.settings)) is not None:
-                deadlines.append(DeadlineRow(action.slot >> OWNER_SHIFT, due, action.id, False, episode.scope_key))
+                due = max(due, first) if row.outcome_revision else due  # its first reminder may be being settled
+                deadlines.append(DeadlineRow(owner, due, action.id, False, episode.scope_key))
 
         self.cold.add_events(new)
         self.cold.add_episodes(joined.episodes + joined.notices)
@@ -100,15 +116,21 @@ class Joiner:
             if self.earliest_new_deadline is None or earliest < self.earliest_new_deadline:
                 self.earliest_new_deadline = earliest
 
-    def _join(self, batch: list[IncomingEvent], found: defaultdict[str, SharedId]) -> Joined:
+    def _join(self, notes: Notes, batch: Sequence[IncomingEvent]) -> Joined:
+        found = look_up(self.cold.find, [incoming.event for incoming in batch])
+        limits, expires = self.settings.limits, self.settings.has_retention
+        with_subjects: dict[int, EpisodeEvents] = {}
         new: list[StoredEvent] = []
         touched: dict[int, EpisodeEvents] = {}
         rejects, erased = [], []
         admitted = duplicates = 0
         for incoming in batch:
-            shared_id, before = found[incoming.event.id], len(new)
+            event = incoming.event
+            if expires and event.id not in found and self._has_expired(event):
+                new.append(found[event.id].spend(event, now()))
+            shared_id, before = found[event.id], len(new)
             try:
-                episode = shared_id.admit(incoming.event, incoming.carried, new)
+                episode = shared_id.admit(event, incoming.carried, new, limits)
             except Refused as refusal:
                 rejects.append((incoming.origin, _conflict_reject(refusal, incoming, shared_id)))
                 continue
@@ -116,24 +138,79 @@ class Joiner:
                 erased.append(incoming.origin)
             else:
                 touched[id(episode)] = episode  # a duplicate too: its first delivery may have been cut short
-                admitted += 2 if incoming.carried else 1
+                admitted += 1 + len(incoming.carried)
                 duplicates += len(new) == before
+                if event.header and (event.header.subject or episode.earlier):
+                    with_subjects[id(episode)] = episode
 
         joined = self.store(new, list(touched.values()))
-        joined.rejects, joined.erased, joined.duplicates = self._keep(rejects), erased, duplicates
+        made = Notes(self._attributor.add_actions(with_subjects.values()))
+        joined.notes = made.take_foreign(self.cold.owns)
+        notes.reviews += made.reviews
+        joined.rejects, joined.erased, joined.duplicates = self.cold.keep_rejects(rejects), erased, duplicates
         metrics.EVENTS.labels("erased").inc(len(erased))
         metrics.OUTCOME_DELAY.observe([row.observed - row.timestamp for row in joined.episodes], SECOND)
-        stored = len([event for event in new if event.kind != "shared"])
+        stored = len([event for event in new if event.kind in ("action", "outcome")])
         metrics.EVENTS.labels("stored").inc(stored)
         metrics.EVENTS.labels("duplicate").inc(admitted - stored)
         return joined
 
-    def _keep(self, rejects: Sequence[tuple[Origin, Reject]]) -> list[tuple[Origin, Reject]]:
-        kept = self.cold.without_erased(rejects)
-        self.cold.add_rejects(kept)
-        for _, reject in kept:
-            metrics.REJECTS.labels(reject.reason).inc()
-        return kept
+    def _attribute(
+        self, notes: Notes, known: dict[OutcomeKey, Attribution], work: Sequence[IncomingEvent | Review]
+    ) -> Joined:
+        batch = [each for each in work if isinstance(each, IncomingEvent)]
+        decided = self._attributor.attribute(batch, [each for each in work if isinstance(each, Review)])
+        notes.credits += decided.credits
+        known |= decided.attributions
+        duplicates = len(batch) - decided.stored - len(decided.refused) - len(decided.erased)
+        for result, count in {"stored": decided.stored, "duplicate": duplicates, "erased": len(decided.erased)}.items():
+            metrics.EVENTS.labels(result).inc(count)
+        rejects = self.cold.keep_rejects(
+            [(each.origin, _subject_reject(refusal, each)) for each, refusal in decided.refused]
+        )
+        return Joined(rejects=rejects, erased=[each.origin for each in decided.erased], duplicates=duplicates)
+
+    def _credit(self, known: Mapping[OutcomeKey, Attribution], credits: Sequence[Credit]) -> Joined:
+        keys = {each.outcome for each in credits}
+        attributions = read_attributions(self.cold, keys - known.keys())
+        lots = {key: (known.get(key) or attributions[key]).credits() for key in keys}
+        found = look_up(self.cold.find, [Address(each.slot, each.id, each.scope_key) for each in credits])
+        new, touched = [], {}
+        for credit in credits:
+            episode, lot = found[credit.id].of(credit.scope_key), lots[credit.outcome].get(credit.id)
+            owner = known.get(credit.outcome) or attributions[credit.outcome]
+            if lot and episode.action and episode.action.scope_key == owner.scope_key and not owner.erased:
+                row = credit_row(episode.action, owner.part, *lot)
+                if episode.add(row) is row:
+                    new.append(row)
+                touched[id(episode)] = episode
+        return self.store(new, list(touched.values()))
+
+    def _note_combine(self, episode: EpisodeEvents) -> StoredEvent | None:
+        if not (episode.action and episode.parts):
+            return None
+        action, (held, revision) = episode.action, episode.parts.combine
+        if held == (wanted := self.settings.domain(header_of(action).domain).combine):
+            return None
+        body, key = wanted.encode(), episode.scope_key
+        digest = xxh3_64_intdigest(body)
+        return episode.add(
+            StoredEvent(action.slot, action.id, "combine", revision + 1, digest, 0, 0, body, None, key, COMBINE_PART)
+        )
+
+    def _has_expired(self, event: StoredEvent) -> bool:
+        retention = event.header and self.settings.domain(event.header.domain).retention
+        return bool(event.header and retention and event.header.timestamp < now() - retention * SECOND)
+
+    @property
+    def _attributor(self) -> Attributor:
+        return Attributor(self.settings, self.cold, self.modulus)
+
+
+def _subject_reject(refusal: Refused, incoming: IncomingEvent) -> Reject:
+    outcome = read_subject_outcome(incoming.event.body)
+    about = None, outcome.scope or None, fold(outcome.domain)
+    return make_reject(refusal, incoming.origin, incoming.event.record_time, about)
 
 
 def _conflict_reject(refusal: Refused, incoming: IncomingEvent, shared_id: SharedId) -> Reject:

@@ -85,6 +85,13 @@ class OwnedStore(JoinStore):
         counts = Counter(slots)
         self._waiting.keep([event for event in events if counts[event.slot] == 1 and event.slot in absent])
 
+    def owns(self, owner: int) -> bool:
+        return owner in self._known
+
+    def has_written_alone(self, events: Sequence[StoredEvent]) -> bool:
+        is_counted = {event.slot >> OWNER_SHIFT for event in events} <= self._known.keys()
+        return is_counted and self._count_rows(self._known)[0] == sum(known.rows for known in self._known.values())
+
     def _verify(self) -> None:
         owners = {owner for owner in self._owners() if owner < self._modulus}
         if lost := self._known.keys() - owners:

@@ -18,6 +18,26 @@ def scope_key(scope: str) -> int:
     return xxh3_64_intdigest(scope.encode())
 
 
+def part_key(name: str | None) -> int:
+    """0 for the part that has no name."""
+    return xxh3_64_intdigest(name.encode()) if name else 0
+
+
+def outcome_key(scope: str, domain: str, id: str) -> int:
+    """The identity of an outcome that names a subject."""
+    return xxh3_64_intdigest(f"{len(scope)}:{scope}{len(domain)}:{domain}{id}".encode())
+
+
+def outcome_slot(home: int, outcome_key: int) -> int:
+    """Where such an outcome is filed, given the home slot of its id. The owner is the same."""
+    return home & ~_HASH_BITS | outcome_key >> (64 - OWNER_SHIFT)
+
+
+def subject_key(scope: str, domain: str, subject: str) -> int:
+    """Migration 0010 computes the same."""
+    return xxh3_64_intdigest(b"%d:%d:%b" % (scope_key(scope), xxh3_64_intdigest(domain.encode()), subject.encode()))
+
+
 def overflow_slot(home: int, scope_key: int) -> int:
     """Where a scope's events go when another scope has the id's own slot. The owner is the same."""
     return home ^ (scope_key & _HASH_BITS)

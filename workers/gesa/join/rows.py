@@ -4,11 +4,14 @@ from typing import Literal
 
 import msgspec
 
-from gesa.decoding.decode import EventKind
 from gesa.messages.events import Episode
 
 State = Literal["pending", "complete", "void"]
 
+# Those after "shared" are explained in `join/parts.py` and `join/subjects/attribution.py`.
+Kind = Literal[
+    "action", "outcome", "erased", "shared", "credit", "combine", "subject_outcome", "decision", "erased_outcome"
+]
 NO_SCOPE = 0  # the scope key of an outcome that names none, and of every row of format 3
 
 read_episode = msgspec.json.Decoder(Episode).decode
@@ -22,6 +25,7 @@ class ActionHeader(msgspec.Struct, gc=False, array_like=True):
     timestamp: int
     type: str
     deadline: int | None
+    subject: str | None = None
 
 
 class StoredEvent(msgspec.Struct, gc=False, array_like=True):
@@ -29,7 +33,7 @@ class StoredEvent(msgspec.Struct, gc=False, array_like=True):
 
     slot: int
     id: str
-    kind: EventKind | Literal["erased", "shared"]
+    kind: Kind
     revision: int
     digest: int
     record_time: int
@@ -37,13 +41,14 @@ class StoredEvent(msgspec.Struct, gc=False, array_like=True):
     body: bytes
     header: ActionHeader | None = None  # not a column
     scope_key: int = NO_SCOPE
+    part: int = 0  # a hash of what tells it from others of its kind in the episode; 0 if it has no name
 
 
 class EpisodeRow(msgspec.Struct, gc=False, array_like=True):
     """A row of `episodes`: the state of one episode at one position, (scope, domain, timestamp, id).
 
-    Of the rows at a position the highest (action_revision, state, outcome_revision) holds, so they may be written in
-    any order and any number of times.
+    Of the rows at a position the highest by `rank_of` holds, so they may be written in any order and any number of
+    times.
     A void row says that a correction has moved the episode elsewhere, or that it was erased.
     """
 
@@ -66,6 +71,11 @@ class EpisodeRow(msgspec.Struct, gc=False, array_like=True):
     source: str = ""
     implied: int = 0  # the bits below
 
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether it is pending again, as its outcome went to another episode."""
+        return self.state == "pending" and self.outcome_revision > 0
+
 
 class DeadlineRow(msgspec.Struct, gc=False):
     """A row of `deadlines`: a reminder to look at an episode again."""
@@ -79,3 +89,8 @@ class DeadlineRow(msgspec.Struct, gc=False):
 
 IMPLIED_TIME, IMPLIED_SUCCESS = 1, 2  # the sender gave none
 STATE_ORDER: dict[State, int] = {"pending": 0, "complete": 1, "void": 2}
+
+
+def rank_of(action_revision: int, state: int, outcome_revision: int) -> tuple[int, bool, int, int]:
+    """As the column `rank` orders them."""
+    return action_revision, state == STATE_ORDER["void"], outcome_revision, state

@@ -17,12 +17,15 @@ from typing import NamedTuple
 import msgspec
 
 from gesa.decoding.decode import read_outcome
+from gesa.decoding.limits import Limits, check_size
 from gesa.errors import Refused
 from gesa.join.episode_events import EpisodeEvents, conflict, header_of
-from gesa.join.ownership import overflow_slot, scope_key
+from gesa.join.ownership import overflow_slot, part_key, scope_key
 from gesa.join.rows import NO_SCOPE, StoredEvent
 
 _OF_THE_FIRST_SCOPE = 1
+_LARGEST_PARTS = 8  # all of an episode's parts may be as large as this many events
+_OF_NO_EPISODE = {"subject_outcome", "decision", "erased_outcome"}
 
 
 class Address(NamedTuple):
@@ -63,6 +66,8 @@ class SharedId(msgspec.Struct, gc=False):
         if event.kind == "shared":
             self.shared = True
             return
+        if event.part and event.kind in _OF_NO_EPISODE:
+            return
         if key == NO_SCOPE:
             episode = first
             if event.kind == "erased":
@@ -81,14 +86,18 @@ class SharedId(msgspec.Struct, gc=False):
         elif not episode.erased:
             episode.restore(event)
 
-    def admit(self, event: StoredEvent, carried: StoredEvent | None, new: list[StoredEvent]) -> EpisodeEvents:
-        """Files an event and the outcome that it carries, and appends the rows that this takes to `new`.
+    def admit(
+        self, event: StoredEvent, carried: Sequence[StoredEvent], new: list[StoredEvent], limits: Limits
+    ) -> EpisodeEvents:
+        """Files an event and the outcomes that it carries, and appends the rows that this takes to `new`.
 
         Returns the episode's events, which may be erased. Raises Refused, and has then changed nothing.
         """
         first, key = self.first, event.scope_key
         if event.digest in self.erased_digests:
             return first
+        if (event.part or carried) and (first.outcome or self.others):
+            self._keep_unnamed([event, *carried])
         if key == NO_SCOPE and self.shared:
             return self._as_repeat(event)
         if key not in (first.scope_key, NO_SCOPE) and (first.action or first.outcome) and self._repeats(event, carried):
@@ -98,8 +107,11 @@ class SharedId(msgspec.Struct, gc=False):
             return episode
         claims = event.kind == "action" and first.scope_key == NO_SCOPE
         fresh = [event] if _is_new(event, episode.standing(event)) else []
-        if carried and _is_new(carried, episode.standing(carried) or (first.standing(carried) if claims else None)):
-            fresh.append(carried)
+        for each in carried:
+            if _is_new(each, episode.standing(each) or (first.standing(each) if claims else None)):
+                fresh.append(each)
+        if event.part or carried:
+            _check_room(episode, fresh, limits)
         if claims:
             episode = self._claim(key)
         elif episode is not first and fresh:
@@ -114,12 +126,20 @@ class SharedId(msgspec.Struct, gc=False):
             new.append(episode.add(each))
         return episode
 
+    def spend(self, action: StoredEvent, now: int) -> StoredEvent:
+        """The tombstone for an id that has no rows yet."""
+        key = action.scope_key
+        self.restore(
+            mark := StoredEvent(action.slot, action.id, "erased", _OF_THE_FIRST_SCOPE, 0, now, 0, b"", None, key)
+        )
+        return mark
+
     def tombstone(self, address: Address, now: int, *, with_unscoped_orphans: bool) -> StoredEvent:
         home, id, key = address
         first = self.first
-        is_waited_for = with_unscoped_orphans and first.scope_key == NO_SCOPE and first.outcome
+        is_waited_for = with_unscoped_orphans and first.scope_key == NO_SCOPE and first.status == "orphan"
         if key != NO_SCOPE and (key == first.scope_key or is_waited_for):
-            events = *first.revisions("action").values(), *first.revisions("outcome").values()
+            events = *first.revisions("action").values(), *first.outcomes()
             digests = array("Q", [event.digest for event in events if event.scope_key == NO_SCOPE]).tobytes()
             return StoredEvent(home, id, "erased", _OF_THE_FIRST_SCOPE, 0, now, now, digests, None, key)
         at_home = key == NO_SCOPE or key in self.guests or not self.overflows(key)
@@ -133,7 +153,7 @@ class SharedId(msgspec.Struct, gc=False):
             return self._register(self.of(key), at_home=True)
         first.scope_key = key
         if self.others and (own := self.others.pop(key, None)):
-            for event in own.revisions("outcome").values():
+            for event in own.outcomes():
                 first.restore(event)
             if own.erased:
                 _empty(first)
@@ -147,6 +167,14 @@ class SharedId(msgspec.Struct, gc=False):
                 self.guests += (episode.scope_key,)
         return episode
 
+    def _keep_unnamed(self, events: Sequence[StoredEvent]) -> None:
+        """Before format 10, `part` was the sender's own field. Where it was stored so, it goes on meaning that."""
+        for event in events:
+            waiting = self.first.outcome if self.first.scope_key == NO_SCOPE else None
+            stored = self.of(event.scope_key).outcome or waiting
+            if stored and b'"part"' in stored.body and part_key(read_outcome(stored.body).part) == event.part:
+                event.part = 0
+
     def _as_repeat(self, outcome: StoredEvent) -> EpisodeEvents:
         """Of a shared id, an outcome without a scope is taken only as the duplicate of one that came in time."""
         standing = self.first.standing(outcome)
@@ -154,7 +182,7 @@ class SharedId(msgspec.Struct, gc=False):
             raise Refused("conflict", f"scope is missing; expected it, as several scopes have used the id {outcome.id}")
         return self.first
 
-    def _repeats(self, event: StoredEvent, carried: StoredEvent | None) -> bool:
+    def _repeats(self, event: StoredEvent, carried: Sequence[StoredEvent]) -> bool:
         """Whether format 3 stored this event of one scope in the episode of another. Raises Refused."""
         if event.kind == "outcome":
             standing = self.first.standing(event)
@@ -167,7 +195,7 @@ class SharedId(msgspec.Struct, gc=False):
         left = {at: each for at, each in self.first.revisions("action").items() if header_of(each).scope == scope}
         if event.revision > max(left, default=0):
             return False
-        pairs = [(left.get(event.revision), event), *([(self.first.standing(carried), carried)] if carried else [])]
+        pairs = [(left.get(event.revision), event), *((self.first.standing(each), each) for each in carried)]
         if all(standing and not conflict(standing, each) for standing, each in pairs):
             return True
         # The void rows of those revisions would hide a new episode.
@@ -200,10 +228,18 @@ def _is_new(event: StoredEvent, standing: StoredEvent | None) -> bool:
     return standing is None
 
 
+def _check_room(episode: EpisodeEvents, fresh: Sequence[StoredEvent], limits: Limits) -> None:
+    parts = episode.parts
+    if added := [each for each in fresh if each.part and not (parts and ("outcome", each.part) in parts.highest)]:
+        check_size("the episode", len(added) + (parts.named if parts else 0), limits.parts, "parts")
+        nbytes = sum(len(each.body) for each in added) + (parts.nbytes if parts else 0)
+        check_size("the episode", nbytes, _LARGEST_PARTS * limits.event_bytes, "bytes of parts")
+
+
 def _revision(event: StoredEvent | None) -> int:
     return event.revision if event else 0
 
 
 def _empty(episode: EpisodeEvents) -> None:
-    episode.action = episode.outcome = episode.earlier = None
+    episode.action = episode.outcome = episode.earlier = episode.parts = None
     episode.outrun, episode.erased = (), True

@@ -3,27 +3,31 @@
 from collections.abc import Collection, Iterator, Sequence
 from itertools import repeat
 from operator import itemgetter
+from typing import get_args
 
 import msgspec
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
-from gesa.join.rows import DeadlineRow, EpisodeRow, StoredEvent
+from gesa import metrics
+from gesa.join.rows import DeadlineRow, EpisodeRow, Kind, StoredEvent
+from gesa.join.subjects.store import SubjectStore
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import from_micros, to_micros
-from gesa.stores.clickhouse import ClickHouse, unless_stale
+from gesa.stores.clickhouse import NUMBERS_PER_QUERY, ClickHouse, unless_stale
 from gesa.stores.tombstones import marked
 
 _EVENTS = {
     "slot": "UInt64",
     "id": "String",
-    "kind": "Enum8('action' = 0, 'outcome' = 1, 'erased' = 2, 'shared' = 3)",
+    "kind": f"Enum8({', '.join(f'{name!r} = {number}' for number, name in enumerate(get_args(Kind)))})",
     "revision": "UInt64",
     "digest": "UInt64",
     "record_time": "Int64",
     "sequence": "Int64",
     "body": "String",
     "scope_key": "UInt64",
+    "part": "UInt64",
 }
 EPISODES = {
     "scope": "String",
@@ -47,9 +51,8 @@ EPISODES = {
 _DEADLINES = {"owner": "UInt16", "due": "Int64", "id": "String", "settled": "Bool", "scope_key": "UInt64"}
 _REJECTS = {"topic": "String", "partition": "Int32", "offset": "Int64", "item": "UInt32", "digest": "UInt64"}
 _REJECTS |= {"record_time": "Int64"}
-_REJECTS |= dict.fromkeys(["reason", "message", "episode_id", "scope", "domain", "key", "original"], "String")
+_REJECTS |= dict.fromkeys(["reason", "message", "episode_id", "scope", "domain", "key", "original", "source"], "String")
 
-_SLOTS_PER_QUERY = 4800  # 21 bytes each at most, and a server caps a bound parameter at 128 KiB
 RESULT_BYTES = 64_000_000
 PAGE = f"max_result_bytes = {RESULT_BYTES}, result_overflow_mode = 'break', max_block_size = 2048"
 PAGE_ROWS = 32_768
@@ -67,6 +70,7 @@ class JoinStore:
 
     def __init__(self, clickhouse: ClickHouse) -> None:
         self.clickhouse = clickhouse
+        self.subjects = SubjectStore(clickhouse)
         self._least_events = 0  # with fewer, a lookup is stale
 
     def find(self, slots: Collection[int]) -> list[StoredEvent]:
@@ -75,23 +79,31 @@ class JoinStore:
         cap = RESULT_BYTES if len(slots) > 1 else 0
         ordered = sorted(slots)
         found: list[tuple[int, int, StoredEvent]] = []
-        for start in range(0, len(ordered), _SLOTS_PER_QUERY):
+        for start in range(0, len(ordered), NUMBERS_PER_QUERY):
             result = self.clickhouse.select(
                 f"""SELECT toUnixTimestamp64Micro(stored_at) AS stored, {columns} FROM $db.events
                 PREWHERE slot IN (SELECT toUInt64(arrayJoin(splitByChar(',', {{slots:String}}))))
                 WHERE {unless_stale(self._least_events)}
                 SETTINGS max_threads = 1, max_result_bytes = {cap}""",
-                {"slots": ",".join(map(str, ordered[start : start + _SLOTS_PER_QUERY]))},
+                {"slots": ",".join(map(str, ordered[start : start + NUMBERS_PER_QUERY]))},
             )
             if result:
                 found += zip(
-                    result[0], result[7], map(StoredEvent, *result[1:-1], repeat(None), result[-1]), strict=True
+                    result[0], result[7], map(StoredEvent, *result[1:-2], repeat(None), *result[-2:]), strict=True
                 )
         found.sort(key=itemgetter(0, 1))
         return [event for _, _, event in found]
 
     def add_events(self, events: Sequence[StoredEvent]) -> None:
         self.clickhouse.insert("events", _EVENTS, events)
+
+    def owns(self, owner: int) -> bool:
+        """Whether this writer is the one for that partition."""
+        return True
+
+    def has_written_alone(self, events: Sequence[StoredEvent]) -> bool:
+        """Whether it is sure that nobody else has written to their slots since it looked them up."""
+        return False
 
     def add_episodes(self, rows: Sequence[EpisodeRow]) -> None:
         self.clickhouse.insert("episodes", EPISODES, rows)
@@ -110,6 +122,7 @@ class JoinStore:
                 *(text or "" for text in (reject.episode_id, reject.scope, reject.domain)),
                 origin.key or b"",
                 origin.original,
+                origin.source,
             )
             for origin, reject in rejects
         ]
@@ -119,6 +132,14 @@ class JoinStore:
         digests = [xxh3_64_intdigest(origin.original) for origin, _ in rejects]
         erased = marked(self.clickhouse, "reject", digests)
         return [each for each, digest in zip(rejects, digests, strict=True) if digest not in erased]
+
+    def keep_rejects(self, rejects: Sequence[tuple[Origin, Reject]]) -> list[tuple[Origin, Reject]]:
+        """Stores and returns those that were not erased."""
+        kept = self.without_erased(rejects)
+        self.add_rejects(kept)
+        for _, reject in kept:
+            metrics.REJECTS.labels(reject.reason).inc()
+        return kept
 
     def flush(self) -> None:
         """Writes are durable at once, unless a subclass holds them back."""
@@ -143,7 +164,7 @@ class JoinStore:
     def raced_episodes(self) -> list[tuple[int, str]]:
         """Scope key and id of those of which overlapping workers stored one revision in two forms."""
         return self.clickhouse.rows(
-            """SELECT DISTINCT scope_key, id FROM $db.events GROUP BY slot, id, kind, revision, scope_key
+            """SELECT DISTINCT scope_key, id FROM $db.events GROUP BY slot, id, kind, revision, scope_key, part
             HAVING kind < 'erased' AND (min(digest) != max(digest) OR min(record_time) != max(record_time))
             SETTINGS optimize_aggregation_in_order = 1""",
             patient=True,
@@ -160,7 +181,7 @@ class JoinStore:
     def count_orphans(self) -> int:
         """Those whose slot has no action for them, less the few whose action is in the id's other slot."""
         return self._count(
-            """SELECT count() FROM (SELECT 1 FROM $db.events WHERE (id, scope_key) IN (
+            """SELECT count() FROM (SELECT 1 FROM $db.events WHERE kind <= 'shared' AND (id, scope_key) IN (
                 SELECT id, arrayJoin(arrayFilter(key -> NOT (hasAny(taken, [key, 0]) OR key = 0 AND claimed), waiting))
                 FROM (SELECT id, groupArrayIf(scope_key, kind = 'outcome') AS waiting,
                         groupArrayIf(scope_key, kind IN ('action', 'erased')) AS taken,
@@ -168,6 +189,22 @@ class JoinStore:
                     FROM $db.events GROUP BY slot, id))
             GROUP BY id, scope_key HAVING countIf(kind != 'outcome') = 0)
             SETTINGS optimize_aggregation_in_order = 1"""
+        )
+
+    def count_unattributed(self) -> int:
+        return self._count(
+            """SELECT count() FROM (SELECT 1 FROM $db.events WHERE kind = 'decision' GROUP BY slot, part
+            HAVING argMax(digest, (revision, -toUnixTimestamp64Micro(stored_at))) = xxh3(''))
+            SETTINGS optimize_aggregation_in_order = 1"""
+        )
+
+    def with_parts(self, first_slot: int, last_slot: int) -> list[tuple[int, str]]:
+        """Scope key and id of the episodes between these slots that have named parts or credits."""
+        self.flush()
+        return self.clickhouse.rows(
+            f"""SELECT DISTINCT scope_key, id FROM $db.events
+            WHERE slot BETWEEN {first_slot} AND {last_slot} AND part != 0 AND kind IN ('outcome', 'credit')""",
+            patient=True,
         )
 
     def count_rejects(self) -> int:

@@ -10,7 +10,6 @@ from gesa.join.joiner import Joined, Joiner
 from gesa.join.ownership import OWNER_SHIFT, scope_key, slots
 from gesa.join.rows import DeadlineRow
 from gesa.join.shared_ids import Address, look_up
-from gesa.messages.events import ASSUMED_REVISION
 from gesa.messages.times import SECOND, now
 from gesa.stores.clickhouse import ResultTooLarge
 from gesa.stores.meta import recall, remember
@@ -76,10 +75,9 @@ class Sweeper:
         new, overdue, postponed = [], [], []
         for due in {(due.id, found[due.id].of(due.scope_key).scope_key): due for due in deadlines}.values():
             episode = found[due.id].of(due.scope_key)
-            action, outcome = episode.action, episode.outcome
-            if action is None or (outcome and outcome.revision != ASSUMED_REVISION):
+            if (action := episode.action) is None or episode.is_answered:
                 continue
-            if outcome is None:
+            if episode.outcome is None:
                 deadline = deadline_of(action, settings)
                 if deadline is None:
                     continue

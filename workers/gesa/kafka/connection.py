@@ -21,6 +21,7 @@ from aiokafka.errors import (
 
 from gesa.credentials import redact, tls_context
 from gesa.errors import SettingsError, Unavailable
+from gesa.kafka.internals import never_create_topics
 from gesa.settings import Settings
 
 _NOT_ALLOWED = (TopicAuthorizationFailedError, GroupAuthorizationFailedError, ClusterAuthorizationFailedError)
@@ -109,9 +110,13 @@ async def _check_credentials(settings: Settings) -> None:
 
 
 @asynccontextmanager
-async def lone_consumer(settings: Settings, **options: Any) -> AsyncIterator[AIOKafkaConsumer]:
-    """A consumer that joins no group."""
+async def lone_consumer(
+    settings: Settings, *, is_guest: bool = False, **options: Any
+) -> AsyncIterator[AIOKafkaConsumer]:
+    """A consumer that joins no group. A guest reads topics that are not gesa's."""
     consumer = AIOKafkaConsumer(**client_options(settings), enable_auto_commit=False, **options)
+    if is_guest:
+        never_create_topics(consumer)
     try:
         with kafka_errors(settings):
             await consumer.start()

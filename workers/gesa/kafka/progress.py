@@ -12,12 +12,13 @@ from aiokafka.errors import GroupCoordinatorNotAvailableError
 
 from gesa.kafka.connection import admin_client, lone_consumer
 from gesa.kafka.topic_ids import topic_ids
-from gesa.kafka.topics import Topics, read_config
+from gesa.kafka.topics import inputs_of, read_config
 from gesa.messages import times
 from gesa.messages.losses import Loss
 from gesa.settings import Settings
 
 Offsets = dict[TopicPartition, int]
+JOIN_HOPS = 4  # an action is read, forwarded, has an outcome reviewed, and that is credited
 
 
 def group_name(settings: Settings, role: str) -> str:
@@ -29,7 +30,7 @@ class Progress:
     """How far a role has read its input."""
 
     def __init__(self, settings: Settings, role: str, admin: AIOKafkaAdminClient, consumer: AIOKafkaConsumer) -> None:
-        self._inputs = set(Topics(settings.prefix).read_by(role))
+        self._inputs = set(inputs_of(role, settings))
         self._group = group_name(settings, role)
         self._admin = admin
         self._consumer = consumer
@@ -48,7 +49,7 @@ class Progress:
             offsets = await self._admin.list_consumer_group_offsets(self._group)
         except GroupCoordinatorNotAvailableError:  # as on a cluster where no group has run yet
             return {}
-        return {partition: held.offset for partition, held in offsets.items()}
+        return {partition: held.offset for partition, held in offsets.items() if partition.topic in self._inputs}
 
     async def behind(self, committed: Offsets, ends: Offsets) -> int:
         """The number of records before `ends` that are not yet durable."""
@@ -132,14 +133,15 @@ async def progress_of(
 ) -> AsyncIterator[Progress]:
     """Looks from outside, without joining the group."""
     isolation = "read_uncommitted" if behind_open_transactions else "read_committed"
-    async with admin_client(settings) as admin, lone_consumer(settings, isolation_level=isolation) as consumer:
+    looking = lone_consumer(settings, is_guest=role == "sources", isolation_level=isolation)
+    async with admin_client(settings) as admin, looking as consumer:
         yield Progress(settings, role, admin, consumer)
 
 
 async def await_workers(settings: Settings) -> int:
     """Wait for the input that exists now, and for what it makes workers send on. Returns how much stays unread."""
     unread = {}
-    for role in "conversations", "join", "join":
+    for role in ["sources"] * bool(settings.sources) + ["conversations"] + ["join"] * JOIN_HOPS:
         async with progress_of(role, settings) as progress:
             unread[role] = await progress.catch_up(settings.timeout if await progress.members() else -1)
     return sum(unread.values())

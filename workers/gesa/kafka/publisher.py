@@ -13,7 +13,7 @@ from gesa.kafka.topics import TopicInfo, Topics, ensure_topics
 from gesa.settings import Settings
 
 # Key, value, headers, and the time in milliseconds or None for now.
-Outgoing = tuple[bytes | None, bytes, list[tuple[str, bytes]], int | None]
+Outgoing = tuple[bytes | None, bytes | None, list[tuple[str, bytes]], int | None]
 
 _BATCH_BYTES = 900_000
 
@@ -68,7 +68,7 @@ class Publisher:
 
     def fits(self, topic: str, record: Outgoing) -> bool:
         key, value, headers, _ = record
-        size = len(key or b"") + len(value) + sum(len(name) + len(content) + 10 for name, content in headers)
+        size = len(key or b"") + len(value or b"") + sum(len(name) + len(content) + 10 for name, content in headers)
         return size <= self.topics[topic].max_bytes
 
     def partition_for(self, topic: str, key: bytes | None) -> tuple[str, int]:

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
@@ -13,7 +13,8 @@ from gesa.errors import SettingsError
 from gesa.kafka.connection import admin_client
 from gesa.settings import Settings
 
-ROLES = ("join", "query", "conversations")
+ROLES = ("join", "query", "conversations")  # and "sources", if any are set
+
 
 _DEFAULT_MAX_BYTES = 1_048_588
 _BATCH_OVERHEAD = 512
@@ -45,8 +46,8 @@ class Topics:
     def all(self) -> list[str]:
         return list(vars(self).values())
 
-    def of(self, kind: InputKind) -> str:
-        return {"action": self.actions, "outcome": self.outcomes, "turn": self.turns}[kind]
+    def of(self, kind: InputKind | Literal["query"]) -> str:
+        return {"action": self.actions, "outcome": self.outcomes, "turn": self.turns, "query": self.queries}[kind]
 
     def read_by(self, role: str) -> list[str]:
         return {"join": [self.actions, self.outcomes], "conversations": [self.turns], "query": [self.queries]}[role]
@@ -55,6 +56,20 @@ class Topics:
         if name == self.episodes:
             return {"max.message.bytes": str(4 << 20)}  # two halves of the largest size, whose numbers may grow
         return {"retention.ms": str(86_400_000)} if name == self.index else {}
+
+
+def roles_of(settings: Settings) -> list[str]:
+    """Those that have work to do."""
+    return [*ROLES, *["sources"] * bool(settings.sources)]
+
+
+def inputs_of(role: str, settings: Settings) -> list[str]:
+    """The topics that it reads."""
+    return (
+        sorted({each.topic for each in settings.sources})
+        if role == "sources"
+        else Topics(settings.prefix).read_by(role)
+    )
 
 
 async def ensure_topics(

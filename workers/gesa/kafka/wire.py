@@ -3,17 +3,16 @@
 import logging
 import struct
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import cast
 
 import msgspec
 
 from gesa.conversations.rows import GoalRow
 from gesa.conversations.stitcher import Stitched
-from gesa.decoding.decode import EventKind
 from gesa.decoding.records import Headers
 from gesa.join.joiner import Joined
 from gesa.join.ownership import OWNER_SHIFT, scope_key
 from gesa.join.rows import EpisodeRow
+from gesa.join.subjects.notes import NOTES_HEADER
 from gesa.kafka.publisher import Outbox, Outgoing, Publisher
 from gesa.messages.base import encode
 from gesa.messages.events import Time
@@ -23,6 +22,7 @@ from gesa.messages.times import to_micros
 log = logging.getLogger(__name__)
 
 ROW_HEADER = "gesa-row"
+SCOPE_HEADER, REVISION_HEADER = "gesa-scope", "gesa-outcome-revision"  # on a null record
 IMPLIED_HEADER = "gesa-implied"
 CORRELATION_HEADER = "gesa-correlation"
 GOALS_KEY = b"recollections"
@@ -65,10 +65,16 @@ def pack_joined(joined: Joined, publisher: Publisher) -> Outbox:
             outbox[names.episodes, owner % episodes.partitions].append(record)
         else:
             log.error("episode %r is stored, but too large for %s: raise its max.message.bytes", row.id, names.episodes)
+    for row, owner in joined.withdrawn:
+        headers = [(SCOPE_HEADER, row.scope.encode()), (REVISION_HEADER, b"%d" % row.outcome_revision)]
+        outbox[names.episodes, owner % episodes.partitions].append((row.id.encode(), None, headers, None))
+    for owner, notes in joined.notes.items():
+        for packed in notes.pack(publisher.topics[names.outcomes].max_bytes // 2):
+            outbox[names.outcomes, owner].append((None, None, [(NOTES_HEADER, packed)], None))
     for packed in _pack_notices(joined.notices, publisher.topics[names.index].max_bytes):
         outbox[names.index, 0].append((None, packed, [], None))
     for incoming in joined.stray:
-        event, topic = incoming.event, names.of(cast(EventKind, incoming.event.kind))
+        event, topic = incoming.event, names.actions if incoming.event.kind == "action" else names.outcomes
         key = incoming.key and incoming.key[:_KEY_BYTES]
         record = key, incoming.original, [incoming.origin_header()], None
         outbox[topic, event.slot >> OWNER_SHIFT].append(record)

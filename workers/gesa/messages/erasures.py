@@ -10,7 +10,7 @@ from gesa.errors import Refused
 from gesa.messages.base import Message
 from gesa.messages.events import Time, fold
 
-ErasureKind = Literal["episode", "conversation", "domain", "scope"]
+ErasureKind = Literal["episode", "conversation", "domain", "scope", "subject", "retention"]
 Names = str | Iterable[str] | None
 
 _NAMES_SHOWN = 5
@@ -48,14 +48,16 @@ class Erasure(Message, frozen=True):
     rejects: int
     erased_at: Time
     finished: bool
+    outcomes: int = 0  # that named a subject in place of an episode
 
 
-def target_of(episode: Names, conversation: Names, domain: Names, scope: Names) -> Target:
+def target_of(episode: Names, conversation: Names, domain: Names, scope: Names, subject: Names = None) -> Target:
     """From the arguments of `forget`."""
     asked: dict[ErasureKind, Names] = {"episode": episode, "conversation": conversation, "domain": domain}
+    asked["subject"] = subject
     given = [(kind, names) for kind, names in asked.items() if names is not None]
     if len(given) > 1 or (not given and scope is None):
-        raise Refused("invalid", "name episodes, conversations or domains, or only scopes")
+        raise Refused("invalid", "name episodes, conversations, subjects or domains, or only scopes")
     kind: ErasureKind = given[0][0] if given else "scope"
     names = given[0][1] if given else scope
     named = sorted({fold(name) if kind == "domain" else name for name in _listed(names)})

@@ -88,8 +88,29 @@ class Outcome(Message, frozen=True):
     revision: Revision = 1
     extra: JsonObject | None = None
     scope: str | None = None
+    part: str | None = None  # a named part may hold metrics alone
 
-    added_later: ClassVar = frozenset({"scope"})
+    added_later: ClassVar = frozenset({"scope", "part"})
+
+
+class SubjectOutcome(Message, frozen=True):
+    """An outcome that does not know its episode. It is a part, named by its id, of the subject's latest action."""
+
+    id: Name
+    domain: Name
+    subject: Name
+    success: bool | None = None
+    reward: float | None = None
+    observed_at: Time | None = None
+    metrics: Mapping[str, float] | None = None
+    action_type: Name | None = None
+    scope: str = ""
+    revision: Revision = 1
+    drift_after: float | None = None
+    gap_change: float | None = None
+    time_to_resolve: float | None = None
+    notes: str | None = None
+    extra: JsonObject | None = None
 
 
 class ActionEvent(Message, frozen=True):
@@ -116,6 +137,22 @@ class ActionEvent(Message, frozen=True):
     added_later: ClassVar = frozenset({"subject", "holdout"})
 
 
+class Part(Message, frozen=True):
+    """The highest revision of one part of an outcome. It has no reward if it holds metrics alone."""
+
+    part: str
+    revision: int
+    observed_at: Time
+    reward: float | None = None
+    success: bool | None = None
+    metrics: Mapping[str, float] | None = None
+    drift_after: float | None = None
+    gap_change: float | None = None
+    time_to_resolve: float | None = None
+    notes: str | None = None
+    extra: JsonObject | None = None
+
+
 class EpisodeOutcome(Message, frozen=True):
     """An outcome with its defaults applied. An assumed one was supplied by gesa at the deadline."""
 
@@ -131,6 +168,7 @@ class EpisodeOutcome(Message, frozen=True):
     metrics: Mapping[str, float] | None = None
     extra: JsonObject | None = None
     assumed: bool = False
+    parts: tuple[Part, ...] = ()  # by time; empty unless one has a name
 
 
 class Episode(Message, frozen=True):

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 from msgspec import Meta
 
 from gesa.messages.base import UNLISTED, Message
-from gesa.messages.events import Action, Context, Name, Probability, Time
+from gesa.messages.events import Action, Context, JsonObject, Name, Probability, Time
 
 Polarity = Literal["success", "failure"]
 
@@ -16,6 +16,9 @@ class BaseQuery(Message, frozen=True, kw_only=True, tag_field="kind"):
     id: Name | None = None
     scope: str = ""
     reply_to: Name | None = None
+    expires_at: Time | None = None  # after which it fails as unavailable
+
+    added_later: ClassVar = frozenset({"expires_at"})
 
 
 class GetQuery(BaseQuery, frozen=True, tag="get"):
@@ -49,8 +52,12 @@ class RecommendQuery(BaseQuery, frozen=True, tag="recommend"):
     as_of: Time | None = None
     subject: str | None = None
     count: int | None = None  # of distinct actions to choose; 1 if it is not given
+    session_id: str | None = None
+    tags: tuple[str, ...] = ()
+    echo: JsonObject | None = None  # comes back in the reply
+    alternatives: int | None = None  # the most that the reply lists
 
-    added_later: ClassVar = frozenset({"subject", "count"})
+    added_later: ClassVar = BaseQuery.added_later | {"subject", "count", "session_id", "tags", "echo", "alternatives"}
 
     @property
     def excludes_everything(self) -> bool:

@@ -19,6 +19,7 @@ class Origin(msgspec.Struct, gc=False):
     item: int  # its index in a record of several events
     key: bytes | None
     original: bytes
+    source: bytes = b""  # for a source's record, JSON: what else it takes to map it again, or to erase it
 
 
 class Reject(Message, frozen=True):

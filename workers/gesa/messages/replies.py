@@ -26,6 +26,8 @@ class ErrorReply(Message, frozen=True):
     query_id: str
     kind: str | None
     error: Failure
+    subject: str | None = None  # these two are those of a `recommend` query
+    echo: JsonObject | None = None
 
 
 class Answer(Message, frozen=True):
@@ -132,6 +134,8 @@ class Recommendation(Answer, frozen=True):
     warnings: tuple[str, ...] = UNLISTED
     holdout: bool = False
     slots: tuple[Slot, ...] = UNLISTED  # the other fields are those of the first
+    subject: str | None = None
+    echo: JsonObject | None = None
 
 
 class Replay(Message, frozen=True):

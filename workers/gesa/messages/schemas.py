@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from gesa.messages.events import ActionEvent, Episode, Outcome
+from gesa.messages.events import ActionEvent, Episode, Outcome, SubjectOutcome
 from gesa.messages.queries import Query
 from gesa.messages.rejects import Reject
 from gesa.messages.replies import ErrorReply, GetReply, Recommendation, ReplayReply, RetrieveReply
@@ -26,11 +26,11 @@ class Channel(NamedTuple):
 
 CHANNELS = {
     "actions": Channel("action", ActionEvent, True, "the episode id"),
-    "outcomes": Channel("outcome", Outcome, True, "the episode id"),
+    "outcomes": Channel("outcome", Outcome | SubjectOutcome, True, "the episode id, or else its own"),
     "turns": Channel("turn", Turn | Control, True, "the conversation id"),
     "queries": Channel("query", Query, True, "anything; the domain is best"),
     "episodes": Channel("episode", Episode, False, "the episode id"),
-    "recommendations": Channel("recommendation", Recommendation | ErrorReply, False, "the domain"),
+    "recommendations": Channel("recommendation", Recommendation | ErrorReply, False, "the subject, or else the domain"),
     "answers": Channel("answer", GetReply | RetrieveReply | ReplayReply | ErrorReply, False, "the query id"),
     "lifecycle": Channel("lifecycle", LifecycleEvent, False, "the conversation id"),
     "rejects": Channel("reject", Reject, False, "the key of the refused record"),
@@ -50,8 +50,9 @@ def json_schema(channel: Channel) -> dict[str, Any]:
     for name, definition in definitions.items():
         # Unknown fields are kept on the way in, and later releases may add fields on the way out.
         del definition["additionalProperties"]
-        if name == Outcome.__name__:
-            definition["anyOf"] = [{"required": ["success"]}, {"required": ["reward"]}]
+        if name in (Outcome.__name__, SubjectOutcome.__name__):
+            measured = ["part", "metrics"] if name == Outcome.__name__ else ["metrics"]
+            definition["anyOf"] = [{"required": ["success"]}, {"required": ["reward"]}, {"required": measured}]
             if channel.message is ActionEvent:
                 definition["required"].remove("episodeId")
     return {

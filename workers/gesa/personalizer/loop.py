@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from gesa.client.base import Client
+from gesa.config.service import FOLLOW_SECONDS
 from gesa.decoding.decode import InputKind, read_action
 from gesa.decoding.records import LocalRecord
 from gesa.errors import Refused
@@ -88,7 +89,8 @@ class Loop:
             self._record("action", event, may_conflict=True)
 
     def _started(self, event: ActionEvent) -> ActionEvent:
-        now, own = times.from_micros(times.now()), self._client.settings.domain(fold(event.context.domain))
+        now = times.from_micros(times.now())
+        own = self._client.config.current(FOLLOW_SECONDS).domain(fold(event.context.domain))
         return replace(event, timestamp=now, deadline=None if own.outcome_deadline else now + _REWARD_WAIT)
 
     def _as_before(self, earlier: Episode, types: list[str]) -> dict[str, float]:

@@ -77,7 +77,7 @@ class AnnealingPolicy(ABC):
         self._velocities.clear()
         if self._cooling and row.body:
             self._cooling.add(row)
-        elif self._cooling and row.state == "void" and self._cooling.holds(row.id):
+        elif self._cooling and (row.state == "void" or row.is_withdrawn) and self._cooling.holds(row.id):
             self._cooling = None
 
     def _temperature(self, episodes: int, as_of: int | None) -> float:

@@ -25,6 +25,8 @@ _MOST_SCOPES_LISTED = 1000
 _DOMAIN_OVERHEAD = 16_000  # bytes of small objects
 _AWAITED, _AWAITED_ALONE = 128, 1000  # texts that a query waits for: in a worker, and in an embedded store
 
+_LEARNING = "tau_days", "weights", "policy", "cooling", "window", "reward_weights", "retrieved"
+
 DomainKey = tuple[str, str]  # scope and domain
 
 
@@ -98,6 +100,15 @@ class DomainCache:
             self._forget(key)
         self.backlog.clear(in_scope)
         self._domains = {scope: names for scope, names in self._domains.items() if not in_scope(scope)}
+
+    def configure(self, settings: Settings) -> None:
+        """A domain is loaded again if it is to learn differently."""
+        before, self._settings = self._settings, settings
+        for key in list(self._policies):
+            if any(
+                getattr(before.domain(key[1]), name) != getattr(settings.domain(key[1]), name) for name in _LEARNING
+            ):
+                self._forget(key)
 
     def _open(self, key: DomainKey) -> AnnealingPolicy:
         if policy := self._policies.get(key):

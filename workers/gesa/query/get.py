@@ -2,12 +2,12 @@
 
 from collections import OrderedDict
 from collections.abc import Iterable
-from typing import cast
+from operator import attrgetter
 
 from gesa.decoding.decode import EventKind
-from gesa.join.episode_events import EpisodeEvents, event_of, header_of, join
+from gesa.join.episode_events import EpisodeEvents, event_of, header_of
 from gesa.join.ownership import scope_key
-from gesa.join.rows import EpisodeRow, read_episode
+from gesa.join.rows import EpisodeRow, StoredEvent, read_episode
 from gesa.join.shared_ids import SharedId
 from gesa.messages.queries import GetQuery
 from gesa.messages.replies import GetReply, PastEvent
@@ -28,6 +28,9 @@ class Getter:
     def follow(self, episodes: Iterable[EpisodeRow]) -> None:
         """Only for a store's sole writer, which can vouch that the version it wrote last is the current one."""
         for row in episodes:
+            if not row.body:
+                self._versions.pop((row.scope, row.id), None)
+                continue
             self._versions[row.scope, row.id] = row.version
             if len(self._versions) > _VERSIONS_KEPT:
                 self._versions.popitem(last=False)
@@ -43,18 +46,19 @@ class Getter:
 def _render(query: GetQuery, query_id: str, shared_id: SharedId) -> GetReply:
     episode = shared_id.of(scope_key(query.scope))
     if episode.action is None:
-        waits = episode.outcome or (not query.scope and shared_id.first.status == "orphan")
+        waits = episode.status == "orphan" or (not query.scope and shared_id.first.status == "orphan")
         return GetReply(query_id, "get", "orphan" if waits else "unknown", "cold")
     history = _history(episode, query.scope) if query.history else None
-    return GetReply(query_id, "get", episode.status, "cold", join(episode.action, episode.outcome), history)
+    return GetReply(query_id, "get", episode.status, "cold", episode.episode(), history)
 
 
 def _history(episode: EpisodeEvents, scope: str) -> tuple[PastEvent, ...]:
     actions = [event for _, event in sorted(episode.revisions("action").items()) if header_of(event).scope == scope]
-    outcomes = [event for _, event in sorted(episode.revisions("outcome").items())]
+    outcomes = sorted(episode.outcomes(), key=attrgetter("revision", "record_time", "part"))
+    kinds: list[tuple[EventKind, list[StoredEvent]]] = [("action", actions), ("outcome", outcomes)]
     return tuple(
-        PastEvent(
-            cast(EventKind, event.kind), event.revision, from_micros(event.record_time), event_of(event).to_dict()
-        )
-        for event in actions + outcomes
+        PastEvent(kind, given.revision, from_micros(event.record_time), given.to_dict())
+        for kind, events in kinds
+        for event in events
+        for given in [event_of(event)]
     )

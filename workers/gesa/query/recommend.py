@@ -53,11 +53,20 @@ def plan_recommend(query: RecommendQuery, query_id: str, choice: Choice, own: Do
 
     def slot(at: int, strategy: Action) -> Slot:
         offered = None if own.apprentice else _on_offer(query, taken[at].choice)
-        strategy = replace(strategy, candidates=offered, slot=None if query.count is None else at)
+        action = replace(strategy, candidates=offered, slot=None if query.count is None else at)
         event = ActionEvent(
-            f"{episode_id}:{at}" if at else episode_id, query.context, strategy, query.as_of, query.scope
+            f"{episode_id}:{at}" if at else episode_id,
+            query.context,
+            action,
+            query.as_of,
+            query.scope,
+            query.session_id,
+            temperature=choice.temperature,
+            tags=query.tags,
+            subject=query.subject,
+            holdout=is_held_out or None,
         )
-        event = replace(event, temperature=choice.temperature, subject=query.subject, holdout=is_held_out or None)
+        strategy = action if query.alternatives is None else replace(action, candidates=None)  # the event has them
         return Slot(strategy, strategy.probability or 0.0, event, taken[at].refs)
 
     def render(fetched: Fetched) -> Recommendation:
@@ -137,7 +146,7 @@ def _write(
     choice, drawn, pending = draw.choice, draw.option, draw.choice.pending
     alternatives = [
         Alternative(o.action.type, o.expected_reward, o.support, pending(o.action.type), o.probability, o.interval)
-        for o in choice.options
+        for o in _listed(choice.options, drawn, query.alternatives)
     ]
     return Recommendation(
         query_id,
@@ -159,4 +168,12 @@ def _write(
         scope=query.scope,
         warnings=(*choice.warnings, *warnings),
         slots=slots,
+        subject=query.subject,
+        echo=query.echo,
     )
+
+
+def _listed(options: Sequence[Option], drawn: Option | None, most: int | None) -> Sequence[Option]:
+    """The best, but the one that was drawn takes the last place if it is not among them."""
+    best = options[:most]
+    return best if not best or drawn is None or any(each is drawn for each in best) else [*best[:-1], drawn]

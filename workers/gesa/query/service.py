@@ -22,12 +22,14 @@ from gesa.credentials import redact
 from gesa.decoding.decode import read_query
 from gesa.decoding.envelopes import parse, unwrap
 from gesa.decoding.forms import refuse
-from gesa.decoding.limits import check_nesting, check_size
+from gesa.decoding.limits import ECHO_BYTES, check_nesting, check_size
 from gesa.errors import NoEmbeddingModel, Refused, StoreError, Unavailable
 from gesa.installation import Installation
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.embedder import Embedder
 from gesa.meaning.meanings import has_meaning
+from gesa.messages import times
+from gesa.messages.base import encode
 from gesa.messages.events import fold
 from gesa.messages.queries import GetQuery, RecommendQuery, RetrieveQuery
 from gesa.messages.replies import ErrorReply, Failure, ReplayReply, Reply
@@ -52,7 +54,7 @@ class Answered(NamedTuple):
 
     reply: Reply
     reply_to: str | None
-    domain: str | None
+    key: str | None  # of a recommendation
 
 
 class _Job(msgspec.Struct):
@@ -92,6 +94,13 @@ class QueryService:
         self.cache.apply(rows)
         self._replayer.apply(rows)
         self._replayer.remember(goals)
+
+    def configure(self, settings: Settings) -> None:
+        """Takes changed settings up."""
+        self._settings = settings
+        self.cache.configure(settings)
+        self._replayer.configure(settings)
+        self.watcher = Watcher(settings, self.cache, self._stores)
 
     def drop(self, in_scope: Callable[[str], bool] = lambda scope: True) -> None:
         """Forget what is held of these scopes, as after an erasure."""
@@ -147,6 +156,12 @@ class QueryService:
         check_size("the query", len(job.json), limits.event_bytes, "bytes")
         check_nesting(job.json, limits.nesting)
         query = read_query(job.fields, limits)
+        if query.expires_at and times.to_micros(query.expires_at) < times.now():
+            failure = Failure(
+                "unavailable", f"the query expired at {query.expires_at.isoformat()}, before its turn came"
+            )
+            job.reply = _error_reply(job.fields, job.unnamed_id, failure)
+            return
         id = query.id or job.unnamed_id
         if isinstance(query, GetQuery):
             job.plan = self.getter.plan(query, id)
@@ -195,7 +210,7 @@ def _answered(job: _Job) -> Answered:
     kind = "error" if job.reply.error else job.reply.kind
     metrics.QUERIES.labels(kind).inc()
     metrics.QUERY_SECONDS.labels(kind).observe(job.seconds)
-    return Answered(job.reply, job.reply_to, _domain_named(job.fields))
+    return Answered(job.reply, job.reply_to, (_subject_named(job.fields) or "")[:4096] or _domain_named(job.fields))
 
 
 def refuse_query(json: bytes, unnamed_id: str, refusal: Refused) -> ErrorReply:
@@ -210,7 +225,15 @@ def refuse_query(json: bytes, unnamed_id: str, refusal: Refused) -> ErrorReply:
 def _error_reply(fields: dict[str, Any], unnamed_id: str, failure: Failure) -> ErrorReply:
     id, kind = fields.get("id"), fields.get("kind")
     query_id = str(id)[:1024] if type(id) in (str, int) and id != "" else unnamed_id
-    return ErrorReply(query_id, kind[:100] if isinstance(kind, str) else None, failure)
+    echo = fields.get("echo") if kind == "recommend" else None
+    echo = echo if isinstance(echo, dict) and len(encode(echo)) <= ECHO_BYTES else None
+    subject = (_subject_named(fields) or "")[:4096] or None
+    return ErrorReply(query_id, kind[:100] if isinstance(kind, str) else None, failure, subject, echo)
+
+
+def _subject_named(fields: dict[str, Any]) -> str | None:
+    subject = fields.get("subject")
+    return str(subject) if fields.get("kind") == "recommend" and type(subject) in (str, int) else None
 
 
 def _domain_named(fields: dict[str, Any]) -> str | None:

@@ -51,4 +51,4 @@ class Watcher:
 
     def published(self, name: str, leader: str) -> None:
         remember(self._stores.cold.clickhouse, name, mark_of(leader))
-        self._debouncers[name].announced = leader
+        self._debouncers.setdefault(name, Debouncer(None)).announced = leader

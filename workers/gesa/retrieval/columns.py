@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh32_intdigest
 
-from gesa.join.rows import IMPLIED_SUCCESS, IMPLIED_TIME, STATE_ORDER, EpisodeRow, read_episode
+from gesa.join.rows import IMPLIED_SUCCESS, IMPLIED_TIME, STATE_ORDER, EpisodeRow, rank_of, read_episode
 from gesa.meaning.meanings import WORDS, Meanings, has_meaning, type_of
 from gesa.messages.events import Episode, fold
 from gesa.messages.features import flatten
@@ -110,13 +110,13 @@ class Columns:
         times = np.array(sorted({episode_row.timestamp for episode_row in rows} | {2**63 - 1}))
         same_time = np.flatnonzero(times[times.searchsorted(self["timestamp"])] == self["timestamp"])
         held = (self[name][same_time].tolist() for name in list(_TYPES)[:5])
-        positions = {
-            (time, id): (row, tuple(rank)) for row, time, id, *rank in zip(same_time.tolist(), *held, strict=True)
+        positions: dict[tuple[int, bytes], tuple[int, tuple[int, ...]]] = {
+            (time, id): (row, rank_of(*rank)) for row, time, id, *rank in zip(same_time.tolist(), *held, strict=True)
         }
         winners: dict[int, EpisodeRow] = {}
         for episode_row in rows:
             position = episode_row.timestamp, pack_id(episode_row.id)
-            rank = episode_row.action_revision, STATE_ORDER[episode_row.state], episode_row.outcome_revision
+            rank = rank_of(episode_row.action_revision, STATE_ORDER[episode_row.state], episode_row.outcome_revision)
             row, held_rank = positions.get(position, (size, ()))
             if rank > held_rank or (rank == held_rank and row in self.unembedded):
                 positions[position], winners[row], size = (row, rank), episode_row, max(size, row + 1)

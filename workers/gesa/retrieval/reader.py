@@ -40,6 +40,8 @@ class Fetched:
             return read_episode(body)
         key = scope_key(cited.scope)
         events = self.shared_ids[key, cited.id].of(key)
+        if events.parts and events.action:  # the index follows by a moment, so this may be newer than what it cites
+            return events.episode() if events.status == "complete" else None
         action = events.revisions("action").get(cited.action_revision)
         outcome = events.revisions("outcome").get(cited.outcome_revision)
         episode = action and outcome and join(action, outcome)

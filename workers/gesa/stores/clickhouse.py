@@ -2,9 +2,9 @@
 
 import re
 import threading
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import unquote, urlsplit
 
 import clickhouse_connect
@@ -17,9 +17,12 @@ from gesa.errors import GesaError, SettingsError, StoreError, Unavailable
 from gesa.settings import Settings
 from gesa.stores.native import Row, native_block
 
+T = TypeVar("T")
+R = TypeVar("R")
 Parameters = Mapping[str, Any] | None
 
 LEAST_VERSION = "24.8"
+NUMBERS_PER_QUERY = 4800  # 21 bytes each at most, and a server caps a bound parameter at 128 KiB
 
 _DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
 _DURABLE += ", min_compressed_bytes_to_fsync_after_fetch = 1"
@@ -50,6 +53,21 @@ def unless_stale(events: int) -> str:
 
 class ResultTooLarge(StoreError):
     """Ask for less at a time."""
+
+
+def in_pieces(items: Sequence[T], work: Callable[[Sequence[T]], R], most: int = 50_000) -> Iterator[R]:
+    """Halves the items until ClickHouse's answers are small enough. The work must be safe to repeat."""
+    pieces = [items[start : start + most] for start in reversed(range(0, len(items), most))]
+    while pieces:
+        piece = pieces.pop()
+        try:
+            result = work(piece)
+        except ResultTooLarge:
+            if len(piece) == 1:
+                raise
+            pieces += piece[len(piece) // 2 :], piece[: len(piece) // 2]
+        else:
+            yield result
 
 
 class NoSuchTable(StoreError):

@@ -12,6 +12,12 @@ def recall(clickhouse: ClickHouse, name: str, *, first: bool = False) -> str | N
     return next((str(value) for (value,) in clickhouse.rows(sql, {"name": name})), None)
 
 
+def recall_all(clickhouse: ClickHouse, prefix: str) -> dict[str, str]:
+    """The latest values of the names that start so, by the rest of the name."""
+    sql = "SELECT name, argMax(value, stored_at) FROM $db.meta WHERE startsWith(name, {prefix:String}) GROUP BY name"
+    return {name.removeprefix(prefix): value for name, value in clickhouse.rows(sql, {"prefix": prefix})}
+
+
 def remember(clickhouse: ClickHouse, name: str, value: str) -> None:
     """The latest value of a name stands."""
     clickhouse.insert("meta", {"name": "String", "value": "String"}, [(name, value)])

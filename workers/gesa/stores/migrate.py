@@ -32,6 +32,14 @@ def definitions() -> dict[str, str]:
     return {found[1]: each for each in every if (found := re.search(r"IF NOT EXISTS \$db\.(\w+)", each))}
 
 
+def derive_rows(clickhouse: ClickHouse, format: int) -> None:
+    """For rows of an earlier format that came into a migrated store: fill in what the later migrations derive."""
+    for version, script in sorted(scripts().items()):
+        for statement in statements(script) if version > format else ():
+            if statement.lstrip().startswith("INSERT"):
+                clickhouse.command(statement)
+
+
 def check_format(version: int, what: str) -> None:
     """Raises StoreError for a format of a newer release."""
     if version > max(scripts()):

@@ -15,6 +15,7 @@ from gesa.errors import Refused, Unavailable
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.rejects import Receipt
+from gesa.settings import SHARED
 from gesa.web.access import Denied
 from gesa.web.scoping import confine
 
@@ -116,6 +117,15 @@ async def status(request: web.Request) -> web.Response:
     if request[BOUND_SCOPE] is not None:
         raise Denied(403, "forbidden", "the status counts every scope, and this token is bound to one")
     return json_response(await request.app[CLIENT].status())
+
+
+@routes.get("/v1/config")
+async def config(request: web.Request) -> web.Response:
+    """GET /v1/config."""
+    if request[BOUND_SCOPE] is not None:
+        raise Denied(403, "forbidden", "the settings are every scope's, and this token is bound to one")
+    values = await request.app[CLIENT].run(lambda client: client.config.show())
+    return json_response([each for each in values if each.key.partition(".")[0] in SHARED])
 
 
 async def _body(request: web.Request) -> bytes:

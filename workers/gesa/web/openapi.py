@@ -29,9 +29,13 @@ def document() -> Json:
     events = _content({"type": "string"}, "text/event-stream")
     summary = "Stream one scope's recommendations from now on, one as JSON in each server-sent event."
     paths["/v1/recommendations"] = {"get": _operation("subscribe", summary, events) | {"parameters": filters}}
-    counts = {name: {"type": "integer"} for name in ("complete", "pending", "orphans", "rejects", "lag")}
+    counts = {
+        name: {"type": "integer"} for name in ("complete", "pending", "orphans", "unattributed", "rejects", "lag")
+    }
     status = {"type": "object", "properties": counts | {"domains": {"type": "object"}, "lost": {"type": "array"}}}
     paths["/v1/status"] = {"get": _operation("status", "Count the episodes.", _content(status))}
+    values = _content({"type": "array", "items": {"type": "object", "required": ["key", "value", "origin"]}})
+    paths["/v1/config"] = {"get": _operation("config", "List the domains' settings, watches and sources.", values)}
     return {
         "openapi": "3.1.0",
         "info": {"title": "gesa", "version": version("gesa")},

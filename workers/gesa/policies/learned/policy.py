@@ -70,7 +70,7 @@ class LearnedPolicy(AnnealingPolicy):
     def _note(self, row: EpisodeRow) -> None:
         super()._note(row)
         self._known = self._past = None
-        if self._present and row.state != "pending":
+        if self._present and (row.state != "pending" or row.is_withdrawn):
             self._is_behind = True
             self._present.note(row)
             if self._next and len(self._noted) <= _MOST_NOTED:

@@ -1,0 +1,117 @@
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from confluent_kafka.admin import NewTopic
+
+from gesa.local.servers import free_port
+from tests.local.test_local_stack import running_stack
+from tests.support.commands import call_gesa, json_lines, run_gesa
+from tests.support.erasure import tables_that_hold
+from tests.support.events import action, at, exported
+from tests.support.serialisers import avro, record_schema
+from tests.support.waiting import until
+
+SHOP = Path(__file__).parents[2] / "examples" / "shop"
+ORDER = record_schema("Order", customer="string", total=["null", "double"], sum="double")
+
+
+def test_sources_wait_reject_are_mended_and_can_be_read_again(installation, registry, monkeypatch):
+    def create(name):
+        installation.admin.create_topics([NewTopic(installation.topic(name), 2)])[installation.topic(name)].result()
+
+    def order(customer, total, sum=0):
+        return avro(registry, ORDER, {"customer": customer, "total": total, "sum": sum})
+
+    def reward():
+        return (
+            client.status().lag == 0
+            and (episode := client.get("a").episode)
+            and episode.outcome
+            and episode.outcome.reward
+        )
+
+    for name, value in installation.env.items():
+        monkeypatch.setenv(name, value)
+    fields = {"domain": "'ops'", "subject": "customer", "reward": "total", "observedAt": "_headers.at"}
+    orders = {"topic": installation.topic("orders"), "kind": "outcome", "format": "avro", "fields": fields}
+    fields = {"context.domain": "'ops'", "subject": "who", "candidates": ["a", "b"]}
+    visits = {"topic": installation.topic("visits"), "kind": "query", "fields": fields}
+    client = installation.client()
+    client.config.set("schema_registry_url", registry.url)
+    client.config.set("sources", [orders, visits])
+    create("visits")
+    installation.send("visits", {"who": "too early"})
+    installation.send("actions", action("a", subject="ann"))
+    for role in "join", "query":
+        installation.start(role, wait=False)
+    worker = installation.start("sources")
+    assert installation.topic("orders") not in installation.admin.list_topics().topics
+
+    installation.send("visits", *({"who": f"customer-{number}"} for number in range(20)))
+    replies = installation.read("recommendations", at_least=20)
+    records = list(installation.records("recommendations"))
+    assert {each.key().decode() for each in records} == {f"customer-{number}" for number in range(20)}
+    assert len({each.partition() for each in records}) > 4 and all(each["event"]["subject"] for each in replies)
+
+    values = order("ann", 1), order("ann", 1), order("ann", None, 40), order("SECRET", None), b"junk"
+    registry.is_down = True
+    create("orders")
+    installation.send("orders", *values, partition=1, headers={"at": at(1)})
+    installation.wait_for_log(worker, "waiting: the schema registry")
+    registry.is_down = False
+    until(lambda: reward() == 2)
+    assert [(each.topic, each.partition, each.offset, each.original_base64) for each in client.rejects()] == [
+        (orders["topic"], 1, offset, values[offset]) for offset in (2, 3, 4)
+    ]
+    tried = json_lines(call_gesa("sources", "--try", code=1)[0])[:5]
+    assert [("event" in each, each.get("givesNothing")) for each in tried[1:3]] == [(True, None), (False, ["reward"])]
+
+    client.forget(subject="SECRET")
+    orders["fields"]["reward"] = "not_null(total, sum)"
+    client.config.set("sources", [orders, visits])
+    assert "Sent again: 1. Still refused: 1" in call_gesa("rejects", "--resend", code=1)[1]
+    until(lambda: reward() == 42)
+    assert tables_that_hold("SECRET", client.clickhouse()) == set()
+
+    before, fields = exported(client), {"context.domain": "'visits'", "action.type": "who"}
+    client.config.set("sources", [orders, visits, {"topic": visits["topic"], "kind": "action", "fields": fields}])
+    until(lambda: client.status().pending == 21)
+    worker.stop()
+    installation.set_offsets(0, "sources", ("orders", "visits"))
+    installation.start("sources")
+    until(reward)
+    status = client.status()
+    assert (exported(client), status.pending, status.lost, len(installation.read("recommendations"))) == (
+        before,
+        21,
+        [],
+        20,
+    )
+
+
+def test_the_shop_earns_more_with_nothing_but_a_file_between_them(stack, monkeypatch):
+    port = free_port()
+    Path("gesa.toml").write_text((SHOP / "gesa.toml").read_text().replace(":8081", f":{port}"))
+    with running_stack(signal.SIGTERM) as env:
+        command = [
+            sys.executable,
+            SHOP / "shop.py",
+            env["GESA_KAFKA"],
+            "gesa.recommendations",
+            f"--registry-port={port}",
+        ]
+        told = subprocess.run(command, capture_output=True, text=True, env=os.environ)
+        assert told.returncode == 0, told.stderr
+        until(lambda: (status := json.loads(run_gesa("status", env=env).stdout))["lag"] == status["pending"] == 0)
+        [evaluation] = json_lines(run_gesa("evaluate", "--json", env=env).stdout)
+        status = json.loads(run_gesa("status", env=env).stdout)
+
+    revenues = list(map(float, re.findall(r"([\d.]+) a visitor", told.stdout)))
+    assert sum(revenues[-3:]) / 3 > 1.5 * revenues[0], revenues
+    assert (status["complete"], status["rejects"], status["unattributed"]) == (200 * len(revenues), 0, 0)
+    assert evaluation["uplift"]["difference"]["low"] > 0

@@ -1,0 +1,78 @@
+"""Erases what is older than its domain's `retention`, as `forget` would."""
+
+import logging
+import time
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
+from typing import Protocol
+
+from gesa.admin.eraser import Eraser, Extent
+from gesa.admin.erasure_survey import ErasureSurvey
+from gesa.admin.retention_survey import RetentionSurvey
+from gesa.installation import Installation
+from gesa.messages import times
+from gesa.messages.erasures import Target
+from gesa.settings import Settings
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 2
+_EXPIRED = Target("retention", (), None)
+_MOST_AT_ONCE = 1_000_000
+_REST = 20  # times as long as a look took, as an erasure rewrites the tables
+_QUICK_SECONDS = 10  # after an erasure this quick, no rest is needed
+_MOST_GRACE = 3600
+
+
+class Dated(Protocol):
+    """A row of an episode."""
+
+    domain: str
+    timestamp: int
+
+
+class Retention:
+    """It waits until something is overdue by a twentieth of its retention, or an hour, to erase much at a time."""
+
+    def __init__(
+        self, stores: Installation, let_writes_end: Callable[[], None], tell_readers: Callable[[Collection[int]], None]
+    ) -> None:
+        self._cold = stores.cold
+        self._eraser = Eraser(stores)
+        self._forget = partial(self._eraser.forget, _EXPIRED, let_writes_end, tell_readers)
+        self._settings: Settings | None = None
+        self._next_look = self._rests_until = 0.0
+
+    def notice(self, rows: Iterable[Dated]) -> None:
+        """Rows that were stored when they were too old already bring the next look forward."""
+        if (settings := self._settings) and settings.has_retention:
+            now = times.now()
+            if any(row.timestamp < now - (settings.domain(row.domain).retention or now) * times.SECOND for row in rows):
+                self._next_look = 0
+
+    def look(self, settings: Settings) -> None:
+        """Usually costs nothing."""
+        began, is_new = time.monotonic(), settings is not self._settings
+        if not is_new and began < max(self._next_look, self._rests_until):
+            return
+        if not settings.has_retention:
+            self._settings, self._next_look = settings, float("inf")
+            return
+        self._cold.flush()
+        clickhouse, now = self._cold.clickhouse, times.now()
+        overdue = RetentionSurvey(clickhouse, settings, now, lambda kept: 0 if is_new else min(kept / 20, _MOST_GRACE))
+        is_due = not overdue.find(1).is_empty or (
+            is_new and any(each.kind == "retention" and not each.finished for each in self._eraser.history())
+        )
+        self._next_look = began + max(LOOK_SECONDS, _REST * (time.monotonic() - began))
+        if is_due:
+            self._settings = None  # if this fails, the next look finishes it
+            erasure = self._forget(partial(self._survey, RetentionSurvey(clickhouse, settings, now, lambda kept: 0)))
+            log.info("retention erased %d episodes and %d conversations", erasure.episodes, erasure.conversations)
+            if (seconds := time.monotonic() - began) > _QUICK_SECONDS and erasure.episodes < _MOST_AT_ONCE:
+                self._rests_until = began + _REST * seconds
+        self._settings = settings
+
+    def _survey(self, expired: RetentionSurvey, target: Target) -> Extent:
+        rejects = ErasureSurvey(self._cold.clickhouse, target).rejects()
+        return self._eraser.complete(expired.find(_MOST_AT_ONCE), target, rejects)

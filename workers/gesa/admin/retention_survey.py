@@ -1,0 +1,66 @@
+"""Finds what is older than its domain's `retention`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from gesa.admin.eraser import Extent
+from gesa.join.ownership import scope_key
+from gesa.messages.times import SECOND
+from gesa.settings import Settings
+from gesa.stores.clickhouse import ClickHouse
+
+_NEVER = -(2**62)
+_CUTOFF = "transform(domain, {names:Array(String)}, {cutoffs:Array(Int64)}, {usual:Int64})"
+
+
+class RetentionSurvey:
+    """`grace` gives the seconds by which a retention must be exceeded. It changes nothing."""
+
+    def __init__(self, clickhouse: ClickHouse, settings: Settings, now: int, grace: Callable[[float], float]) -> None:
+        def cutoff(domain: str) -> int:
+            kept = settings.domain(domain).retention
+            return now - round((kept + grace(kept)) * SECOND) if kept else _NEVER
+
+        self._clickhouse = clickhouse
+        names, cutoffs = ["", *settings.domains], [cutoff(name) for name in ("", *settings.domains)]
+        self._bound = {"names": names, "cutoffs": cutoffs, "usual": cutoffs[0], "latest": max(cutoffs)}
+        # The index can use these two, but not the cutoff of each domain.
+        self._bound["expiring"] = [name for name, time in zip(names, cutoffs, strict=True) if time != _NEVER]
+        self._narrowing = "1" if settings.defaults.retention else "domain IN {expiring:Array(String)}"
+
+    def find(self, most: int) -> Extent:
+        """About that many of each kind."""
+        old = self._older("timestamp")
+        episodes = self._rows(
+            f"""SELECT xxh3(scope), id FROM $db.episodes FINAL WHERE {old} AND state != 'void'
+            AND (scope, id) NOT IN (SELECT scope, episode_id FROM $db.conversation_episodes WHERE {old}) LIMIT {most}"""
+        )
+        outcomes = self._rows(f"SELECT slot, part FROM $db.subject_outcomes WHERE {self._older('time')} LIMIT {most}")
+        rejects = self._rows(f"SELECT digest FROM $db.rejects WHERE {self._older('record_time')} LIMIT {most}")
+        found = Extent(set(episodes), set(), {digest for (digest,) in rejects}, set(outcomes))
+        self._add_conversations(found)
+        return found
+
+    def _add_conversations(self, found: Extent) -> None:
+        """One that is still going on keeps its turns and its latest episode, until its last turn is too old."""
+        old = self._older("timestamp")
+        some_old = f"SELECT conversation_id FROM $db.conversation_episodes WHERE {old}"
+        conversations = self._rows(
+            f"""SELECT scope, conversation_id, groupArrayIf(episode_id, {old}), min({old}), min({_CUTOFF}),
+                argMax(episode_id, timestamp)
+            FROM $db.conversation_episodes FINAL WHERE conversation_id IN ({some_old})
+            GROUP BY scope, conversation_id"""
+        )
+        sql = f"""SELECT (scope, conversation_id), max(JSONExtractInt(decision, 'time')) FROM $db.traces
+            WHERE slot IN (SELECT xxh3(conversation_id) FROM ({some_old})) AND kind = 'turn' GROUP BY 1"""
+        last_turns = dict(self._rows(sql)) if conversations else {}
+        for scope, conversation, ids, is_all_old, cutoff, latest in conversations:
+            if has_ended := is_all_old and last_turns.get((scope, conversation), _NEVER) < cutoff:
+                found.conversations.add((scope, conversation))
+            found.episodes.update((scope_key(scope), id) for id in ids if has_ended or id != latest)
+
+    def _older(self, column: str) -> str:
+        return f"({self._narrowing} AND {column} < {{latest:Int64}} AND {column} < {_CUTOFF})"
+
+    def _rows(self, sql: str) -> list[tuple[Any, ...]]:
+        return self._clickhouse.rows(sql, self._bound, patient=True)

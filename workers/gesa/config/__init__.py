@@ -1,0 +1,1 @@
+"""Settings that are kept in the installation, and those that its workers run on."""

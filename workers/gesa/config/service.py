@@ -1,0 +1,188 @@
+"""`client.config`, and what workers follow."""
+
+import os
+import pathlib
+import time
+from functools import reduce
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import asdict, replace
+
+from gesa.config.keys import Leaves, Path, as_tables, leaves, overlap, read_key, show_key
+from gesa.config.store import ConfigStore
+from gesa.credentials import SECRETS
+from gesa.errors import SettingsError
+from gesa.messages.base import Message, encode
+from gesa.messages.events import Time
+from gesa.messages.times import from_micros
+from gesa.settings import SHAPING, SHARED, Layer, Settings, merged, read_file, shared_part, with_stored
+from gesa.sources.checking import check_sources
+from gesa.stores.clickhouse import ClickHouse
+
+EMBEDDED = "embedded"  # in place of a role
+FOLLOW_SECONDS = 2
+_STORED = "the installation"
+_REGISTRY = ("schema_registry_url",)
+
+
+class Value(Message, frozen=True):
+    """One setting, and where it comes from."""
+
+    key: str
+    value: Any
+    origin: str
+
+
+class Change(Message, frozen=True):
+    """A null value unset the key."""
+
+    time: Time
+    key: str
+    value: Any
+
+
+class Config:
+    """The stored settings lie under the caller's own. A wrong value raises SettingsError, and changes nothing."""
+
+    def __init__(self, clickhouse: ClickHouse, own: Settings) -> None:
+        self._store = ConfigStore(clickhouse)
+        self._own = self._current = own
+        self._held: dict[str, Any] = {}
+        self._stored: dict[str, Any] = {}
+        self._count = 0
+        self._looked: float | None = None
+
+    def current(self, max_age: float = 0) -> Settings:
+        """The same object until something changes."""
+        if self._looked is None or time.monotonic() >= self._looked + max_age:
+            if (count := self._store.count()) != self._count:
+                stored = as_tables(change[1:] for change in self._store.changes())
+                self._current = with_stored(self._own, self._held, stored)
+                self._stored, self._count = stored, count
+            self._looked = time.monotonic()
+        return self._current
+
+    def show(self) -> list[Value]:
+        """Every shared setting, and any other that is not at its default. Secrets are hidden."""
+        settings = self.current()
+        layers = [Layer("default", {"defaults": msgspec.to_builtins(Settings().defaults)})]
+        layers += Layer("an earlier opening", self._held), Layer(_STORED, self._stored), *settings.layers
+        origins = {path: layer.origin for layer in layers for path in leaves(layer.shared)}
+        values = leaves(reduce(merged, (layer.shared for layer in layers)))
+        for layer in settings.layers:
+            others = {name: msgspec.to_builtins(getattr(settings, name)) for name in layer.names if name not in SHARED}
+            values |= leaves(others)
+            origins |= dict.fromkeys(leaves(others), layer.origin)
+        return [Value(show_key(path), _hidden(path, value), origins[path]) for path, value in sorted(values.items())]
+
+    def history(self) -> list[Change]:
+        """Oldest first."""
+        return [Change(from_micros(time), show_key(path), value) for time, path, value in self._store.changes()]
+
+    def set(self, key: str, value: Any) -> None:
+        """A key such as `domains.offers.holdout`."""
+        if value is None:
+            raise SettingsError(f"{key} is given no value; unset it instead")
+        path = read_key(key)
+        self._change({path: shared_part({"domains": value}).get("domains") if path == ("domains",) else value})
+
+    def unset(self, key: str) -> None:
+        """It is also no longer reported as one that workers run on."""
+        path = read_key(key)
+        self.current()
+        notes = {role: own for role, own in self._store.notes().items() if any(overlap(path, each) for each in own)}
+        is_stored = any(each[: len(path)] == path for each in leaves(self._stored))
+        if not (is_stored or notes):
+            raise SettingsError(f"{key} is not set in the installation; `gesa config show` lists what is")
+        if is_stored:
+            self._change({path: None})
+        for role, own in notes.items():
+            self._store.note(role, _without(own, [path]))
+        if EMBEDDED in notes:
+            self._held = as_tables(_without(leaves(self._held), [path]).items())
+            self._current = with_stored(self._own, self._held, self._stored)
+
+    def apply(self, file: str | os.PathLike[str]) -> list[str]:
+        """Sets what the file has, and leaves the rest. Returns the names in it that are not kept."""
+        values = read_file(pathlib.Path(file))
+        for name in values.keys() - Settings.__struct_fields__:
+            raise SettingsError(f"{name} in {file} is not a setting; expected one such as {', '.join(SHARED)}")
+        self.current()
+        stored = leaves(self._stored)
+        self._change({path: value for path, value in leaves(shared_part(values)).items() if stored.get(path) != value})
+        return [name for name in values if name not in SHARED]
+
+    def note_start(self, role: str) -> None:
+        """Records which settings of its own a role runs on, for `lacking`.
+
+        An embedded store remembers those of earlier openings too, and goes on with those that shape its episodes.
+        """
+        own = leaves(reduce(merged, (layer.shared for layer in self._own.layers), {}))
+        own, before = msgspec.json.decode(encode(list(own.items()))), self._store.notes().get(role, {})
+        noted = {tuple(path): value for path, value in own if tuple(path) != _REGISTRY}
+        if role == EMBEDDED:
+            noted = _without(before, list(noted)) | noted
+            self._held = as_tables((path, value) for path, value in noted.items() if path[-1] in SHAPING)
+            self._current = with_stored(self._own, self._held, self._stored)
+        if noted != before:
+            self._store.note(role, noted)
+
+    def as_workers_have_it(self) -> Settings:
+        """With the settings that workers run on laid under the caller's."""
+        self.current()
+        noted = [as_tables(own.items()) for role, own in sorted(self._store.notes().items()) if role != EMBEDDED]
+        return with_stored(self._own, self._held, self._stored, *noted)
+
+    def lacking(self, domain: str | None = None) -> list[str]:
+        """A sentence for each setting that the store is run on, and that the caller lacks; of one domain, or all."""
+        mine, found = self.current(), dict[str, None]()
+        for role, own in self._store.notes().items():
+            theirs = with_stored(replace(self._own, layers=()), self._stored, as_tables(own.items()))
+            for path, value in own.items():
+                if _as_it_applies(theirs, path, domain) != _as_it_applies(mine, path, domain):
+                    who = "This store was opened before with" if role == EMBEDDED else "Workers run on"
+                    shown = "" if isinstance(value, list) else f" = {encode(value).decode()}"
+                    remedy = "Keep it in the store with `gesa config apply gesa.toml` or `gesa config set`"
+                    remedy += f", or drop it with `gesa config unset {show_key(path)}`" * (role == EMBEDDED)
+                    found[f"{who} {show_key(path)}{shown}, which the settings here lack. {remedy}."] = None
+        return list(found)
+
+    def _change(self, changes: Leaves) -> None:
+        history = self._store.changes()
+        stored = as_tables([*(change[1:] for change in history), *changes.items()])
+        alone = with_stored(replace(self._own, layers=()), stored)  # as a worker without these settings has it
+        if (url := changes.get(_REGISTRY)) is not None and (not isinstance(url, str) or "@" in url):
+            raise SettingsError("schema_registry_url must be an address without a password, which is kept apart")
+        if stored.get("sources") and any(path[0] in ("sources", *_REGISTRY) for path in changes):
+            check_sources(
+                replace(alone, schema_registry_url=alone.schema_registry_url or self._own.schema_registry_url)
+            )
+        with_stored(self._own, stored)
+        self._store.add(changes, history[-1][0] if history else 0)
+        if (before := self._store.notes().get(EMBEDDED)) and (noted := _without(before, list(changes))) != before:
+            self._store.note(EMBEDDED, noted)
+        self.current()
+
+
+def _without(own: Leaves, paths: list[Path]) -> Leaves:
+    return {path: value for path, value in own.items() if not any(overlap(path, other) for other in paths)}
+
+
+def _as_it_applies(settings: Settings, path: Path, domain: str | None) -> Any:
+    if path[0] == "defaults":
+        return asdict(settings.domain(domain or "")).get(path[1])
+    if path[0] == "domains":
+        return asdict(settings.domain(path[1])).get(path[2]) if domain in (None, path[1]) else None
+    return getattr(settings, path[0]) if domain is None else None
+
+
+def _hidden(path: Path, value: Any) -> Any:
+    if path[0] not in SECRETS or not value:
+        return value
+    try:
+        parts = urlsplit(value if path[0].endswith("_url") else "")
+        return f"{parts.scheme}://{parts.hostname}{f':{parts.port}' * bool(parts.port)}" if parts.hostname else "***"
+    except ValueError:
+        return "***"

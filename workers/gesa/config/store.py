@@ -1,0 +1,43 @@
+"""The table `settings`, and the notes of what each role was started with."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from gesa.config.keys import Leaves, Path
+from gesa.messages import times
+from gesa.messages.base import encode
+from gesa.stores.clickhouse import ClickHouse
+from gesa.stores.meta import recall_all, remember
+
+_RUNS_ON = "runs-on "
+
+
+class ConfigStore:
+    """Changes are only added, so two people who set different keys at once both succeed."""
+
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self._clickhouse = clickhouse
+
+    def count(self) -> int:
+        return int(self._clickhouse.raw("SELECT count() FROM $db.settings", "TabSeparated"))
+
+    def changes(self) -> list[tuple[int, Path, Any]]:
+        """Time, path and value, oldest first."""
+        rows = self._clickhouse.rows("SELECT time, path, value FROM $db.settings FINAL ORDER BY time, path")
+        return [(time, tuple(path), msgspec.json.decode(value)) for time, path, value in rows]
+
+    def add(self, changes: Leaves, after: int) -> None:
+        """They come after that time, even if this clock is behind."""
+        time = max(times.now(), after + 1)
+        rows = [(time, path, encode(value)) for path, value in changes.items()]
+        self._clickhouse.insert("settings", {"time": "Int64", "path": "Array(String)", "value": "String"}, rows)
+
+    def notes(self) -> dict[str, Leaves]:
+        """By role."""
+        noted = recall_all(self._clickhouse, _RUNS_ON)
+        return {role: dict(msgspec.json.decode(json, type=list[tuple[Path, Any]])) for role, json in noted.items()}
+
+    def note(self, role: str, own: Mapping[Path, Any]) -> None:
+        remember(self._clickhouse, _RUNS_ON + role, encode(list(own.items())).decode())

@@ -1,0 +1,74 @@
+"""What one owner asks of another. A note only says where to look, so it is harmless when repeated, late or forged."""
+
+from collections.abc import Callable, Iterator
+from typing import Annotated
+
+import msgspec
+from more_itertools import chunked
+
+from gesa.decoding.records import Headers
+from gesa.join.ownership import OWNER_SHIFT
+
+NOTES_HEADER = "gesa-notes"
+
+Hash = Annotated[int, msgspec.Meta(ge=0)]
+OutcomeKey = tuple[Hash, Hash]  # slot and part
+
+
+class Review(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    """Decide again whom this outcome is credited to."""
+
+    outcome: OutcomeKey
+    # After a correction, a decision is stored even if it is the same, so that an earlier worker's cannot follow it.
+    is_forced: bool = False
+
+
+class Credit(msgspec.Struct, frozen=True, gc=False, array_like=True):
+    """Bring this episode in line with the decisions about this outcome."""
+
+    outcome: OutcomeKey
+    slot: Hash  # the episode id's home slot
+    id: str
+    scope_key: Hash
+
+
+class Notes(msgspec.Struct, array_like=True):
+    """They travel on the outcomes topic in a header, with a null value, which other readers skip."""
+
+    reviews: list[Review] = []
+    credits: list[Credit] = []
+
+    def __bool__(self) -> bool:
+        return bool(self.reviews or self.credits)
+
+    def read(self, headers: Headers) -> bool:
+        """Adds those of a record. Returns whether it had any."""
+        try:
+            found = _decode(dict(headers).get(NOTES_HEADER) or b"")
+        except ValueError:
+            return False
+        self.reviews += found.reviews
+        self.credits += found.credits
+        return True
+
+    def take_foreign(self, owns: Callable[[int], bool]) -> dict[int, "Notes"]:
+        """Removes those that are for other workers, and returns them by owner."""
+        foreign: dict[int, Notes] = {}
+        reviews, credits, self.reviews, self.credits = self.reviews, self.credits, [], []
+
+        def notes_for(slot: int) -> Notes:
+            return self if owns(slot >> OWNER_SHIFT) else foreign.setdefault(slot >> OWNER_SHIFT, Notes())
+
+        for review in reviews:
+            notes_for(review.outcome[0]).reviews.append(review)
+        for credit in credits:
+            notes_for(credit.slot).credits.append(credit)
+        return foreign
+
+    def pack(self, max_bytes: int) -> Iterator[bytes]:
+        size = 64 + 4 * max((len(credit.id) for credit in self.credits), default=0)
+        yield from (_encode(Notes(some, [])) for some in chunked(self.reviews, max(max_bytes // 32, 1)))
+        yield from (_encode(Notes([], some)) for some in chunked(self.credits, max(max_bytes // size, 1)))
+
+
+_encode, _decode = msgspec.msgpack.Encoder().encode, msgspec.msgpack.Decoder(Notes).decode

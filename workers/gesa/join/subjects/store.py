@@ -1,0 +1,61 @@
+"""The two tables in which a subject's actions and outcomes meet."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from more_itertools import chunked
+
+from gesa.join.subjects.timelines import Claim, Span, SubjectAction
+from gesa.stores.clickhouse import NUMBERS_PER_QUERY, ClickHouse
+
+_ACTIONS = {"subject": "UInt64", "timestamp": "Int64", "id": "String", "action_type": "UInt64"}
+_ACTIONS |= {"scope_key": "UInt64", "rank": "UInt64"}
+_CLAIMS = {"subject": "UInt64", "time": "Int64", "action_type": "UInt64", "slot": "UInt64", "part": "UInt64"}
+_CLAIMS |= {"domain": "String", "scope_key": "UInt64"}
+_SUBJECTS = "(SELECT toUInt64(arrayJoin(splitByChar(',', {subjects:String}))))"
+_EACH = """transform(subject, arrayMap(toUInt64, splitByChar(',', {subjects:String})),
+    arrayMap(toInt64, splitByChar(',', {%s:String})), toInt64(0))"""
+
+
+class SubjectStore:
+    """Both reads take a span of time for each subject."""
+
+    def __init__(self, clickhouse: ClickHouse) -> None:
+        self._clickhouse = clickhouse
+
+    def add_actions(self, rows: Sequence[SubjectAction]) -> None:
+        self._clickhouse.insert("subject_actions", _ACTIONS, rows)
+
+    def add_claims(self, rows: Sequence[Claim]) -> None:
+        self._clickhouse.insert("subject_outcomes", _CLAIMS, rows)
+
+    def actions(self, spans: Mapping[int, Span], window: int) -> list[SubjectAction]:
+        """Those within the span, and of each type the last before it, so that a busy subject's past stays here."""
+        sql = f"""SELECT subject, timestamp, id, action_type FROM $db.subject_actions FINAL
+            WHERE subject IN {_SUBJECTS} AND timestamp BETWEEN {{first:Int64}} - {window} AND {{last:Int64}}
+                AND rank % 2 = 0 AND timestamp <= {_EACH % "lasts"}
+            ORDER BY timestamp DESC, id DESC LIMIT 1 BY subject, action_type, greatest(timestamp, {_EACH % "firsts"})"""
+        return [row for columns in self._select(sql, spans) for row in map(SubjectAction, *columns)]
+
+    def claims(self, spans: Mapping[int, Span], window: int) -> list[Claim]:
+        """From the start of the span until a window after its end."""
+        sql = f"""SELECT subject, time, action_type, slot, part, domain FROM $db.subject_outcomes
+            WHERE subject IN {_SUBJECTS} AND time BETWEEN {{first:Int64}} AND {{last:Int64}} + {window}
+                AND time >= {_EACH % "firsts"}"""
+        return [row for columns in self._select(sql, spans) for row in map(Claim, *columns)]
+
+    def outcomes_between(self, first_slot: int, last_slot: int) -> list[tuple[int, int, str]]:
+        """Slot, part and domain."""
+        sql = "SELECT DISTINCT slot, part, domain FROM $db.subject_outcomes"
+        return self._clickhouse.rows(f"{sql} WHERE slot BETWEEN {first_slot} AND {last_slot}", patient=True)
+
+    def _select(self, sql: str, spans: Mapping[int, Span]) -> Iterator[Sequence[Sequence[Any]]]:
+        for subjects in chunked(sorted(spans), NUMBERS_PER_QUERY):
+            firsts, lasts = zip(*map(spans.__getitem__, subjects), strict=True)
+            lists = {"subjects": subjects, "firsts": firsts, "lasts": lasts}
+            bound: dict[str, object] = {
+                name: ",".join(map(str, each)) for name, each in lists.items() if f"{{{name}:" in sql
+            }
+            bound |= {"first": min(firsts), "last": max(lasts)}
+            if columns := self._clickhouse.select(f"{sql} SETTINGS max_threads = 1", bound):
+                yield columns

@@ -1,0 +1,44 @@
+"""Avro, by the schema that each record was written with."""
+
+import json
+from collections.abc import Callable, Mapping
+from datetime import date, time
+from io import BytesIO
+from typing import Any
+from uuid import UUID
+
+import fastavro
+
+from gesa.decoding.values import as_scalar
+from gesa.messages.base import SCALARS
+from gesa.sources.changes import unscaled
+from gesa.sources.registry import Schema
+
+
+def avro_reader(schema: Schema, referenced: Mapping[str, Schema]) -> Callable[[bytes], Any]:
+    """Reads what follows the framing."""
+    named: dict[str, Any] = {}
+    for each in referenced.values():
+        fastavro.parse_schema(json.loads(each.schema), named)
+    parsed = fastavro.parse_schema(json.loads(schema.schema), named)
+
+    def read(payload: bytes) -> Any:
+        stream = BytesIO(payload)
+        value = fastavro.schemaless_reader(stream, parsed, None)
+        if stream.tell() < len(payload):
+            raise ValueError("bytes are left over, so it was written with another schema")
+        return _as_json(value)
+
+    return read
+
+
+def _as_json(value: Any) -> Any:
+    if isinstance(value, dict):
+        if value.keys() == {"scale", "value"} and isinstance(value["value"], bytes):  # Debezium's decimal of any scale
+            return unscaled(value["value"], value["scale"])
+        return {name: item if type(item) in SCALARS else _as_json(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_as_json, value))
+    if isinstance(value, date | time):
+        return value.isoformat()
+    return str(value) if isinstance(value, UUID) else as_scalar(value)

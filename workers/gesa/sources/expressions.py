@@ -1,0 +1,87 @@
+"""JMESPath, checked before use. Paths and constants, which are most expressions, skip its interpreter."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import jmespath
+from jmespath import functions
+from jmespath.exceptions import JMESPathError
+from jmespath.visitor import TreeInterpreter
+
+from gesa.errors import SettingsError
+
+Node = dict[str, Any]
+Evaluate = Callable[[dict[str, Any]], Any]
+_TWO_NUMBERS = functions.signature({"types": ["number"]}, {"types": ["number"]})
+
+
+class _Functions(functions.Functions):  # type: ignore[misc]
+    """JMESPath has no arithmetic, and a refund or a price in cents needs some."""
+
+    _func_add = _TWO_NUMBERS(lambda self, one, other: one + other)
+    _func_multiply = _TWO_NUMBERS(lambda self, one, other: one * other)
+
+
+_interpret = TreeInterpreter(jmespath.Options(custom_functions=_Functions())).visit
+
+
+class Expression:
+    """`name` is the setting that holds it."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self.name, self.text = name, text
+        try:
+            tree: Node = jmespath.compile(text).parsed
+        except (JMESPathError, RecursionError) as error:
+            cause = str(error).splitlines()[0].removesuffix(", for expression:").rstrip(":")
+            raise SettingsError(f"the setting {name} is {text!r}, which is not JMESPath: {cause}") from None
+        for node in _nodes(tree):
+            if node["type"] == "function_expression":
+                self._check_call(node["value"], len(node["children"]))
+        self.names = {node["value"] for node in _nodes(tree) if node["type"] == "field"}
+        self.evaluate = _compile(tree)
+
+    def _check_call(self, function: str, arguments: int) -> None:
+        known, wrong = _Functions.FUNCTION_TABLE, f"the setting {self.name} is {self.text!r}"
+        if function not in known:
+            raise SettingsError(f"{wrong}, but there is no function {function}; expected one of {', '.join(known)}")
+        wanted = known[function]["signature"]
+        if arguments < len(wanted) or (arguments > len(wanted) and not wanted[-1].get("variadic")):
+            raise SettingsError(f"{wrong}, but {function} takes {len(wanted)} arguments, and not {arguments}")
+
+
+def is_true(value: Any) -> bool:
+    """As JMESPath has it: 0 is true."""
+    return bool(value) or type(value) in (int, float)
+
+
+def _nodes(node: Node) -> Iterator[Node]:
+    yield node
+    for child in node["children"]:
+        yield from _nodes(child) if isinstance(child, dict) else ()
+
+
+def _compile(node: Node) -> Evaluate:
+    kind, value, children = node["type"], node.get("value"), node["children"]
+    if kind == "literal":
+        return lambda record: value
+    if kind == "field":
+        return lambda record: record.get(node["value"])
+    if kind == "subexpression" and all(child["type"] == "field" for child in children):
+        return partial(_follow, [child["value"] for child in children])
+    if (
+        kind == "comparator"
+        and value == "eq"
+        and children[1]["type"] == "literal"
+        and type(children[1]["value"]) is str
+    ):
+        left, text = _compile(children[0]), children[1]["value"]
+        return lambda record: left(record) == text
+    return partial(_interpret, node)
+
+
+def _follow(path: list[str], value: Any) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value

@@ -1,0 +1,118 @@
+"""A record's bytes as JSON values, through Confluent's framing."""
+
+import codecs
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from json import loads
+from typing import Any
+
+import msgspec
+
+from gesa.decoding.limits import check_nesting, check_size
+from gesa.decoding.records import Headers
+from gesa.decoding.values import as_scalar
+from gesa.errors import GesaError, Refused, Unavailable
+from gesa.sources.avro import avro_reader
+from gesa.sources.changes import opened
+from gesa.sources.protobuf import protobuf_reader
+from gesa.sources.registry import Registry
+
+Json = dict[str, Any]
+SchemaId = int | str
+
+MOST_BYTES = 8 << 20
+_DEEPEST = 100
+_MOST_SCHEMAS = 10_000
+_UNKNOWN_FOR_SECONDS = 10  # a schema that the registry lacked is not asked for again meanwhile
+_READERS = {"AVRO": avro_reader, "PROTOBUF": protobuf_reader}
+_decode_json = msgspec.json.Decoder().decode
+
+
+class RecordDecoder:
+    """Raises Refused for a record that cannot be read, and Unavailable while the registry cannot be asked."""
+
+    def __init__(self, registry: Registry) -> None:
+        self._registry = registry
+        self._readers: dict[tuple[SchemaId, str], Callable[[bytes], Any]] = {}
+        self._failures: dict[tuple[SchemaId, str], tuple[float, str]] = {}
+
+    def values(self, value: bytes, headers: Headers, format: str) -> list[Json]:
+        """A JSON array holds several."""
+        check_size("the record", len(value), MOST_BYTES, "bytes")
+        try:
+            found = _read_json(value) if format == "json" else self._read(value, headers, "value", format)
+            if type(found) is dict:
+                return [opened(found)]
+            if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
+                raise Refused("malformed", f"expected an object, got {found!r:.60}")
+            return list(map(opened, found))
+        except GesaError:
+            raise
+        except Exception as error:  # the formats' libraries share no base for theirs
+            hint = "; is its format avro or protobuf?" * (format == "json" and value[:1] == b"\0")
+            raise Refused("malformed", f"expected {format}: {type(error).__name__}: {error!s:.200}{hint}") from None
+
+    def key(self, key: bytes | None, headers: Headers, format: str) -> Any:
+        """Keys often have another format than their values: anything that is not framed, or JSON, is text."""
+        if key is None:
+            return None
+        if format != "json" and _unframe(key, headers, "key")[0]:
+            try:
+                return self._read(key, headers, "key", format)
+            except Unavailable:
+                raise
+            except Exception:  # a number may look like a frame
+                pass
+        with suppress(ValueError, KeyError, TypeError):
+            if isinstance(found := _read_json(key), dict):
+                return opened(found)
+        if key[:1] == b"\0" and len(key) in (4, 8):  # as Kafka's own serialisers write numbers
+            return int.from_bytes(key)
+        return as_scalar(key)
+
+    def _read(self, framed: bytes, headers: Headers, side: str, format: str) -> Any:
+        id, payload = _unframe(framed, headers, side)
+        if id is None:
+            raise Refused("malformed", f"expected {format} after a schema registry's id, got {framed[:40]!r}")
+        return (self._readers.get((id, format)) or self._load(id, format))(payload)
+
+    def _load(self, id: SchemaId, format: str) -> Callable[[bytes], Any]:
+        until, cause = self._failures.get((id, format), (0, ""))
+        if time.monotonic() < until:
+            raise Refused("malformed", cause)
+        if len(self._readers) + len(self._failures) >= _MOST_SCHEMAS:
+            self._readers, self._failures = {}, {}
+        try:
+            schema = self._registry.schema(id, serialized=format == "protobuf")
+            if (kind := schema.schema_type or "AVRO") != format.upper():
+                raise ValueError(f"it is for {kind.lower()}, and the source's format is {format}")
+            referenced = self._registry.referenced(schema, serialized=format == "protobuf")
+            self._readers[id, format] = _READERS[kind](schema, referenced)
+        except Unavailable:
+            raise
+        except Exception as error:
+            cause = f"cannot use the schema {id}: {error!s:.300}"
+            self._failures[id, format] = time.monotonic() + _UNKNOWN_FOR_SECONDS, cause
+            raise Refused("malformed", cause) from None
+        return self._readers[id, format]
+
+
+def _unframe(value: bytes, headers: Headers, side: str) -> tuple[SchemaId | None, bytes]:
+    """The schema's id comes before the payload, or in a header."""
+    if headers and (header := dict(headers).get(f"__{side}_schema_id")):
+        value = header + value
+    if value[:1] == b"\0" and len(value) >= 5:
+        return int.from_bytes(value[1:5]), value[5:]
+    if value[:1] == b"\1" and len(value) >= 17:
+        return str(uuid.UUID(bytes=value[1:17])), value[17:]
+    return None, value
+
+
+def _read_json(value: bytes) -> Any:
+    check_nesting(value, _DEEPEST)
+    try:
+        return _decode_json(value)
+    except msgspec.DecodeError:  # it may be framed, or have a byte-order mark or NaN
+        return loads(_unframe(value, (), "")[1].removeprefix(codecs.BOM_UTF8).decode())

@@ -1,0 +1,106 @@
+"""A schema registry with Confluent's API."""
+
+from typing import Any
+from urllib.parse import quote, unquote
+
+import msgspec
+import urllib3
+
+from gesa.credentials import redact, tls_context
+from gesa.errors import Refused, SettingsError, Unavailable
+from gesa.settings import Settings
+
+_NO_SUCH_SCHEMA = {40401, 40402, 40403}
+_MOST_REFERENCES = 1000
+
+
+class Reference(msgspec.Struct):
+    """To another schema, under the name by which this one knows it."""
+
+    name: str
+    subject: str
+    version: int
+
+
+class Schema(msgspec.Struct, rename="camel"):
+    """As it was registered."""
+
+    schema: str
+    schema_type: str | None = None
+    references: list[Reference] | None = None
+
+
+class Registry:
+    """Raises Refused only if the registry says that it has no such schema. Whatever else goes wrong is waited out."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._servers = []
+        for address in filter(None, map(str.strip, (settings.schema_registry_url or "").split(","))):
+            try:
+                url = urllib3.util.parse_url(address)
+                if url.scheme not in ("http", "https") or not url.host:
+                    raise ValueError
+            except ValueError:
+                raise SettingsError(
+                    "schema_registry_url is not of the form http[s]://[user:password@]host:port"
+                ) from None
+            user, _, password = (url.auth or "").partition(":")
+            user, password = (
+                settings.schema_registry_username or unquote(user),
+                settings.schema_registry_password or unquote(password),
+            )
+            headers = urllib3.make_headers(basic_auth=f"{user}:{password}", basic_auth_encoding="utf-8") if user else {}
+            self._servers.append((url._replace(auth=None).url.rstrip("/"), headers))
+        trust = tls_context("schema_registry", settings.schema_registry_ca_file, None, None) if self._servers else None
+        self._pool = urllib3.PoolManager(ssl_context=trust, timeout=5, retries=False)
+
+    def check(self) -> None:
+        self._get("/subjects?limit=1")
+
+    def schema(self, id: int | str, *, serialized: bool) -> Schema:
+        """By its number or its GUID."""
+        path = f"/schemas/ids/{id}" if isinstance(id, int) else f"/schemas/guids/{id}"
+        return self._schema(path, serialized)
+
+    def referenced(self, schema: Schema, *, serialized: bool) -> dict[str, Schema]:
+        """By name, each after those that it needs."""
+        found: dict[str, Schema] = {}
+        seen: set[str] = set()
+
+        def visit(schema: Schema) -> None:
+            for each in schema.references or ():
+                if each.name not in seen and len(seen) < _MOST_REFERENCES:
+                    seen.add(each.name)
+                    path = f"/subjects/{quote(each.subject, safe='')}/versions/{each.version}?deleted=true"
+                    visit(inner := self._schema(path, serialized))
+                    found[each.name] = inner
+
+        visit(schema)
+        return found
+
+    def _schema(self, path: str, serialized: bool) -> Schema:
+        answer = self._get(path + ("&" if "?" in path else "?") + "format=serialized" if serialized else path)
+        try:
+            return msgspec.convert(answer, Schema)
+        except msgspec.ValidationError:
+            raise Unavailable("schema_registry_url does not answer as a schema registry does; check it") from None
+
+    def _get(self, path: str) -> Any:
+        failure = "schema_registry_url is not set"
+        for address, headers in self._servers:
+            try:
+                response = self._pool.request("GET", address + path, headers=headers)
+                if response.status in (401, 403):
+                    failure = f"the schema registry at {address} refused the user ({response.status}); "
+                    failure += "check GESA_SCHEMA_REGISTRY_USERNAME and GESA_SCHEMA_REGISTRY_PASSWORD"
+                    continue
+                cause, answer = f"status {response.status}", response.json()
+            except (urllib3.exceptions.HTTPError, ValueError) as error:
+                cause = "its answer is not JSON" if isinstance(error, ValueError) else redact(str(error))
+            else:
+                if response.status == 200:
+                    return answer
+                if isinstance(answer, dict) and answer.get("error_code") in _NO_SUCH_SCHEMA:
+                    raise Refused("malformed", f"the schema registry at {address} lacks {path.partition('?')[0]}")
+            failure = f"the schema registry at {address} is not answering properly: {cause}"
+        raise Unavailable(failure)

@@ -1,0 +1,72 @@
+"""A source's record that could not be mapped is kept whole, so that it can be mapped again."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+
+from gesa.decoding.records import LocalRecord, Record, make_reject
+from gesa.errors import Refused
+from gesa.messages import times
+from gesa.messages.events import fold
+from gesa.messages.rejects import Origin, Reject
+from gesa.stores.clickhouse import ClickHouse
+
+if TYPE_CHECKING:
+    from gesa.sources.mapping import Mapped, Mapping
+
+_LONGEST_NAME = 4096
+
+
+class Kept(msgspec.Struct):
+    """The column `source` of a reject. The subject is there for an erasure to find."""
+
+    headers: list[tuple[str, bytes | None]]
+    timestamp: int
+    kinds: list[str]  # of the sources that refused it
+    has_key: bool
+    subject: str | None = None
+
+
+def reject_of(
+    topic: str, partition: int, record: Record, refused: Sequence[tuple["Mapping", "Mapped"]]
+) -> tuple[Origin, Reject]:
+    """One for the record, which names the first cause."""
+    (mapping, first), more = refused[0], len(refused) - 1
+    assert first.refusal
+    fields, kinds = first.fields, sorted({each.source.kind for each, _ in refused})
+    kept = Kept(
+        list(record.headers), record.timestamp, list(kinds), record.key is not None, _text(fields.get("subject"))
+    )
+    origin = Origin(topic, partition, record.offset, 0, record.key, record.value or b"", msgspec.json.encode(kept))
+    item = f", item {first.item}" * bool(mapping.source.each)
+    message = f"{mapping.name}{item}: {first.refusal}" + f" (and {more:,} more of this record)" * bool(more)
+    id, domain = (
+        fields.get("id" if mapping.source.kind == "action" else "episodeId"),
+        (fields.get("context") or fields).get("domain"),
+    )
+    about = _text(id), _text(fields.get("scope")), fold(_text(domain) or "") or None
+    return origin, make_reject(Refused(first.refusal.reason, message), origin, time_of(record) * 1000, about)
+
+
+def kept_records(clickhouse: ClickHouse, topic: str) -> dict[tuple[int, int], tuple[bytes | None, Kept]]:
+    """The key and the rest of a topic's rejected records, by partition and offset."""
+    sql = "SELECT partition, offset, key, source FROM $db.rejects FINAL WHERE topic = {topic:String} AND source != ''"
+    rows = clickhouse.rows(sql, {"topic": topic}, patient=True)
+    return {(partition, offset): (key, msgspec.json.decode(kept, type=Kept)) for partition, offset, key, kept in rows}
+
+
+def record_of(reject: Reject, key: bytes | None, kept: Kept) -> LocalRecord:
+    """As it was first read."""
+    return LocalRecord(
+        reject.offset, kept.timestamp, reject.original_base64, key if kept.has_key else None, kept.headers
+    )
+
+
+def time_of(record: Record) -> int:
+    """In milliseconds; now, if it has none."""
+    return record.timestamp if 0 <= record.timestamp <= times.LATEST // 1000 else times.now() // 1000
+
+
+def _text(value: Any) -> str | None:
+    return value.encode(errors="replace").decode() if isinstance(value, str) and len(value) <= _LONGEST_NAME else None

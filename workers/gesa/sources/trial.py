@@ -1,0 +1,61 @@
+"""What the last records of each source's topic would become. It stores and sends nothing."""
+
+import asyncio
+from collections.abc import Iterator
+from typing import Any
+
+from aiokafka import TopicPartition
+
+from gesa.decoding.records import Record
+from gesa.kafka.connection import lone_consumer
+from gesa.kafka.progress import progress_of
+from gesa.settings import Settings
+from gesa.sources.checking import make_translator
+
+_MARKERS = 10  # offsets of transactions' markers that may lie among the last records
+
+
+def try_sources(settings: Settings, count: int) -> Iterator[dict[str, Any]]:
+    """For each source and record: its `event`, why it is `refused`, or that it is `skipped`."""
+    translator, found = make_translator(settings), asyncio.run(_last_records(settings, count))
+    for topic, mappings in translator.mappings.items():
+        for mapping in mappings:
+            about = {"source": mapping.name, "topic": topic, "kind": mapping.source.kind}
+            if not found.get(topic):
+                yield about | (
+                    {"skipped": "the topic is empty"} if topic in found else {"refused": "there is no such topic"}
+                )
+            for partition, record in found.get(topic, ()):
+                here = about | {"partition": partition, "offset": record.offset}
+                results = [mapped for _, mapped in translator.translate([mapping], partition, record)]
+                if not results:
+                    yield here | {"skipped": "by `where`, or as it holds nothing"}
+                for mapped in results:
+                    absent = [field.name for field in mapping.fields if not _has(mapped.fields, field.path)]
+                    result = {"refused": str(mapped.refusal)} if mapped.refusal else {"event": mapped.fields}
+                    yield here | result | ({"givesNothing": absent} if absent and mapped.fields else {})
+
+
+async def _last_records(settings: Settings, count: int) -> dict[str, list[tuple[int, Record]]]:
+    async with progress_of("sources", settings) as progress:
+        ends = await progress.ends()
+        starts = await progress.starts(ends)
+    found: dict[str, list[tuple[int, Record]]] = {each.topic: [] for each in ends}
+    unread: set[TopicPartition] = {each for each in ends if starts[each] < ends[each]}
+    async with lone_consumer(settings, is_guest=True, isolation_level="read_committed") as consumer:
+        consumer.assign(list(unread))
+        for each in unread:
+            consumer.seek(each, max(starts[each], ends[each] - 2 * count - _MARKERS))
+        async with asyncio.timeout(settings.timeout):
+            while unread:
+                for each, records in (await consumer.getmany(*unread, timeout_ms=200)).items():
+                    found[each.topic] += [(each.partition, record) for record in records]
+                unread = {each for each in unread if await consumer.position(each) < ends[each]}
+    return {
+        topic: sorted(records, key=lambda pair: (pair[1].timestamp, pair[1].offset))[-count:]
+        for topic, records in found.items()
+    }
+
+
+def _has(value: Any, path: tuple[str, ...]) -> bool:
+    return not path or (isinstance(value, dict) and path[0] in value and _has(value[path[0]], path[1:]))
