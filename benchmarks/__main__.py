@@ -4,12 +4,17 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import dashboard, join, latency, retrieve, scopes, trickle
+from benchmarks import clients, dashboard, join, latency, loading, retrieve, scopes, sources, trickle
 from gesa.local.stack import local_stack
 
 PARTS = {
-    "join": join.measure,
-    "backlog": join.measure_long_backlog,
+    "life": join.measure_life,
+    "parts": join.measure_parts,
+    "subjects": join.measure_subjects,
+    "backlog": join.measure_backlog,
+    "sources": sources.measure,
+    "clients": clients.measure,
+    "loading": loading.measure,
     "latency": latency.measure_join,
     "queries": latency.measure_queries,
     "retrieve": retrieve.measure,
@@ -20,9 +25,9 @@ PARTS = {
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))
-parser.add_argument("--episodes", type=int, default=150_000, help="in each backlog")
+parser.add_argument("--episodes", type=int, default=100_000, help="in each backlog")
 parser.add_argument("--history", type=int, default=10_000_000, help="episodes in the large store")
-parser.add_argument("--rounds", type=int, default=5)
+parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--minutes", type=float, default=30, help="of the trickle")
 parser.add_argument("--only", nargs="+", metavar="CONTENDER", help="of the join")
 options = parser.parse_args()

@@ -72,9 +72,9 @@ def installation_on(stack, config=""):
         installation.redis.flushall()
 
 
-def start_rival(installation, name, episodes=0):
+def start_rival(installation, name, *arguments):
     """In the installation's folder, where it may keep its state."""
-    program = [sys.executable, "-m", f"benchmarks.rivals.{name}", episodes]
+    program = [sys.executable, "-m", f"benchmarks.rivals.{name}", *arguments]
     if name.endswith(".java"):
         jars = programs.kafka_jars("kafka-streams")
         program = [programs.java(), "-cp", jars / "*", ROOT / "benchmarks/rivals" / name]

@@ -1,79 +1,111 @@
-"""The cost of draining a backlog: gesa and its rivals in turn, round after round."""
+"""The cost of the join: gesa and its rivals in turn, round after round."""
 
 from collections import defaultdict
+from functools import partial
 
-from benchmarks.drains import drain_on_fresh_store, drain_with_gesa, drain_with_kafka_streams, drain_with_rival
-from benchmarks.harness import installation_on, print_table, progress, spread
-from benchmarks.workload import Workload, store_history, wait_for_merges
+from benchmarks.drains import Gesa, KafkaStreams, Quix, run, run_to_the_end
+from benchmarks.harness import Cost, installation_on, print_table, progress, spread
+from benchmarks.workload import BOTH, Life, LifeBySubject, LifeInParts, Workload, store_history
 
-_SMALL_HISTORY = 100_000
-_LONG_BACKLOG = 500_000  # episodes
+LIFE = ["actions"], ["outcomes", "new_actions"]
+APART = ["actions"], ["outcomes"]
 _FAUST_SHARE = 10  # stock Faust gets a tenth of the events, as it is that much slower
-_COMPARISONS = [
-    *(("gesa", other) for other in ("Quix Streams", "Kafka Streams", "stock Faust", "reading and decoding only")),
-    ("gesa, large history", "Quix Streams"),
-    ("gesa, large history", "gesa, small history"),
-    ("gesa, old actions", "Quix Streams, old actions"),
-]
+_QUIX, _PUBLISHING = "Quix Streams", "Quix Streams, only publishing"
 
 
-def measure(stack, options):
+def measure_life(stack, options):
+    """Actions are stored as pending, the worker restarts, and their outcomes come among new actions."""
     size = options.episodes
     with installation_on(stack) as old:
-        long_ago = [Workload(size // 2, 100 + seed) for seed in range(options.rounds)]
-        unanswered, warm_up, short = iter(long_ago), Workload(size, 99), Workload(size // _FAUST_SHARE, 0)
-        progress(f"storing {options.history:,} episodes")
+        long_ago = [Life(size // 2, f"old {seed}") for seed in range(options.rounds)]
         for workload in long_ago:
             workload.send(old, ["actions"])
         worker = old.start("join")
         old.settle(600)
         worker.stop()
+        progress(f"storing {options.history:,} episodes")
         store_history(old, options.history)
+        old.redis.flushall()
+        unanswered = iter(long_ago)
         contenders = {
-            "gesa": lambda work: drain_on_fresh_store(stack, work),
-            "Quix Streams": lambda work: drain_with_rival(stack, "quix", work),
-            "gesa, large history": lambda work: drain_with_gesa(stack, old, work),
-            "Kafka Streams": lambda work: drain_with_kafka_streams(stack, work, warm_up),
-            "gesa, small history": lambda work: drain_on_fresh_store(stack, work, _SMALL_HISTORY),
-            "gesa, input forwarded": lambda work: drain_on_fresh_store(stack, work, well_keyed=False),
-            "gesa, old actions": lambda _: drain_with_gesa(stack, old, next(unanswered), ["outcomes"]),
-            "Quix Streams, old actions": lambda _: drain_with_rival(stack, "quix", long_ago[0], actions_earlier=True),
-            "stock Faust": lambda _: drain_with_rival(stack, "stock_faust", short),
-            "reading and decoding only": lambda work: drain_with_rival(stack, "ceiling", work),
+            "gesa, large store": lambda work: run(stack, Gesa(), work, LIFE, old),
+            _QUIX: partial(run, stack, Quix(sinks=True), stages=LIFE),
+            "gesa": partial(run, stack, Gesa(), stages=LIFE),
+            _PUBLISHING: partial(run, stack, Quix(sinks=False), stages=LIFE),
+            "Kafka Streams": partial(run, stack, KafkaStreams(), stages=LIFE),
+            "gesa, old actions": lambda _: run(stack, Gesa(), next(unanswered), [["outcomes"]], old),
+            "Quix Streams, old actions": lambda _: run(stack, Quix(sinks=True), long_ago[0], APART)[1:],
         }
-        _compare(contenders, size, options, lambda: wait_for_merges(old))
+        pairs = [("gesa, large store", other) for other in (_QUIX, "Kafka Streams")]
+        pairs += [("gesa", _PUBLISHING), ("gesa", _QUIX), ("gesa, old actions", "Quix Streams, old actions")]
+        compare("A life", contenders, pairs, partial(Life, size), options)
 
 
-def measure_long_backlog(stack, options):
+def measure_parts(stack, options):
+    _compare_with_quix(stack, "A life in parts", partial(LifeInParts, options.episodes // 2), options)
+
+
+def measure_subjects(stack, options):
+    _compare_with_quix(stack, "A life by subject", partial(LifeBySubject, options.episodes), options)
+
+
+def measure_backlog(stack, options):
+    short = Workload(options.episodes // _FAUST_SHARE, 0)
     contenders = {
-        "gesa": lambda work: drain_on_fresh_store(stack, work),
-        "Quix Streams": lambda work: drain_with_rival(stack, "quix", work),
+        "gesa": partial(run, stack, Gesa(), stages=[BOTH]),
+        "Kafka Streams": partial(run, stack, KafkaStreams(), stages=[BOTH]),
+        _QUIX: partial(run, stack, Quix(sinks=True), stages=[BOTH]),
+        _PUBLISHING: partial(run, stack, Quix(sinks=False), stages=[BOTH]),
+        "gesa, input forwarded": partial(run, stack, Gesa(), stages=[BOTH], well_keyed=False),
+        "stock Faust": lambda _: run_to_the_end(stack, "stock_faust", short),
+        "reading and decoding only": partial(run_to_the_end, stack, "ceiling"),
     }
-    _compare(contenders, _LONG_BACKLOG, options, lambda: None)
+    pairs = [("gesa", other) for other in contenders if not other.startswith("gesa")]
+    compare("A backlog", contenders, pairs, partial(Workload, options.episodes), options)
 
 
-def _compare(contenders, episodes, options, settle):
-    costs = defaultdict(list)
+def compare(title, contenders, pairs, make_workload, options):
+    stages = defaultdict(list)
     for seed in range(options.rounds):
-        workload = Workload(episodes, seed)
-        for name, drain in contenders.items():
+        workload = make_workload(seed)
+        for name, measure in contenders.items():
             if not options.only or name in options.only:
-                costs[name].append(drain(workload))
-                settle()
-                progress(f"{name}: " + ", ".join(f"{k} {v:.1f}" for k, v in costs[name][-1]._asdict().items()))
+                stages[name].append(measure(workload))
+                for cost, _ in stages[name][-1]:
+                    progress(f"{name}: " + ", ".join(f"{k} {v:.1f}" for k, v in cost._asdict().items()))
+
+    costs = {name: list(map(_pooled, rounds)) for name, rounds in stages.items()}
     columns = ["all_in", "worker", "engine", "redis", "wall", "megabytes"]
     print_table(
-        [f"µs an event, of {2 * episodes:,}", "All in", "Worker", "Engine", "Redis", "Wall", "Worker, MB"],
-        [[name, *(spread(getattr(cost, column) for cost in own) for column in columns)] for name, own in costs.items()],
+        [f"{title}, µs an event", "All in", "Worker", "Engine", "Redis", "Wall", "Worker, MB", "All in, by stage"],
+        [
+            [name, *(spread(getattr(cost, column) for cost in own) for column in columns)]
+            + [", then ".join(spread(cost.all_in for cost, _ in stage) for stage in zip(*stages[name], strict=True))]
+            for name, own in costs.items()
+        ],
     )
     print_table(
         ["Throughput of", "Against", "All in", "By worker CPU", "By wall time"],
         [
             [ours, theirs, *(_ratio(costs[ours], costs[theirs], column) for column in ("all_in", "worker", "wall"))]
-            for ours, theirs in _COMPARISONS
+            for ours, theirs in pairs
             if ours in costs and theirs in costs
         ],
     )
+
+
+def _compare_with_quix(stack, title, make_workload, options):
+    contenders = {
+        "gesa": partial(run, stack, Gesa(), stages=APART),
+        _QUIX: partial(run, stack, Quix(sinks=True), stages=APART),
+    }
+    compare(title, contenders, [("gesa", _QUIX)], make_workload, options)
+
+
+def _pooled(stages):
+    events = sum(count for _, count in stages)
+    times = (sum(cost[column] * count for cost, count in stages) / events for column in range(4))
+    return Cost(*times, max(cost.megabytes for cost, _ in stages))
 
 
 def _ratio(ours, theirs, column):

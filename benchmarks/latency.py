@@ -7,9 +7,9 @@ from datetime import UTC, datetime
 import numpy as np
 from confluent_kafka import Producer, TopicPartition
 
-from benchmarks.drains import drain_with_gesa
+from benchmarks.drains import Gesa, run
 from benchmarks.harness import await_word, installation_on, print_table, progress, start_rival
-from benchmarks.workload import Workload, make_producer
+from benchmarks.workload import BOTH, Workload, make_producer
 
 _LOAD_SECONDS = 20
 _OUTCOME_DELAY_SECONDS = 2
@@ -42,8 +42,8 @@ def outcome_latencies(installation, events_a_second, seconds, seed=99):
 
 
 def measure_join(stack, options):
-    with installation_on(stack) as installation:
-        full_load = 1e6 / drain_with_gesa(stack, installation, Workload(options.episodes, 0)).wall
+    [(cost, _)] = run(stack, Gesa(), Workload(options.episodes, 0), [BOTH])
+    full_load = 1e6 / cost.wall
     with installation_on(stack) as installation:
         installation.start("join")
         latencies = outcome_latencies(installation, full_load / 2, _LOAD_SECONDS)

@@ -3,6 +3,7 @@
 import json
 import random
 import uuid
+from datetime import UTC, datetime
 
 from confluent_kafka import Producer
 from msgspec.json import decode
@@ -12,11 +13,14 @@ from tests.support.waiting import until
 BOTH = "actions", "outcomes"
 
 _DESCRIPTION = "Cut the weekly meetings of the team by forty percent"
+_MARCH, _LATER = 1_772_528_400, "2026-03-31T09:00:00Z"
 _ROWS_AT_ONCE = 1_000_000
 
 
 class Workload:
     """Random ids. Outcomes trail their actions by a tenth of the stream on average, in another order."""
+
+    work = "by id"
 
     def __init__(self, episodes, seed):
         dice = random.Random(seed)
@@ -28,26 +32,96 @@ class Workload:
     def __len__(self):
         return len(self.actions)
 
-    def send(self, installation, names=BOTH, *, well_keyed=True):
-        """Returns the number of events."""
+    def send(self, installation, names=BOTH, *, well_keyed=True, as_of=False):
+        """Returns the number of events. An as-of join needs them keyed by subject, and stamped with their times."""
         producer = make_producer(installation, well_keyed=well_keyed)
         for name in names:
-            topic = installation.topic(name)
+            topic = installation.topic(name.removeprefix("new_"))
             for id, event in getattr(self, name):
-                producer.produce(topic, event, id)
+                key, time = _subject_and_time(event) if as_of else (id, 0)
+                producer.produce(topic, event, key, timestamp=time)
         assert producer.flush(300) == 0
-        return len(names) * len(self)
+        return sum(len(getattr(self, name)) for name in names)
 
     def check(self, bodies):
-        """Every episode is there, and holds both of its halves."""
-        actions, outcomes = dict(self.actions), dict(self.outcomes)
+        """Every episode is there, and holds its action and all of its outcome."""
+        actions, outcomes = dict(self.actions), self._outcomes()
         missing = set(actions)
-        for episode in map(decode, bodies):
-            id = episode["id"]
-            if id in actions:
-                assert _holds(episode, decode(actions[id]) | {"outcome": decode(outcomes[id])}), episode
+        for episode in map(decode, filter(None, bodies)):
+            if (id := episode["id"]) in actions and _holds(episode, decode(actions[id]) | {"outcome": outcomes[id]}):
                 missing.discard(id)
-        assert not missing, f"{len(missing)} episodes are missing"
+        assert not missing, f"{len(missing)} episodes are missing or wrong"
+
+    def _outcomes(self):
+        return {id: decode(event) for id, event in self.outcomes}
+
+
+class Life(Workload):
+    """The outcomes come in random order, among half as many new actions."""
+
+    def __init__(self, episodes, seed):
+        super().__init__(episodes, seed)
+        random.Random(seed).shuffle(self.outcomes)
+        self.new_actions = Workload(episodes // 2, f"{seed} later").actions
+
+
+class LifeInParts(Life):
+    """Each action earns a click and an order."""
+
+    work = "in parts"
+
+    def __init__(self, episodes, seed):
+        super().__init__(episodes, seed)
+        parts = [
+            {"part": "click", "reward": 0.5, "observedAt": _LATER},
+            {"part": "order", "reward": 40, "observedAt": _LATER},
+        ]
+        self.outcomes = [
+            (id, json.dumps({"episodeId": id} | part).encode()) for id, _ in self.actions for part in parts
+        ]
+        random.Random(seed).shuffle(self.outcomes)
+
+    def _outcomes(self):
+        return {id: {"reward": 40.5} for id, _ in self.actions}
+
+
+class LifeBySubject(Life):
+    """A subject has four actions, and each action earns one order before the next."""
+
+    work = "by subject"
+
+    def __init__(self, episodes, seed):
+        super().__init__(episodes, seed)
+        dice, self.outcomes, self._rewards = random.Random(seed), [], {}
+        subjects = [f"customer-{dice.getrandbits(40)}" for _ in range(episodes // 4)]
+        for start, actions in (0, self.actions), (episodes, self.new_actions):
+            for at, (id, event) in enumerate(actions):
+                about = {"subject": subjects[(start + at) % len(subjects)]}
+                actions[at] = id, json.dumps(decode(event) | about | {"timestamp": _time(start + at)}).encode()
+                if not start:
+                    order = about | {
+                        "id": f"order-{id}",
+                        "domain": "workplace",
+                        "reward": at,
+                        "observedAt": _time(at + 60),
+                    }
+                    self.outcomes.append((order["id"], json.dumps(order).encode()))
+                    self._rewards[id] = {"reward": at}
+        dice.shuffle(self.outcomes)
+
+    def _outcomes(self):
+        return self._rewards
+
+
+def _time(second):
+    return datetime.fromtimestamp(_MARCH + second, UTC).isoformat().replace("+00:00", "Z")
+
+
+def _subject_and_time(event):
+    fields = decode(event)
+    return fields["subject"], round(
+        1000 * datetime.fromisoformat(fields.get("timestamp") or fields["observedAt"]).timestamp()
+    )
 
 
 def make_producer(installation, *, well_keyed=True):

@@ -5,18 +5,17 @@ import sys
 
 import clickhouse_connect
 import redis
+from hiredis import pack_command
 
 KAFKA = os.environ["GESA_KAFKA"]
 ACTIONS, OUTCOMES = (f"{os.environ['GESA_PREFIX']}.{name}" for name in ("actions", "outcomes"))
 OUTPUT = f"{os.environ['GESA_PREFIX']}.episodes"
 GROUP = f"{os.environ['GESA_PREFIX']}.join"
-EPISODES = int(sys.argv[1])
 
 _WEEK = 7 * 86_400
 
 
 def tell(state):
-    """The harness measures from "started" to "finished"."""
     print(state, file=sys.__stdout__, flush=True)
 
 
@@ -43,5 +42,10 @@ class Stores:
                 column_oriented=True,
                 settings={"async_insert": 0},
             )
-            self._redis.msetex({f"{self._prefix}:{id}": body for id, body in zip(ids, bodies, strict=True)}, ex=_WEEK)
+            stem, pairs = f"{self._prefix}:".encode(), [None] * (2 * len(ids))
+            pairs[::2], pairs[1::2] = [stem + id for id in ids], bodies
+            connection = self._redis.connection_pool.get_connection()  # as gesa does, to skip redis-py's packing
+            connection.send_packed_command([pack_command(("MSETEX", len(ids), *pairs, "EX", _WEEK))])
+            connection.read_response()
+            self._redis.connection_pool.release(connection)
             self.written += len(ids)

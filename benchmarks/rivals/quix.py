@@ -1,19 +1,18 @@
-"""Quix Streams, with RocksDB state and its changelog. Its own joins expire by time, so the join is a stateful step."""
+"""Quix Streams, with RocksDB state and its changelog: python -m benchmarks.rivals.quix WORK [only-publishing]
+
+Its own joins expire by time, so the join by id is a stateful step. The one by subject is its as-of join.
+"""
+
+import sys
 
 from quixstreams import Application
-from quixstreams.sinks import BatchingSink
+from quixstreams.sinks import BaseSink
 from quixstreams.utils.json import dumps
 
-from benchmarks.rivals.common import ACTIONS, EPISODES, GROUP, KAFKA, OUTCOMES, OUTPUT, Stores, tell
-
-started = False
+from benchmarks.rivals.common import ACTIONS, GROUP, KAFKA, OUTCOMES, OUTPUT, Stores, tell
 
 
-def join(half, state):
-    global started
-    if not started:
-        started = True
-        tell("started")
+def by_id(half, state):
     waiting = state.get("waiting")
     if waiting is None:
         state.set("waiting", half)
@@ -23,21 +22,33 @@ def join(half, state):
     return action | {"outcome": outcome}
 
 
-class StoreSink(BatchingSink):
-    def setup(self):
-        self._stores = Stores()
-        self._episodes = []
+def in_parts(event, state):
+    episode = state.get("episode") or {"parts": {}}
+    episode |= event if "id" in event else {"parts": episode["parts"] | {event["part"]: event}}
+    state.set("episode", episode)
+    parts = list(episode.pop("parts").values())
+    return (
+        "id" in episode and parts and episode | {"outcome": {"reward": sum(p["reward"] for p in parts), "parts": parts}}
+    )
 
-    def write(self, batch):
-        self._episodes += [item.value for item in batch]
+
+def credited(outcome, action):
+    return action | {"outcome": {"reward": outcome["reward"], "parts": [outcome]}}
+
+
+class StoreSink(BaseSink):
+    """One insert for each checkpoint, of the bytes that were made for the topic."""
+
+    def setup(self):
+        self._stores, self._ids, self._bodies = Stores(), [], []
+
+    def add(self, value, key, timestamp, headers, topic, partition, offset):
+        self._ids.append(key)
+        self._bodies.append(value)
 
     def flush(self):
-        """One insert for each checkpoint, not one for each partition."""
-        super().flush()
-        episodes, self._episodes = self._episodes, []
-        self._stores.write([episode["id"] for episode in episodes], list(map(dumps, episodes)))
-        if self._stores.written >= EPISODES:
-            tell("finished")
+        self._stores.write(self._ids, self._bodies)
+        self._ids, self._bodies = [], []
 
 
 app = Application(
@@ -45,9 +56,19 @@ app = Application(
     consumer_group=GROUP,
     auto_offset_reset="earliest",
     commit_interval=1,
-    consumer_extra_config={"fetch.queue.backoff.ms": 10},  # the default of a second would leave it idle
+    # The default backoff of a second would leave it idle. It is held still while a backlog is sent.
+    consumer_extra_config={"fetch.queue.backoff.ms": 10, "session.timeout.ms": 60_000},
     loglevel="ERROR",
 )
-halves = app.dataframe(app.topic(ACTIONS)).concat(app.dataframe(app.topic(OUTCOMES)))
-halves.apply(join, stateful=True).filter(bool).to_topic(app.topic(OUTPUT)).sink(StoreSink())
+actions, outcomes = app.dataframe(app.topic(ACTIONS)), app.dataframe(app.topic(OUTCOMES))
+if sys.argv[1] == "by subject":
+    episodes = outcomes.join_asof(actions, on_merge=credited).filter(bool)
+else:
+    episodes = (
+        actions.concat(outcomes).apply(in_parts if sys.argv[1] == "in parts" else by_id, stateful=True).filter(bool)
+    )
+published = episodes.apply(dumps).to_topic(app.topic(OUTPUT, value_serializer="bytes"))
+if "only-publishing" not in sys.argv:
+    published.sink(StoreSink())
+tell("started")
 app.run()

@@ -1,12 +1,13 @@
 """Faust as its manual has it: an agent, a RocksDB table and uvloop."""
 
 import asyncio
+import sys
 
 import faust
 import msgspec
 import uvloop
 
-from benchmarks.rivals.common import ACTIONS, EPISODES, GROUP, KAFKA, OUTCOMES, OUTPUT, Stores, tell
+from benchmarks.rivals.common import ACTIONS, GROUP, KAFKA, OUTCOMES, OUTPUT, Stores, tell
 
 loop = uvloop.new_event_loop()
 asyncio.set_event_loop(loop)
@@ -47,7 +48,7 @@ async def join(halves):
 async def write():
     stores.write(list(unwritten), list(unwritten.values()))
     unwritten.clear()
-    if stores.written >= EPISODES:
+    if stores.written >= int(sys.argv[1]):
         await app.producer.flush()
         tell("finished")
 

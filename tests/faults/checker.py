@@ -9,6 +9,7 @@ import uuid
 from collections import Counter
 from contextlib import suppress
 
+from tests.faults.shoppers import MARK
 from tests.faults.traffic import WATCHED_DOMAINS, key_of
 from tests.support.waiting import eventually
 
@@ -59,7 +60,7 @@ class Checker:
 
     def _rows(self, sql, key):
         for shard in range(8):
-            sharded = f"{sql} AND cityHash64({key}) % 8 = {shard}"
+            sharded = f"{sql} AND cityHash64({key}) % 8 = {shard} AND toString({key}) NOT LIKE '{MARK}%'"
             yield from self._installation.clickhouse.query(sharded).result_rows
 
     def _compare(self, what, expected, found):
@@ -70,7 +71,7 @@ class Checker:
 
     def _check_events(self):
         stored = []
-        for kind, revision, body in self._rows("SELECT kind, revision, body FROM events WHERE kind != 'shared'", "id"):
+        for kind, revision, body in self._rows("SELECT kind, revision, body FROM events WHERE kind < 'erased'", "id"):
             id = key_of(json.loads(body))
             stored.append((id, kind + "s", revision))
             self._found["events altered"] += json.loads(body) != self._ledger.halves[kind + "s"].get(id, {}).get(
@@ -100,6 +101,8 @@ class Checker:
     def _check_published(self):
         unpublished = {(id, *revisions) for id, revisions in self._current.items() if revisions[1]}
         for record in self._installation.records("episodes"):
+            if record.key().decode().startswith(MARK):
+                continue
             episode = json.loads(record.value())
             key = (
                 (episode.get("scope", ""), record.key().decode()),

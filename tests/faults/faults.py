@@ -245,6 +245,28 @@ def ids_collide(scene):
     scene.traffic.collisions = usual
 
 
+def sources_worker_killed(scene):
+    shoppers = scene.traffic.shoppers
+    if not shoppers.worker:
+        shoppers.start_source()
+    scene.let_traffic_pass()
+    shoppers.worker.kill()
+    shoppers.start_source(wait=False)
+
+
+def source_read_again(scene):
+    shoppers = scene.traffic.shoppers
+    if not shoppers.worker:
+        shoppers.start_source()
+    scene.catch_up()
+    scene.terminate(shoppers.worker)
+    committed = scene.installation.committed(
+        scene.installation.consumer(f"{scene.installation.prefix}.sources"), ["shop"]
+    )
+    scene.installation.set_offsets(max(min(committed.values()) - 2000, 0), "sources", ["shop"])
+    shoppers.start_source(wait=False)
+
+
 def partitions_added(scene):
     """To one topic first, so that for a while the two differ."""
     for name, count in scene.traffic.partitions.items():
@@ -287,4 +309,5 @@ GROUPS = {
     "kafka": by_name(kafka_killed, workers_stop_and_start_while_kafka_is_down, kafka_killed_while_a_worker_starts),
     "input": by_name(half_rubbish, transactions, record_damaged_on_disk, offsets_reset_to_zero, partitions_added),
     "tenants and retention": by_name(ids_collide, retention_deletes_unread_input),
+    "sources": by_name(sources_worker_killed, source_read_again),
 }

@@ -53,6 +53,7 @@ class Scene:
         """Seconds until all the events and queries that exist now are dealt with, forwarded ones too."""
         began = time.monotonic()
         self.let_traffic_pass(0.2)
+        self.traffic.shoppers.await_source()
         for group, names in [(self.join_group, ("actions", "outcomes"))] * 2 + [(self.query_group, ("queries",))]:
             self.wait_until_read(group, names)
         assert all(worker.running for worker in [*self.joiners, *self.answerers])
@@ -64,7 +65,7 @@ class Scene:
     def violations(self):
         self.traffic.stop()
         self.installation.settle()
-        return Checker(self.installation, self.traffic.ledger).violations()
+        return Checker(self.installation, self.traffic.ledger).violations() | self.traffic.shoppers.violations()
 
     def wait_until_read(self, group, names):
         ends = self.installation.ends(*names)

@@ -38,6 +38,7 @@ def plan(count, seed, cluster):
 
 def soak(scene, witness, events, faults, answerers):
     witness.start(scene.traffic)
+    scene.traffic.shoppers.start_source()
     for _ in range(answerers - 1):
         scene.start("query")
     scene.traffic.rate = events // (len(faults) * _SECONDS_A_FAULT)
@@ -55,7 +56,7 @@ def soak(scene, witness, events, faults, answerers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in ("events", 1_000_000), ("faults", 65), ("seed", 1):
+    for name, default in ("events", 1_000_000), ("faults", 70), ("seed", 1):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--cluster", action="store_true", help="three brokers, Redis masters and query workers")
     options = parser.parse_args()
@@ -78,6 +79,7 @@ def main():
     for fault, seconds in sorted(scene.recoveries.items()):
         print(f"| {fault} | {len(seconds)} | {max(seconds):.1f} |")
     ledger, slowest_stop = scene.traffic.ledger, max(scene.stop_seconds, default=0)
+    print(f"\n{len(scene.traffic.shoppers.sent):,} events with parts and subjects, and beside them:")
     print(
         f"\n{ledger.events:,} events, {len(ledger.queries) + witness.asked:,} queries, {time.monotonic() - began:.0f} s"
     )

@@ -10,6 +10,7 @@ from collections import Counter, defaultdict
 
 from confluent_kafka import Producer
 
+from tests.faults.shoppers import Shoppers
 from tests.support.waiting import until
 
 CODECS = ["none", "gzip", "snappy", "lz4", "zstd"]
@@ -32,6 +33,7 @@ class Ledger:
 class Traffic:
     def __init__(self, installation, seed):
         self.ledger = Ledger()
+        self.shoppers = Shoppers(installation, seed)
         self.rate = 200  # events a second
         self.rubbish = 0.01
         self.collisions = 0.05  # the share of ids that several scopes use
@@ -62,6 +64,7 @@ class Traffic:
             self._send(*heapq.heappop(self._later)[2:])
         for producer in self._producers:
             assert producer.flush(120) == 0
+        self.shoppers.flush()
 
     def halt(self):
         self._flowing.clear()
@@ -76,6 +79,7 @@ class Traffic:
                 self._send(*heapq.heappop(self._later)[2:])
         for producer in self._producers:
             producer.poll(0)
+        self.shoppers.keep_up_with(self.sent)
 
     def learn_partitions(self, name, count):
         topic = self._installation.topic(name)

@@ -250,3 +250,12 @@ def test_odd_histories_still_get_advice(store):
             assert None not in [
                 each["expectedReward"] for each in reply.to_dict()["alternativesConsidered"] if each["support"]
             ]
+
+
+def test_rewards_that_hardly_differ_for_their_size_are_expected_as_they_are(store):
+    for domain, base, step in ("equal", 2.74, 0), ("large", 1e9, 1):
+        for number in range(40):
+            reward = base + step * (number % 2)
+            store.record_action(action(f"{domain}{number}", "ab"[number % 2], domain, outcome={"reward": reward}))
+        expected = {each.type: each.expected_reward for each in store.recommend(domain).alternatives_considered}
+        assert expected == pytest.approx({"a": base, "b": base + step}, abs=0.2 * step + 1e-6)

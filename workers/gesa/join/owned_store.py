@@ -52,6 +52,7 @@ class OwnedStore(JoinStore):
         self._waiting = RecentEvents(max_bytes / 2)
         self._known: dict[int, _Known] = {}
         self._absent: set[int] = set()  # at the lookups since the last write
+        self._owned: set[int] = set()
         self._erasures = 0
         self._erasing = False
         self._spent_loading = self._rests_until = 0.0
@@ -86,14 +87,14 @@ class OwnedStore(JoinStore):
         self._waiting.keep([event for event in events if counts[event.slot] == 1 and event.slot in absent])
 
     def owns(self, owner: int) -> bool:
-        return owner in self._known
+        return owner in self._owned
 
     def has_written_alone(self, events: Sequence[StoredEvent]) -> bool:
         is_counted = {event.slot >> OWNER_SHIFT for event in events} <= self._known.keys()
         return is_counted and self._count_rows(self._known)[0] == sum(known.rows for known in self._known.values())
 
     def _verify(self) -> None:
-        owners = {owner for owner in self._owners() if owner < self._modulus}
+        owners = self._owned = {owner for owner in self._owners() if owner < self._modulus}
         if lost := self._known.keys() - owners:
             self._forget(lost)
         rows, events, erasures = self._count_rows(self._known)

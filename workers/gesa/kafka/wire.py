@@ -70,7 +70,7 @@ def pack_joined(joined: Joined, publisher: Publisher) -> Outbox:
         outbox[names.episodes, owner % episodes.partitions].append((row.id.encode(), None, headers, None))
     for owner, notes in joined.notes.items():
         for packed in notes.pack(publisher.topics[names.outcomes].max_bytes // 2):
-            outbox[names.outcomes, owner].append((None, None, [(NOTES_HEADER, packed)], None))
+            outbox[names.outcomes, owner].append((b"", None, [(NOTES_HEADER, packed)], None))
     for packed in _pack_notices(joined.notices, publisher.topics[names.index].max_bytes):
         outbox[names.index, 0].append((None, packed, [], None))
     for incoming in joined.stray:

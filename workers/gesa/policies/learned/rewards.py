@@ -11,6 +11,7 @@ from gesa.retrieval.features import Floats
 BULK, SUCCESS, TAIL = range(3)
 
 _LEAST_TAIL = 0.05  # of the rewards' variance
+_LEAST_SPREAD = 1e-12  # of their size
 _ONE_STRAY_IN = 5000
 _STRAY = 4  # how far beyond all but the few most extreme rewards a stray lies, in spans of those
 
@@ -39,9 +40,10 @@ class Scale:
         self._fences = self._fences if self.has_tail else (-np.inf, np.inf)
         self.bar = cost_bar(rewards, successes, traits & STATED, arms)
         bulk = rewards.clip(*self._fences)
-        self.unit = float(bulk.std() or abs(bulk[0]) or 1)
-        self.means = np.zeros(2 + self.has_tail)
-        self.means = self.targets(rewards, successes).mean(0)
+        # Rounding gives equal rewards a spread of their last digit, which is no unit.
+        spread, size = float(bulk.std()), float(np.abs(bulk).max())
+        self.unit = spread if spread > _LEAST_SPREAD * size else size or 1.0
+        self.means = self._uncentred(rewards, successes).mean(0)
 
     def are_strays(self, rewards: Floats) -> NDArray[np.bool_]:
         return np.asarray(np.abs(rewards - rewards.clip(*self._range)) > self._reach)
@@ -50,6 +52,9 @@ class Scale:
         return np.where(self.are_strays(rewards), rewards.clip(*self._range), rewards)
 
     def targets(self, rewards: Floats, successes: NDArray[Any]) -> Floats:
+        return np.asarray((self._uncentred(rewards, successes) - self.means).clip(-1e6, 1e6))
+
+    def _uncentred(self, rewards: Floats, successes: NDArray[Any]) -> Floats:
         rewards = self._capped(rewards)
         bulk = rewards.clip(*self._fences)
         targets = [
@@ -57,7 +62,7 @@ class Scale:
             successes if self.bar is None else rewards > self.bar,
             (rewards - bulk) / self.unit,
         ]
-        return np.asarray((np.array(targets[: len(self.means)]).T - self.means).clip(-1e6, 1e6))
+        return np.array(targets[: 2 + self.has_tail]).T
 
 
 class Tail:
