@@ -79,8 +79,11 @@ def compare(title, contenders, pairs, make_workload, options):
     print_table(
         [f"{title}, µs an event", "All in", "Worker", "Engine", "Redis", "Wall", "Worker, MB", "All in, by stage"],
         [
-            [name, *(spread(getattr(cost, column) for cost in own) for column in columns)]
-            + [", then ".join(spread(cost.all_in for cost, _ in stage) for stage in zip(*stages[name], strict=True))]
+            [
+                name,
+                *(spread(getattr(cost, column) for cost in own) for column in columns),
+                ", then ".join(spread(cost.all_in for cost, _ in stage) for stage in zip(*stages[name], strict=True)),
+            ]
             for name, own in costs.items()
         ],
     )

@@ -15,7 +15,12 @@ _SOURCE = """
 topic = "{topic}"
 kind = "outcome"
 where = "status == 'paid'"
-fields = {{ id = "order_id", domain = "'offers'", subject = "customer.id", reward = "total", observedAt = "_timestamp" }}
+[sources.fields]
+id = "order_id"
+domain = "'offers'"
+subject = "customer.id"
+reward = "total"
+observedAt = "_timestamp"
 """
 
 

@@ -42,7 +42,7 @@ class Stores:
                 column_oriented=True,
                 settings={"async_insert": 0},
             )
-            stem, pairs = f"{self._prefix}:".encode(), [None] * (2 * len(ids))
+            stem, pairs = f"{self._prefix}:", [None] * (2 * len(ids))
             pairs[::2], pairs[1::2] = [stem + id for id in ids], bodies
             connection = self._redis.connection_pool.get_connection()  # as gesa does, to skip redis-py's packing
             connection.send_packed_command([pack_command(("MSETEX", len(ids), *pairs, "EX", _WEEK))])

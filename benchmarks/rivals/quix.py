@@ -6,6 +6,7 @@ Its own joins expire by time, so the join by id is a stateful step. The one by s
 import sys
 
 from quixstreams import Application
+from quixstreams.models import Serializer
 from quixstreams.sinks import BaseSink
 from quixstreams.utils.json import dumps
 
@@ -36,6 +37,11 @@ def credited(outcome, action):
     return action | {"outcome": {"reward": outcome["reward"], "parts": [outcome]}}
 
 
+class Body(Serializer):
+    def __call__(self, value, ctx):
+        return value[1]
+
+
 class StoreSink(BaseSink):
     """One insert for each checkpoint, of the bytes that were made for the topic."""
 
@@ -43,8 +49,8 @@ class StoreSink(BaseSink):
         self._stores, self._ids, self._bodies = Stores(), [], []
 
     def add(self, value, key, timestamp, headers, topic, partition, offset):
-        self._ids.append(key)
-        self._bodies.append(value)
+        self._ids.append(value[0])
+        self._bodies.append(value[1])
 
     def flush(self):
         self._stores.write(self._ids, self._bodies)
@@ -67,7 +73,7 @@ else:
     episodes = (
         actions.concat(outcomes).apply(in_parts if sys.argv[1] == "in parts" else by_id, stateful=True).filter(bool)
     )
-published = episodes.apply(dumps).to_topic(app.topic(OUTPUT, value_serializer="bytes"))
+published = episodes.apply(lambda each: (each["id"], dumps(each))).to_topic(app.topic(OUTPUT, value_serializer=Body()))
 if "only-publishing" not in sys.argv:
     published.sink(StoreSink())
 tell("started")

@@ -156,6 +156,19 @@ def redis_down_and_back_with_old_data(scene):
     snapshot.unlink()
 
 
+def redis_brings_old_copies_back(scene):
+    """Of waiting actions that have since been joined or corrected, to a worker that has just started."""
+    redis = scene.installation.redis
+    keys = until(lambda: redis.keys(f"{scene.installation.prefix}:{{*}}::*"))[:20_000]
+    copies = {key: value for key, value in zip(keys, redis.mget(keys), strict=True) if value}
+    scene.let_traffic_pass()
+    scene.terminate(scene.joiners[0])
+    scene.start("join", wait=False)
+    for _ in range(3):
+        redis.mset(copies)
+        scene.let_traffic_pass()
+
+
 def redis_frozen(scene):
     scene.stack.redis.process.send_signal(signal.SIGSTOP)
     try:
@@ -305,7 +318,9 @@ GROUPS = {
         rebalance_while_clickhouse_is_down,
         sigterm_while_clickhouse_hangs,
     ),
-    "redis": by_name(redis_down_and_back_with_old_data, redis_flushed, redis_full, redis_frozen),
+    "redis": by_name(
+        redis_down_and_back_with_old_data, redis_flushed, redis_full, redis_frozen, redis_brings_old_copies_back
+    ),
     "kafka": by_name(kafka_killed, workers_stop_and_start_while_kafka_is_down, kafka_killed_while_a_worker_starts),
     "input": by_name(half_rubbish, transactions, record_damaged_on_disk, offsets_reset_to_zero, partitions_added),
     "tenants and retention": by_name(ids_collide, retention_deletes_unread_input),

@@ -56,7 +56,7 @@ def soak(scene, witness, events, faults, answerers):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    for name, default in ("events", 1_000_000), ("faults", 70), ("seed", 1):
+    for name, default in ("events", 1_000_000), ("faults", 72), ("seed", 1):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--cluster", action="store_true", help="three brokers, Redis masters and query workers")
     options = parser.parse_args()

@@ -26,6 +26,7 @@ from gesa.join.rows import NO_SCOPE, StoredEvent
 from gesa.join.shared_ids import Address
 from gesa.join.subjects.attribution import Attribution, read_attributions
 from gesa.join.subjects.notes import OutcomeKey
+from gesa.join.waiting_actions import waiting_key
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
 from gesa.stores.clickhouse import in_pieces
@@ -231,7 +232,7 @@ def _cached_under(events: Sequence[StoredEvent]) -> list[Key]:
     for event in events:
         if event.kind not in ("subject_outcome", "decision"):
             by_id[event.id][event.scope_key].append(event)
-    keys = []
+    keys = [waiting_key(event.slot, event.sequence) for event in events if event.kind == "action"]
     for id, by_scope in by_id.items():
         for scope, own in list(by_scope.items()):
             # An outcome may have named no scope, and under format 3 nothing did.

@@ -10,7 +10,7 @@ import asyncio
 import logging
 import tempfile
 from collections import OrderedDict, deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 import faust
@@ -33,6 +33,8 @@ _FAUST_LOG = logging.getLogger("faust")  # else the subclasses here would report
 _FULL_RECORDS = 20_000
 _FULL_BYTES = 16_000_000
 _FETCH_WAIT_MS = 300  # a partition left out of a waiting fetch is stuck for this long
+_GATHERED_BYTES = 100_000
+_LONGEST_GATHERING = 1  # second
 _DAMAGED_SECONDS = 1
 
 
@@ -52,9 +54,13 @@ class Inbox:
     def __init__(self, fetch_interval: float) -> None:
         self.fetch_interval = fetch_interval
         self.fetches: deque[Fetch] = deque()
+        self.gathering = 0.0  # seconds for which the broker may hold a trickle back, which spares many small fetches
         self.attended = False
         self.is_guest = False  # whether the topics are not gesa's own
         self.durable: dict[TopicPartition, tuple[int, object]] = {}
+        self.unfinished: Callable[[], Mapping[TopicPartition, int]] = (
+            dict  # where work goes on in fetches that are done
+        )
         self.rewinds: set[TopicPartition] = set()  # to be read from their start
         self._client: AIOKafkaConsumer | None = None
 
@@ -151,7 +157,10 @@ class _Thread(driver.AIOKafkaConsumerThread):
                 await asyncio.sleep(1)
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
-        settings = self.consumer.settings
+        settings, gathering = (
+            self.consumer.settings,
+            round(1000 * min(self.consumer.inbox.gathering, _LONGEST_GATHERING)),
+        )
         options = client_options(settings) | {"client_id": self.app.conf.id, "request_timeout_ms": 70_000}
         client = self.consumer.inbox._client = AIOKafkaConsumer(
             **options,
@@ -160,7 +169,8 @@ class _Thread(driver.AIOKafkaConsumerThread):
             enable_auto_commit=False,
             auto_offset_reset="earliest",
             isolation_level="read_committed",
-            fetch_max_wait_ms=_FETCH_WAIT_MS,
+            fetch_min_bytes=_GATHERED_BYTES if gathering else 1,
+            fetch_max_wait_ms=gathering or _FETCH_WAIT_MS,
             session_timeout_ms=round(1000 * settings.session_timeout),
             heartbeat_interval_ms=round(1000 * min(1, settings.session_timeout / 4)),
             rebalance_timeout_ms=60_000,
@@ -236,7 +246,8 @@ class _Consumer(driver.Consumer):
 
     async def force_commit(self, topics: Any = None, start_new_transaction: bool = True) -> bool:
         inbox = self.inbox
-        durable = dict(inbox.durable)
+        unfinished = inbox.unfinished()
+        durable = {each: (min(end, unfinished.get(each, end)), under) for each, (end, under) in inbox.durable.items()}
         try:
             if durable:
                 await self._thread.call_thread(self._commit_in_thread, durable)
@@ -290,7 +301,7 @@ def make_app(group: str, settings: Settings, inbox: Inbox) -> faust.App:
         group,
         loop=asyncio.get_running_loop(),
         broker=[f"kafka://{address}" for address in client_options(settings)["bootstrap_servers"]],
-        broker_commit_interval=0.25,
+        broker_commit_interval=max(0.25, min(inbox.gathering, _LONGEST_GATHERING)),
         broker_max_poll_records=_FULL_RECORDS,
         key_serializer="raw",
         value_serializer="raw",

@@ -15,7 +15,7 @@ from gesa.query.service import QueryService
 
 log = logging.getLogger(__name__)
 
-_RECORDS_AT_ONCE = 500  # queries wait while these are applied
+_RECORDS_AT_ONCE = 100  # queries wait while these are applied
 
 
 class Feed:

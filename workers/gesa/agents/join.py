@@ -13,6 +13,7 @@ from gesa.admin.eraser import OVERLAP_SECONDS
 from gesa.admin.retention import LOOK_SECONDS, Retention
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.timed import TimedWorker
+from gesa.config.service import FOLLOW_SECONDS
 from gesa.decoding.records import Input
 from gesa.errors import GesaError
 from gesa.installation import connect_cold_store
@@ -54,12 +55,13 @@ class JoinWorker(TimedWorker[Joined]):
 
     async def prepare(self) -> None:
         cold, hot, modulus = self.installation
-        owned = OwnedStore(cold.clickhouse, modulus, lambda: self.inbox.partitions, self.settings.join_memory_mb * 1e6)
+        budget, redis = self.settings.join_memory_mb * 1e6, hot if self.settings.redis_url else None
+        owned = OwnedStore(cold.clickhouse, modulus, lambda: self.inbox.partitions, budget, redis)
         self._joiner = Joiner(self.settings, owned, hot, modulus)
         sweeper = self._sweeper = Sweeper(self._joiner)
         await self.retry_while_unavailable(lambda: self.call(sweeper.adopt_settings))
         self.spawn(self.keep(sweeper))
-        self.spawn(self.keep(Reviser(self._joiner)))
+        self.spawn(self.keep(Reviser(self._joiner), FOLLOW_SECONDS))
         self.spawn(self._keep_retention())
         # A batch holds a few hundred thousand objects with no cycles, which the collector would walk again and again.
         gc.freeze()

@@ -5,28 +5,34 @@ import logging
 import sys
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from functools import partial
 from typing import NoReturn
 
 import faust
-from aiokafka import TopicPartition
+from more_itertools import chunked
 
 from gesa import metrics
+from gesa.agents.deferred import Deferred, Received
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.feed import Feed
 from gesa.agents.worker import Worker
 from gesa.decoding.records import Record
 from gesa.errors import SettingsError
 from gesa.kafka.publisher import Outbox, Outgoing
-from gesa.kafka.topics import Topics
-from gesa.kafka.wire import CORRELATION_HEADER
+from gesa.kafka.topics import Topics, mailbox_topic
+from gesa.kafka.wire import CORRELATION_HEADER, MAILBOX_HEADER, TIMEOUT_HEADER
 from gesa.meaning.embedder import Embedder
+from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.replies import ErrorReply, Failure
-from gesa.query.service import Answered, QueryService
+from gesa.query.loading import Loaders
+from gesa.query.service import Answered, Asked, QueryService
 
 log = logging.getLogger(__name__)
 
 _REPLIES_AT_ONCE = 50
+_BACKLOG = 20  # records
 _TENDING_SECONDS = 0.1
 _CORRELATION_BYTES = 128
 
@@ -39,16 +45,20 @@ class QueryWorker(Worker):
     async def prepare(self) -> None:
         most = self.publisher.topics[self.publisher.names.answers].max_bytes
         embedder, background = Embedder(self.settings.embedding_model), ThreadPoolExecutor(1, "fit")
-        self._queries = QueryService(self.settings, self.installation, embedder, background, most)
+        loop, self._has_loaded, self._loads = asyncio.get_running_loop(), asyncio.Event(), 0
+        loaders = Loaders(partial(loop.call_soon_threadsafe, self._note_load))
+        self._queries = QueryService(self.settings, self.installation, embedder, background, most, loaders)
+        self._deferred = Deferred(self.inbox)
         feed = Feed(self, self._queries)
         self._following = feed.following
         self.spawn(self.retry_while_unavailable(feed.follow))
         await self._following.wait()
         self.spawn(self._every(_TENDING_SECONDS, lambda: self.call(self._queries.cache.tend)))
+        self.spawn(self._resume())
         metrics.INDEX_BYTES.labels("query").set_function(lambda: self._queries.cache.nbytes)
         metrics.DOMAINS_LOADED.labels("query").set_function(lambda: len(self._queries.cache))
         self.spawn(self._every(self.settings.watch_interval, self._watch))
-        sys.setswitchinterval(0.0005)  # a reply takes the interpreter back from a fit many times
+        sys.setswitchinterval(0.0001)  # a reply takes the interpreter back from a load or a fit many times
 
     def configure(self) -> None:
         self._queries.configure(self.settings)
@@ -60,31 +70,65 @@ class QueryWorker(Worker):
                 await self.commit_after(self.handle, batch)
 
     async def handle(self, fetches: Sequence[Fetch]) -> None:
-        records = [
-            (topic_partition, each)
+        batch = [
+            Received(partition, record, fetch.assignment)
             for fetch in fetches
-            for topic_partition, some in fetch.records.items()
-            for each in some
+            for partition, records in fetch.records.items()
+            for record in records
         ]
-        for start in range(0, len(records), _REPLIES_AT_ONCE):
-            await self._following.wait()
-            answers = await self.call(self._answer, records[start : start + _REPLIES_AT_ONCE])
-            await self.publisher.start()
-            outbox = Outbox()
-            for record, answered in answers:
-                await self._post(record, answered, outbox)
-            await self.publisher.publish(outbox)
+        # A lone query is answered in any case, so a clock that is wrong cannot fail them all.
+        abandoned_by = times.now() // 1000 if len(batch) > _BACKLOG else 0
+        for some in chunked(sorted(batch, key=lambda each: _gives_up(each.record) < abandoned_by), _REPLIES_AT_ONCE):
+            while self._deferred.full:
+                await asyncio.sleep(_TENDING_SECONDS)
+            await self._answer(some, abandoned_by)
 
-    def _answer(self, records: Sequence[tuple[TopicPartition, Record]]) -> list[tuple[Record, Answered]]:
-        asking, queries = [], []
-        for (topic, partition), record in records:
-            if record.value is None:
-                metrics.EMPTY_RECORDS.inc()
+    async def _answer(self, batch: Sequence[Received], abandoned_by: int = 0) -> bool:
+        """Returns whether any of them could be answered."""
+        asking = [each for each in batch if each.record.value is not None]
+        metrics.EMPTY_RECORDS.inc(len(batch) - len(asking))
+        queries = [
+            Asked(
+                record.value or b"",
+                f"{topic}/{number}/{record.offset}/{record.timestamp}",
+                _gives_up(record) < abandoned_by,
+            )
+            for (topic, number), record, _ in asking
+        ]
+        await self._following.wait()
+        loads, results = self._loads, await self.call(self._queries.answer_or_defer, queries)
+        await self.publisher.start()
+        outbox, done = Outbox(), []
+        for received, result in zip(asking, results, strict=True):
+            if isinstance(result, tuple):
+                self._deferred.add(received, result)
                 continue
-            asking.append(record)
-            queries.append((record.value, f"{topic}/{partition}/{record.offset}/{record.timestamp}"))
-        answers = self._queries.answer_records(queries)
-        return [(record, answered) for record, some in zip(asking, answers, strict=True) for answered in some]
+            done.append(received)
+            for answered in result:
+                await self._post(received.record, answered, outbox)
+        if loads != self._loads:  # one may have ended before its queries were noted
+            self._has_loaded.set()
+        await self.publisher.publish(outbox)
+        self._deferred.remove(done)
+        return bool(done)
+
+    def _note_load(self) -> None:
+        self._loads += 1
+        self._has_loaded.set()
+
+    async def _answer_deferred(self) -> None:
+        for waiting in self._deferred.by_domain():
+            for some in chunked(waiting, _REPLIES_AT_ONCE):
+                if not await self._answer(some):
+                    break
+
+    async def _resume(self) -> NoReturn:
+        while True:
+            with suppress(TimeoutError):  # an erasure or a new setting may have ended a load
+                await asyncio.wait_for(self._has_loaded.wait(), 1)
+            self._has_loaded.clear()
+            await self.retry_while_unavailable(self._answer_deferred)
+            await self.retry_while_unavailable(lambda: self.call(self._queries.cache.tend))
 
     async def _post(self, record: Record, answered: Answered, outbox: Outbox) -> None:
         publisher, names = self.publisher, self.publisher.names
@@ -93,23 +137,35 @@ class QueryWorker(Worker):
             await publisher.add_topics([reply_to] if reply_to else [])
         except SettingsError as error:
             reply, reply_to = ErrorReply(reply.query_id, reply.kind, Failure("invalid", f"replyTo: {error}")), None
-        headers = [
-            (name, value[:_CORRELATION_BYTES]) for name, value in record.headers if name == CORRELATION_HEADER and value
-        ][:1]
-
+        given = dict(record.headers)
+        headers = [(CORRELATION_HEADER, token[:_CORRELATION_BYTES])] if (token := given.get(CORRELATION_HEADER)) else []
         keys = {reply_to: reply.query_id} if reply_to else {}
         if reply.kind == "recommend":
             keys[names.recommendations] = own_key or reply.query_id
-        # gesa's own clients listen only here and on the recommendations.
-        if (reply.error or reply.kind != "recommend") and (headers or not reply_to):
+        mailbox = await self._mailbox(given.get(MAILBOX_HEADER))
+        # Without a mailbox, gesa's own clients listen only here and on the recommendations.
+        if (reply.error or reply.kind != "recommend") and ((headers and not mailbox) or not reply_to):
             keys[names.answers] = reply.query_id
-
+        places = {publisher.partition_for(topic, key.encode()): key.encode() for topic, key in keys.items()}
+        places |= {mailbox: reply.query_id.encode()} if mailbox else {}
         value = encode(reply)
-        if not all(publisher.fits(topic, (key.encode(), value, headers, None)) for topic, key in keys.items()):
+        if not all(publisher.fits(topic, (key, value, headers, None)) for (topic, _), key in places.items()):
             failure = Failure("too_large", f"the reply has {len(value):,} bytes, more than Kafka takes; ask for less")
             value = encode(ErrorReply(reply.query_id, reply.kind, failure))
-        for topic, key in keys.items():
-            outbox[publisher.partition_for(topic, key.encode())].append((key.encode(), value, headers, None))
+        for place, key in places.items():
+            outbox[place].append((key, value, headers, None))
+
+    async def _mailbox(self, header: bytes | None) -> tuple[str, int] | None:
+        """The partition on which a client waits for its own replies."""
+        if not (header and header.isdigit() and len(header) < 6):
+            return None
+        topic = mailbox_topic(self.settings)
+        with suppress(SettingsError):
+            if topic not in self.publisher.topics or int(header) >= self.publisher.topics[topic].partitions:
+                await self.publisher.add_topics([topic], again=True)
+            if int(header) < self.publisher.topics[topic].partitions:
+                return topic, int(header)
+        return None
 
     async def _every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> NoReturn:
         while True:
@@ -135,3 +191,9 @@ class QueryWorker(Worker):
                 log.error("a standing recommendation for %r is too large for %s", reply.domain, names.recommendations)
             await publisher.publish(outbox)
             await self.call(self._queries.watcher.published, name, leader)
+
+
+def _gives_up(record: Record) -> int:
+    """When its sender stops waiting, in milliseconds."""
+    timeout = dict(record.headers).get(TIMEOUT_HEADER) or b""
+    return record.timestamp + int(timeout) if timeout.isdigit() and len(timeout) < 16 else times.LATEST

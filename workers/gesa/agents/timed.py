@@ -54,9 +54,9 @@ class TimedWorker(Worker, Generic[Piece]):
             if overlap.happened:  # the query workers may have just been sent what they had dropped
                 await self.publisher.publish(pack_erasure((), self.publisher))
 
-    async def keep(self, timers: Timers[Piece]) -> None:
+    async def keep(self, timers: Timers[Piece], seconds: float = _POLL_SECONDS) -> None:
         while True:
-            await asyncio.sleep(_POLL_SECONDS)
+            await asyncio.sleep(seconds)
             await self.retry_while_unavailable(lambda: self._sweep(timers))
 
     async def _sweep(self, timers: Timers[Piece]) -> None:

@@ -145,6 +145,7 @@ class Worker:
         self.settings = await self.retry_while_unavailable(lambda: self.call(self.config.current))
         await self.prepare()
         self.spawn(self._follow_settings())
+        self.inbox.gathering = self.batch_interval
         app = make_app(group_name(self.settings, self.role), self.settings, self.inbox)
         self.add_agent(app, self.publisher.names)
 
@@ -165,18 +166,18 @@ class Worker:
     async def _follow_settings(self) -> None:
         configured = self.settings
 
-        def look() -> None:
+        async def look() -> None:
             nonlocal configured
-            if (settings := self.config.current()) is not configured:
+            if (settings := await asyncio.to_thread(self.config.current)) is not configured:
                 self.settings = settings
-                self.configure()
+                await self.call(self.configure)
                 configured = settings
                 log.info("the stored settings have changed, and are in force")
 
         while True:
             await asyncio.sleep(FOLLOW_SECONDS)
             try:
-                await self.retry_while_unavailable(lambda: self.call(look))
+                await self.retry_while_unavailable(look)
             except SettingsError as error:
                 log.error("going on with the earlier settings: %s", error)
                 await asyncio.sleep(_COMPLAINT_SECONDS)

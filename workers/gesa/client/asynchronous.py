@@ -35,12 +35,14 @@ class Subscription:
         self._unread: asyncio.Queue[Recommendation | Exception] = asyncio.Queue()
         self._end: Exception | None = None
         client.listeners.add(self._hear)
+        client.follow_listeners()
 
     def close(self, why: Exception | None = None) -> None:
         """Iteration ends after what has been heard already, raising `why` if it is given."""
         if self._end is None:
             self._end = why or StopAsyncIteration()
             self._client.listeners.discard(self._hear)
+            self._client.follow_listeners()
             self._unread.put_nowait(self._end)
 
     def __enter__(self) -> Self:
@@ -81,11 +83,6 @@ class AsyncClient:
 
     async def __aenter__(self) -> Self:
         self._client = await asyncio.to_thread(self._connect)
-        try:
-            await self.run(lambda client: client.listen())
-        except BaseException:
-            await self.close()
-            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:

@@ -211,6 +211,9 @@ class Client(ABC):
     def listen(self) -> None:  # noqa: B027 - an embedded store hears its own recommendations anyway
         """From now on, tell the listeners of every recommendation."""
 
+    def follow_listeners(self) -> None:  # noqa: B027
+        """As `listen`, without waiting, and only for as long as there are listeners. Call it when they change."""
+
     def claim_rows(self, ids: RowIds, file_name: str) -> None:
         """For `gesa import`: tell this file's rows from equal ones of other files."""
         ids.claim(self._cold_store().clickhouse, file_name)

@@ -33,6 +33,7 @@ from gesa.join.store import JoinStore
 from gesa.kafka.progress import await_workers, progress_of
 from gesa.kafka.publisher import Outbox, Outgoing
 from gesa.kafka.wire import pack_erasure, pack_rejects
+from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
 from gesa.messages.events import fold
 from gesa.messages.losses import Loss
@@ -80,7 +81,7 @@ class KafkaClient(Client):
         self._waiting: list[tuple[str, int, Outgoing]] = []
         self._waiting_bytes = 0
         self._handover = threading.Lock()  # of events and work to the loop
-        self._stopping = False
+        self._stopping = self._is_listening = False
         self._running: set[Future[Any]] = set()
         self._sending = asyncio.Lock()
         self._loop = asyncio.SelectorEventLoop()
@@ -131,7 +132,26 @@ class KafkaClient(Client):
         return self._submit(ask())
 
     def listen(self) -> None:
-        self._run(self._session.listen())
+        self._is_listening = True
+        self._run(self._session.recommendations.start())
+
+    def follow_listeners(self) -> None:
+        async def follow(since: int) -> None:
+            reader = self._session.recommendations
+            while self.listeners:
+                try:
+                    reader.since = since
+                    await reader.start()
+                    reader.since = None
+                    return
+                except GesaError as error:
+                    log.warning("cannot listen yet: %s", error)
+                    await asyncio.sleep(1)
+            if not self._is_listening:
+                await reader.stop()
+
+        with suppress(GesaError):  # it is closed
+            self._submit(follow(times.now() // 1000))
 
     def flush(self) -> None:
         self._check_open()

@@ -30,6 +30,17 @@ _YEARS_THAT_CONVERT_TO_UTC = range(2, 9999)
 _ADDED_BY_THE_JOIN = ("actionRevision", "outcomeRevision")
 
 
+class ActionIdentity(msgspec.Struct, gc=False):
+    """What tells an action from the others."""
+
+    id: str
+    scope: str = ""
+    revision: int = 1
+
+
+_strict_identity = msgspec.json.Decoder(ActionIdentity).decode
+
+
 class EventDecoder:
     """Tries the strict decoder first, and the lenient forms only if that fails."""
 
@@ -73,10 +84,9 @@ class EventDecoder:
         if len(record) > limits.event_bytes:
             return None
         check_nesting(record, limits.nesting)
-        try:
-            event = _strict_outcome(record)
-        except msgspec.ValidationError:
+        if b'"episodeId"' not in record:
             return self._plain_subject_outcome(_strict_subject_outcome(record))
+        event = _strict_outcome(record)
         plain = (
             len(event.episode_id.encode()) <= limits.id_bytes
             and not event.episode_id.isspace()
@@ -91,7 +101,8 @@ class EventDecoder:
         plain = (
             len(event.id.encode()) <= self._limits.id_bytes
             and len(event.scope + event.domain + event.subject) * _MOST_BYTES_A_CHARACTER <= self._limits.name_bytes
-            and not any(map(str.isspace, (event.id, event.domain, event.subject, event.action_type or "")))
+            and not (event.id.isspace() or event.domain.isspace() or event.subject.isspace())
+            and not (event.action_type and event.action_type.isspace())
             and (event.success is not None or event.reward is not None or event.metrics)
             and (event.observed_at is None or event.observed_at.year in _YEARS_THAT_CONVERT_TO_UTC)
         )
@@ -134,6 +145,14 @@ def read_action(body: bytes) -> ActionEvent:
         return _strict_action(body)
     except msgspec.ValidationError:
         return _read_action(msgspec.json.decode(body))
+
+
+def identity_of(body: bytes) -> ActionIdentity | ActionEvent:
+    """Of an action that was accepted once, for less than it takes to read it."""
+    try:
+        return _strict_identity(body)
+    except msgspec.ValidationError:
+        return read_action(body)
 
 
 def read_format_3_action(body: bytes) -> ActionEvent:

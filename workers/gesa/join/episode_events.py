@@ -25,6 +25,7 @@ from gesa.messages.replies import EpisodeStatus
 from gesa.messages.times import to_micros
 
 _SEQUENCE = attrgetter("sequence")
+_KIND_AND_PART, _TIME_AND_NAME = attrgetter("kind", "part"), attrgetter("observed_at", "part")
 
 
 class EpisodeEvents(msgspec.Struct, gc=False):
@@ -137,7 +138,9 @@ class EpisodeEvents(msgspec.Struct, gc=False):
             row = _complete_row(action, taken, episode, result, version_of(action, outcome), outcome.sequence)
         else:
             row = _complete_row(action, taken, *self._with_parts(taken), self.version, 0)
-        if self.earlier or self.parts:
+        if self.parts and len(self.parts.rows) == 1 and not (outcome or self.earlier):
+            row.sequence = max(action.sequence, *[each.sequence for each in self.parts.rows.values()])
+        elif self.earlier or self.parts:
             first_action = min(self.revisions("action").values(), key=_SEQUENCE)
             first_outcome = min(self.outcomes(), key=_SEQUENCE)
             row.sequence = max(first_action.sequence, first_outcome.sequence)
@@ -164,15 +167,13 @@ class EpisodeEvents(msgspec.Struct, gc=False):
             return replace(episode, outcome=outcome, outcome_revision=revision), assumed
         rows = self.parts.current() + ([unnamed] if unnamed and unnamed.revision != ASSUMED_REVISION else [])
         by_name: dict[str, Part] = {}
-        for row in sorted(rows, key=attrgetter("kind", "part")):  # on a tie, a part that was sent here beats a credit
+        for row in sorted(rows, key=_KIND_AND_PART):  # on a tie, a part that was sent here beats a credit
             part = make_part(_part_of(row), row.record_time)
             if part.revision >= by_name.setdefault(part.part, part).revision:
                 by_name[part.part] = part
-        parts = tuple(sorted(by_name.values(), key=attrgetter("observed_at", "part")))
+        parts = tuple(sorted(by_name.values(), key=_TIME_AND_NAME))
         result = combine(taken.id, parts, self.parts.combine[0], revision)
-        episode = make_episode(taken, time, result, 0)
-        assert episode.outcome
-        return replace(episode, outcome=replace(episode.outcome, parts=parts if any(by_name) else ())), result
+        return make_episode(taken, time, result, 0, parts if any(by_name) else ()), result
 
 
 def conflict(standing: StoredEvent, new: StoredEvent) -> str | None:

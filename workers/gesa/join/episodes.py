@@ -12,13 +12,16 @@ from gesa.messages.events import (
     Episode,
     EpisodeOutcome,
     Outcome,
+    Part,
     SubjectOutcome,
     fold,
 )
 from gesa.messages.times import from_micros, to_micros
 
 
-def make_episode(action: ActionEvent, action_time: int, outcome: Outcome | None, outcome_time: int) -> Episode:
+def make_episode(
+    action: ActionEvent, action_time: int, outcome: Outcome | None, outcome_time: int, parts: tuple[Part, ...] = ()
+) -> Episode:
     """The two times are those of the records, and stand in where the events give none."""
     context = action.context
     drift_before = context.drift_score if action.drift_before is None else action.drift_before
@@ -27,7 +30,7 @@ def make_episode(action: ActionEvent, action_time: int, outcome: Outcome | None,
     if drift_before is not None and drift_score is not None and (drift_before < 0 or drift_score < 0):
         drift_before, drift_score, sign = abs(drift_before), abs(drift_score), "negative"
     fetch_score = context.fetch_score if action.fetch_score is None else action.fetch_score
-    result = None if outcome is None else _make_outcome(outcome, outcome_time, drift_before)
+    result = None if outcome is None else _make_outcome(outcome, outcome_time, drift_before, parts)
     # In the order of the fields: keywords are several times slower.
     return Episode(
         action.id,
@@ -80,7 +83,9 @@ def reward_of(outcome: Outcome | SubjectOutcome) -> float:
     return float(bool(outcome.success)) if outcome.reward is None else outcome.reward
 
 
-def _make_outcome(outcome: Outcome, record_time: int, drift_before: float | None) -> EpisodeOutcome:
+def _make_outcome(
+    outcome: Outcome, record_time: int, drift_before: float | None, parts: tuple[Part, ...]
+) -> EpisodeOutcome:
     reward = reward_of(outcome)
     drift_after = outcome.drift_after and abs(outcome.drift_after)
     gap_change = outcome.gap_change
@@ -99,6 +104,7 @@ def _make_outcome(outcome: Outcome, record_time: int, drift_before: float | None
         outcome.metrics,
         outcome.extra,
         outcome.revision == ASSUMED_REVISION,
+        parts,
     )
 
 

@@ -1,6 +1,6 @@
 """Joins a batch of events against the stores."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 
@@ -17,7 +17,7 @@ from gesa.join.intake import IncomingEvent, take_in
 from gesa.join.ownership import OWNER_SHIFT
 from gesa.join.parts import COMBINE_PART
 from gesa.join.rows import NO_SCOPE, DeadlineRow, EpisodeRow, StoredEvent
-from gesa.join.shared_ids import Address, SharedId, look_up
+from gesa.join.shared_ids import SharedId, look_up
 from gesa.join.store import JoinStore
 from gesa.join.subjects.attribution import Attribution, read_attributions
 from gesa.join.subjects.attributor import Attributor, credit_row
@@ -75,7 +75,7 @@ class Joiner:
         yield from in_pieces(work, partial(self._attribute, made, known))
         if foreign := made.take_foreign(self.cold.owns):
             yield Joined(notes=foreign)
-        yield from in_pieces(list(dict.fromkeys(credits + made.credits)), partial(self._credit, known))
+        yield from in_pieces(credits + made.credits, partial(self._credit, known))
 
     def store(self, new: list[StoredEvent], touched: Sequence[EpisodeEvents]) -> Joined:
         """Write the new halves, then all that follows from the episodes. `events` comes first: the rest derives."""
@@ -170,17 +170,14 @@ class Joiner:
         )
         return Joined(rejects=rejects, erased=[each.origin for each in decided.erased], duplicates=duplicates)
 
-    def _credit(self, known: Mapping[OutcomeKey, Attribution], credits: Sequence[Credit]) -> Joined:
-        keys = {each.outcome for each in credits}
-        attributions = read_attributions(self.cold, keys - known.keys())
-        lots = {key: (known.get(key) or attributions[key]).credits() for key in keys}
-        found = look_up(self.cold.find, [Address(each.slot, each.id, each.scope_key) for each in credits])
-        new, touched = [], {}
+    def _credit(self, known: dict[OutcomeKey, Attribution], credits: Sequence[Credit]) -> Joined:
+        known |= read_attributions(self.cold, {each.outcome for each in credits if each.outcome not in known})
+        found, new, touched = look_up(self.cold.find, credits), [], {}
         for credit in credits:
-            episode, lot = found[credit.id].of(credit.scope_key), lots[credit.outcome].get(credit.id)
-            owner = known.get(credit.outcome) or attributions[credit.outcome]
-            if lot and episode.action and episode.action.scope_key == owner.scope_key and not owner.erased:
-                row = credit_row(episode.action, owner.part, *lot)
+            episode, attribution = found[credit.id].of(credit.scope_key), known[credit.outcome]
+            lot, action = attribution.credits().get(credit.id), episode.action
+            if lot and action and action.scope_key == attribution.scope_key and not attribution.erased:
+                row = credit_row(action, attribution.part, *lot)
                 if episode.add(row) is row:
                     new.append(row)
                 touched[id(episode)] = episode

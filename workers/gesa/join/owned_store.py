@@ -1,8 +1,11 @@
 """The cold tier for a join worker, which answers most lookups of its own partitions from memory.
 
-A lookup by random id costs more the more is stored. So the worker keeps a filter of the slots that exist, and the
-halves that it stored last. Neither assumes that it writes alone: before each lookup it has ClickHouse count its
-partitions' rows, which the index alone can do. Rows are only ever added, erasures aside, so if that is the number it
+A lookup by random id costs more the more is stored. So the worker keeps a filter of the slots that exist, a table
+of those that hold only an action, whose copy is in Redis, and the other halves that it stored last. None of them
+assumes that it writes alone: before each lookup it has ClickHouse count its partitions' rows, which the index alone
+can do.
+
+Rows are only ever added, erasures aside, so if that is the number it
 knows of, it knows them all. If not, it forgets everything. And fewer rows than before is an outage, not the truth.
 """
 
@@ -17,17 +20,21 @@ import numpy as np
 from gesa import metrics
 from gesa.errors import Unavailable
 from gesa.join.bloom_filter import BloomFilter, Slots
+from gesa.join.lone_actions import LoneActions
 from gesa.join.ownership import OWNER_SHIFT
 from gesa.join.recent_events import RecentEvents
 from gesa.join.rows import StoredEvent
 from gesa.join.store import JoinStore
+from gesa.join.waiting_actions import WaitingActions
 from gesa.stores.clickhouse import ClickHouse, unless_stale
+from gesa.stores.hot import HotStore, MemoryStore
 from gesa.stores.tombstones import is_erasing
 
 _LEAST_FILTER_BYTES = 1 << 18
 _BYTES_A_ROW = 2  # one lookup in 200 is then needless
 _OUTGROWN = 1  # rows for each byte of a filter
 _USELESS = 4
+_FEW, _DENSE = 1000, 32  # actions in a batch, and stored rows for each
 _PAGE_ROWS = 250_000
 _LOADING_SECONDS = 2  # in one lookup, after which the other owners wait for the next
 _REST = 10  # times as long as loading took, before it is done again
@@ -43,13 +50,21 @@ class OwnedStore(JoinStore):
     """Spares a worker most lookups, for as long as a row count shows that nobody else has written."""
 
     def __init__(
-        self, clickhouse: ClickHouse, modulus: int, owners: Callable[[], Collection[int]], max_bytes: float
+        self,
+        clickhouse: ClickHouse,
+        modulus: int,
+        owners: Callable[[], Collection[int]],
+        max_bytes: float,
+        hot: HotStore | None = None,
     ) -> None:
         super().__init__(clickhouse)
         self._modulus = modulus
         self._owners = owners
         self._filter_bytes = max_bytes / 2
-        self._waiting = RecentEvents(max_bytes / 2)
+        self._recent = RecentEvents(max_bytes / 4)
+        self._lone = LoneActions(max_bytes / 4)
+        self._has_hot_tier = hot is not None
+        self._waiting = WaitingActions(hot or MemoryStore(0, 0))
         self._known: dict[int, _Known] = {}
         self._absent: set[int] = set()  # at the lookups since the last write
         self._owned: set[int] = set()
@@ -64,17 +79,32 @@ class OwnedStore(JoinStore):
         for owner, known in self._known.items():
             own = owner_of == owner
             maybe[own] = known.slots.may_hold(wanted[own])
-        found, unknown = self._waiting.take(wanted[maybe].tolist())
-        metrics.LOOKUPS.labels("memory").inc(len(wanted) - len(unknown))
-        metrics.LOOKUPS.labels("clickhouse").inc(len(unknown))
-        found += super().find(unknown)
         self._absent.update(wanted[~maybe].tolist())
-        return found
+        found, unknown = self._recent.take(wanted[maybe].tolist())
+        metrics.LOOKUPS.labels("memory").inc(len(wanted) - len(unknown))
+
+        # A load that was cut short may have left entries that no count vouches for.
+        wanted = np.array(unknown, np.uint64)
+        is_counted = np.isin(wanted >> np.uint64(OWNER_SHIFT), np.array([*self._known], np.uint64))
+        sequences = self._lone.get(wanted) * is_counted
+        lone = dict(zip(wanted[sequences > 0].tolist(), sequences[sequences > 0].tolist(), strict=True))
+        copies = self._waiting.take(lone) if self._needs_copies(len(lone)) else []
+        for copy in copies:
+            del lone[copy.slot]
+        unknown = wanted[sequences == 0].tolist()
+        metrics.LOOKUPS.labels("redis").inc(len(copies))
+        metrics.LOOKUPS.labels("clickhouse").inc(len(unknown) + len(lone))
+        found += copies + self.find_lone_actions(lone)
+        if stored := super().find(unknown):
+            unknown = list(set(unknown).difference([event.slot for event in stored]))
+        self._absent.update(slot for slot in unknown if slot >> OWNER_SHIFT in self._known)
+        return found + stored
 
     def add_events(self, events: Sequence[StoredEvent]) -> None:
         absent, self._absent = self._absent, set()
         super().add_events(events)  # if it fails but stores them, the next count is off
         self._least_events += 0 if self._erasing else len(events)
+
         slots = [event.slot for event in events]
         added: Slots = np.array(slots, np.uint64)
         owner_of = added >> np.uint64(OWNER_SHIFT)
@@ -82,9 +112,19 @@ class OwnedStore(JoinStore):
             own = added[owner_of == owner]
             known.slots.add(own)
             known.rows += len(own)
-        self._waiting.take([slot for slot in slots if slot not in absent])
+        self._lone.remove(added)
+        self._recent.take([slot for slot in slots if slot not in absent])
         counts = Counter(slots)
-        self._waiting.keep([event for event in events if counts[event.slot] == 1 and event.slot in absent])
+        alone = [event for event in events if counts[event.slot] == 1 and event.slot in absent]
+        actions = [event for event in alone if event.kind == "action"]
+        self._lone.add(
+            np.array([each.slot for each in actions], np.uint64),
+            np.array([each.sequence for each in actions], np.int64),
+        )
+        if self._needs_copies(len(actions)):
+            self._waiting.keep(actions)
+            alone = [event for event in alone if event.kind != "action"]
+        self._recent.keep(alone)
 
     def owns(self, owner: int) -> bool:
         return owner in self._owned
@@ -92,6 +132,11 @@ class OwnedStore(JoinStore):
     def has_written_alone(self, events: Sequence[StoredEvent]) -> bool:
         is_counted = {event.slot >> OWNER_SHIFT for event in events} <= self._known.keys()
         return is_counted and self._count_rows(self._known)[0] == sum(known.rows for known in self._known.values())
+
+    def _needs_copies(self, actions: int) -> bool:
+        """A batch that is large for its store finds several in each granule, and so more cheaply than in Redis."""
+        rows = sum(known.rows for known in self._known.values())
+        return self._has_hot_tier and (actions < _FEW or rows > _DENSE * actions)
 
     def _verify(self) -> None:
         owners = self._owned = {owner for owner in self._owners() if owner < self._modulus}
@@ -127,11 +172,14 @@ class OwnedStore(JoinStore):
     def _forget(self, owners: Collection[int]) -> None:
         self._known = {owner: known for owner, known in self._known.items() if owner not in owners}
         self._absent.clear()
-        self._waiting.clear()
+        self._recent.clear()
+        for owner in owners:
+            self._lone.forget(owner)
 
     def _load(self, owner: int, most_bytes: int) -> None:
         expected, events, _ = self._count_rows([owner])
         self._check_growth(events, self._erasures)
+        self._lone.forget(owner)
         nbytes = min(max(_BYTES_A_ROW * expected, _LEAST_FILTER_BYTES), most_bytes)
         known = _Known(BloomFilter(nbytes), 0, _OUTGROWN * nbytes if nbytes < most_bytes else np.inf)
         if expected > _USELESS * nbytes:
@@ -141,13 +189,21 @@ class OwnedStore(JoinStore):
             edges = [(owner << OWNER_SHIFT) + (page << OWNER_SHIFT) // pages for page in range(pages + 1)]
             for first, end in pairwise(edges):
                 where = f"slot BETWEEN {first} AND {end - 1} AND {unless_stale(self._least_events)}"
-                sql = f"SELECT slot FROM $db.events WHERE {where} SETTINGS max_threads = 1"
-                page = np.frombuffer(self.clickhouse.raw(sql, "RowBinary"), "<u8")
-                known.slots.add(page)
-                known.rows += len(page)
+                sql = f"SELECT slot, if(kind = 'action' AND scope_key != 0, sequence, 0) FROM $db.events WHERE {where}"
+                page = np.frombuffer(self.clickhouse.raw(f"{sql} SETTINGS max_threads = 1", "RowBinary"), "<u8")
+                slots, sequences = page[::2], page[1::2].view(np.int64)
+                order = slots.argsort(kind="stable")  # each part's rows are in order already
+                slots = slots[order]
+                known.slots.add(slots)
+                known.rows += len(slots)
+                differs = np.concatenate(([True], slots[1:] != slots[:-1], [True]))
+                if len(slots):
+                    alone = np.flatnonzero(differs[:-1] & differs[1:])
+                    alone = alone[sequences[order[alone]] > 0]
+                    self._lone.add(slots[alone], sequences[order[alone]])
         if owner in self._known and self._known[owner].rows != known.rows:
             self._absent.clear()
-            self._waiting.clear()
+            self._recent.clear()
         self._known[owner] = known
 
     def _count_rows(self, owners: Collection[int]) -> tuple[int, int, int]:

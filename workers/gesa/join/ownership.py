@@ -1,6 +1,7 @@
 """Which partition owns an episode id, and where its events are filed. Both are part of the stored format."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -35,7 +36,12 @@ def outcome_slot(home: int, outcome_key: int) -> int:
 
 def subject_key(scope: str, domain: str, subject: str) -> int:
     """Migration 0010 computes the same."""
-    return xxh3_64_intdigest(b"%d:%d:%b" % (scope_key(scope), xxh3_64_intdigest(domain.encode()), subject.encode()))
+    return xxh3_64_intdigest(_subject_prefix(scope, domain) + subject.encode())
+
+
+@lru_cache(1024)
+def _subject_prefix(scope: str, domain: str) -> bytes:
+    return b"%d:%d:" % (scope_key(scope), xxh3_64_intdigest(domain.encode()))
 
 
 def overflow_slot(home: int, scope_key: int) -> int:

@@ -89,6 +89,11 @@ def make_part(outcome: Outcome | SubjectOutcome, record_time: int) -> Part:
 
 def combine(episode_id: str, parts: Sequence[Part], how: str, revision: int) -> Outcome:
     """Of parts in time order. Each detail is the unnamed part's, or else the latest that is given."""
+    if len(parts) == 1:
+        [only] = parts
+        figures = only.reward or 0.0, only.drift_after, only.gap_change, only.time_to_resolve, only.notes
+        success = None if only.part else only.success
+        return Outcome(episode_id, success, *figures, only.observed_at, only.metrics, revision, only.extra)
     rewards = [part.reward for part in parts if part.reward is not None]
     metrics: dict[str, list[float]] = {}
     details: dict[str, Any] = {}

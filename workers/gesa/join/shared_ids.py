@@ -22,6 +22,7 @@ from gesa.errors import Refused
 from gesa.join.episode_events import EpisodeEvents, conflict, header_of
 from gesa.join.ownership import overflow_slot, part_key, scope_key
 from gesa.join.rows import NO_SCOPE, StoredEvent
+from gesa.join.subjects.notes import Credit
 
 _OF_THE_FIRST_SCOPE = 1
 _LARGEST_PARTS = 8  # all of an episode's parts may be as large as this many events
@@ -203,7 +204,8 @@ class SharedId(msgspec.Struct, gc=False):
 
 
 def look_up(
-    find: Callable[[Collection[int]], list[StoredEvent]], wanted: Sequence[Address] | Sequence[StoredEvent]
+    find: Callable[[Collection[int]], list[StoredEvent]],
+    wanted: Sequence[Address] | Sequence[StoredEvent] | Sequence[Credit],
 ) -> defaultdict[str, SharedId]:
     """By id, with all the rows of the wanted episodes. `find` is called again only for ids that are shared."""
     found = defaultdict[str, SharedId](SharedId)

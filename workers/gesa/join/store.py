@@ -1,15 +1,18 @@
 """The join's tables, which are the record: every event, episode, deadline and reject, in ClickHouse."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import repeat
 from operator import itemgetter
 from typing import get_args
 
 import msgspec
+from more_itertools import chunked
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
 from gesa import metrics
+from gesa.decoding.decode import identity_of
+from gesa.join.ownership import scope_key
 from gesa.join.rows import DeadlineRow, EpisodeRow, Kind, StoredEvent
 from gesa.join.subjects.store import SubjectStore
 from gesa.messages.rejects import Origin, Reject
@@ -53,6 +56,7 @@ _REJECTS = {"topic": "String", "partition": "Int32", "offset": "Int64", "item": 
 _REJECTS |= {"record_time": "Int64"}
 _REJECTS |= dict.fromkeys(["reason", "message", "episode_id", "scope", "domain", "key", "original", "source"], "String")
 
+_SLOTS = "(SELECT toUInt64(arrayJoin(splitByChar(',', {slots:String}))))"
 RESULT_BYTES = 64_000_000
 PAGE = f"max_result_bytes = {RESULT_BYTES}, result_overflow_mode = 'break', max_block_size = 2048"
 PAGE_ROWS = 32_768
@@ -82,7 +86,7 @@ class JoinStore:
         for start in range(0, len(ordered), NUMBERS_PER_QUERY):
             result = self.clickhouse.select(
                 f"""SELECT toUnixTimestamp64Micro(stored_at) AS stored, {columns} FROM $db.events
-                PREWHERE slot IN (SELECT toUInt64(arrayJoin(splitByChar(',', {{slots:String}}))))
+                PREWHERE slot IN {_SLOTS}
                 WHERE {unless_stale(self._least_events)}
                 SETTINGS max_threads = 1, max_result_bytes = {cap}""",
                 {"slots": ",".join(map(str, ordered[start : start + NUMBERS_PER_QUERY]))},
@@ -93,6 +97,37 @@ class JoinStore:
                 )
         found.sort(key=itemgetter(0, 1))
         return [event for _, _, event in found]
+
+    def find_lone_actions(self, sequences: Mapping[int, int]) -> list[StoredEvent]:
+        """Of slots that are known to hold only the action with that sequence. Its body gives the other columns."""
+        found = []
+        for some in chunked(sorted(sequences), NUMBERS_PER_QUERY):
+            result = self.clickhouse.select(
+                f"""SELECT slot, record_time, body FROM $db.events PREWHERE slot IN {_SLOTS}
+                WHERE {unless_stale(self._least_events)}
+                SETTINGS max_threads = 1, max_result_bytes = {RESULT_BYTES * (len(sequences) > 1)}""",
+                {"slots": ",".join(map(str, some))},
+            )
+            if not result or len(result[0]) != len(some):  # somebody has written, or erased, meanwhile
+                found += JoinStore.find(self, some)
+                continue
+            for slot, time, body in zip(*result, strict=True):
+                action, digest = identity_of(body), xxh3_64_intdigest(body)
+                found.append(
+                    StoredEvent(
+                        slot,
+                        action.id,
+                        "action",
+                        action.revision,
+                        digest,
+                        time,
+                        sequences[slot],
+                        body,
+                        None,
+                        scope_key(action.scope),
+                    )
+                )
+        return found
 
     def add_events(self, events: Sequence[StoredEvent]) -> None:
         self.clickhouse.insert("events", _EVENTS, events)

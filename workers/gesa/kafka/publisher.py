@@ -62,8 +62,9 @@ class Publisher:
         """How many partitions both the actions and the outcomes have."""
         return min(self.topics[self.names.actions].partitions, self.topics[self.names.outcomes].partitions)
 
-    async def add_topics(self, names: Iterable[str]) -> None:
-        if new := set(names) - self.topics.keys():
+    async def add_topics(self, names: Iterable[str], *, again: bool = False) -> None:
+        """`again` reads the sizes of known ones afresh."""
+        if new := set(names) - (set() if again else self.topics.keys()):
             self.topics |= await ensure_topics(self._settings, new, partitions=1)
 
     def fits(self, topic: str, record: Outgoing) -> bool:

@@ -17,6 +17,7 @@ ROLES = ("join", "query", "conversations")  # and "sources", if any are set
 
 
 _DEFAULT_MAX_BYTES = 1_048_588
+_MAILBOXES, _MAILBOX_COUNT = ".mailboxes", 32
 _BATCH_OVERHEAD = 512
 _BROKERS_DEFAULT = -1
 
@@ -55,7 +56,14 @@ class Topics:
     def config(self, name: str) -> dict[str, str]:
         if name == self.episodes:
             return {"max.message.bytes": str(4 << 20)}  # two halves of the largest size, whose numbers may grow
+        if name == self.answers + _MAILBOXES:
+            return {"retention.ms": str(3_600_000), "segment.ms": str(3_600_000)}
         return {"retention.ms": str(86_400_000)} if name == self.index else {}
+
+
+def mailbox_topic(settings: Settings) -> str:
+    """Each partition serves a client, or a few. It is made when a client first asks, and is not essential."""
+    return f"{settings.prefix}.answers{_MAILBOXES}"
 
 
 def roles_of(settings: Settings) -> list[str]:
@@ -90,7 +98,15 @@ async def ensure_topics(
 
 async def _create(admin: AIOKafkaAdminClient, settings: Settings, names: list[str], partitions: int) -> None:
     topics = Topics(settings.prefix)
-    requests = [NewTopic(name, partitions, 1, topic_configs=topics.config(name)) for name in names]
+    requests = [
+        NewTopic(
+            name,
+            _MAILBOX_COUNT if name == mailbox_topic(settings) else partitions,
+            1,
+            topic_configs=topics.config(name),
+        )
+        for name in names
+    ]
     for request in requests:
         request.replication_factor = settings.replication_factor or _BROKERS_DEFAULT  # which the constructor refuses
     for name, code, *message in (await admin.create_topics(requests)).topic_errors:

@@ -25,6 +25,8 @@ ROW_HEADER = "gesa-row"
 SCOPE_HEADER, REVISION_HEADER = "gesa-scope", "gesa-outcome-revision"  # on a null record
 IMPLIED_HEADER = "gesa-implied"
 CORRELATION_HEADER = "gesa-correlation"
+MAILBOX_HEADER = "gesa-mailbox"
+TIMEOUT_HEADER = "gesa-timeout-ms"
 GOALS_KEY = b"recollections"
 ERASURE_KEY = b"erasure"
 

@@ -1,5 +1,6 @@
 """The vectors of contexts. An episode's text is embedded once; until then, its words stand in."""
 
+import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -49,6 +50,7 @@ class Meanings:
         self.unsaved: list[VectorRow] = []
         self._clickhouse, self._capacity = clickhouse, capacity
         self._latest: OrderedDict[int, bytes] = OrderedDict()
+        self._lock = threading.Lock()  # domains are read on other threads
 
     def of_query(self, context: Context, space: int) -> Meaning | None:
         """None if the context has nothing in that space."""
@@ -106,14 +108,16 @@ class Meanings:
         ]
 
     def clear(self, in_scope: Callable[[str], bool]) -> None:
-        self._latest.clear()
+        with self._lock:
+            self._latest.clear()
         self.unsaved = [each for each in self.unsaved if not in_scope(each.scope)]
 
     def _hold(self, digest: int, values: bytes) -> bytes:
-        self._latest[digest] = values
-        self._latest.move_to_end(digest)
-        if len(self._latest) > self._capacity:
-            self._latest.popitem(last=False)
+        with self._lock:
+            self._latest[digest] = values
+            self._latest.move_to_end(digest)
+            if len(self._latest) > self._capacity:
+                self._latest.popitem(last=False)
         return values
 
     def _digest(self, text: str) -> int:

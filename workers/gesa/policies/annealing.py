@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from concurrent.futures import Executor
 from typing import Protocol
 
 from gesa.join.rows import EpisodeRow
@@ -13,7 +14,7 @@ from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, Completion, steady_
 from gesa.policies.protocol import Choice, cold_start
 from gesa.policies.signals import COLD_START_EPISODES, VELOCITY_EPISODES, Velocity, gap_velocity
 from gesa.policies.unfamiliar import misshapen, unfamiliar_features
-from gesa.retrieval.index import DomainIndex
+from gesa.retrieval.index import Block, DomainIndex
 from gesa.retrieval.search import recent_drifts
 from gesa.retrieval.texts import NO_MODEL, check_vector, text_warnings
 from gesa.settings import DomainSettings
@@ -28,7 +29,7 @@ class History(Protocol):
 
 
 class AnnealingPolicy(ABC):
-    """A Policy that loads what it needs on first use. The index must be loaded before that."""
+    """A Policy that loads what it needs on first use. The index must have blocks before that."""
 
     def __init__(self, settings: DomainSettings, index: DomainIndex, history: History) -> None:
         self.index = index
@@ -45,6 +46,15 @@ class AnnealingPolicy(ABC):
         for row in self.index.apply(rows):
             self._note(row)
 
+    def prepend(self, blocks: Sequence[Block]) -> None:
+        """Older episodes, while the domain is being loaded."""
+        self.index.prepend(blocks)
+        self._velocities.clear()
+
+    def prepare(self, threads: Executor) -> bool:
+        """Whether it can choose at once. If not, it has begun the work for that on the threads."""
+        return True
+
     def choose(self, query: RecommendQuery) -> Choice:
         check_vector(query.context, self.index)
         as_of = None if query.as_of is None else times.to_micros(query.as_of)
@@ -60,6 +70,8 @@ class AnnealingPolicy(ABC):
         elif query.context.text and not query.context.vector and not self.index.meanings.embedder.available:
             choice.warnings.append(NO_MODEL)
         choice.warnings += misshapen(query)
+        if not self.index.is_whole:
+            choice.warnings.append("The domain is still being loaded, so this rests on its latest episodes alone.")
         choice.episodes, choice.temperature, choice.velocity = episodes, temperature, velocity
         choice.pending = self.index.count_pending
         return choice

@@ -1,5 +1,6 @@
 """The indexes and models of the domains that have been asked about, within a memory budget."""
 
+import logging
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable
 from concurrent.futures import Executor
@@ -13,14 +14,20 @@ from gesa.meaning.meanings import Meanings
 from gesa.meaning.store import write_vectors
 from gesa.messages.events import fold
 from gesa.messages.queries import RecommendQuery
+from gesa.messages.times import to_micros
 from gesa.policies.annealing import AnnealingPolicy
 from gesa.policies.catalogue import make_policy
 from gesa.policies.protocol import Choice
 from gesa.query.embedding import Backlog
+from gesa.query.loading import STRETCH_ROWS, Load, Loaders
 from gesa.retrieval.index import BLOCK_ROWS, DomainIndex
 from gesa.retrieval.store import DomainStore, list_domains
 from gesa.settings import Settings
 
+log = logging.getLogger(__name__)
+
+_ENOUGH = STRETCH_ROWS // 4  # complete episodes, for a large domain's first answers
+_MANY_BLOCKS = 24
 _MOST_SCOPES_LISTED = 1000
 _DOMAIN_OVERHEAD = 16_000  # bytes of small objects
 _AWAITED, _AWAITED_ALONE = 128, 1000  # texts that a query waits for: in a worker, and in an embedded store
@@ -40,7 +47,10 @@ class DomainCache:
         embedder: Embedder | None = None,
         background: Executor | None = None,
         block_rows: int = BLOCK_ROWS,
+        loaders: Loaders | None = None,
     ) -> None:
+        self._loaders = loaders
+        self._loads: dict[DomainKey, Load] = {}
         self.nbytes = 0
         self._cold = stores.cold
         self._meanings = Meanings(embedder or Embedder(settings.embedding_model), stores.cold.clickhouse)
@@ -61,13 +71,38 @@ class DomainCache:
         return len(self._policies)
 
     def index(self, scope: str, domain: str) -> DomainIndex:
-        return self._open((scope, domain)).index
+        """Whole, however long that takes."""
+        while not (index := self._open((scope, domain)).index).is_whole:
+            self._advance((scope, domain), None)
+        return index
+
+    def index_so_far(self, key: DomainKey, is_enough: Callable[[DomainIndex], bool]) -> DomainIndex | None:
+        """Once it is whole or has enough. None if that is left to the loaders, which say when to ask again."""
+        while True:
+            policy = self._open(key)
+            if key in self._loads and self._loaders:
+                self._advance(key, self._loaders.remaining if self._loads[key].is_large else self._loaders.awaited)
+            if policy.index.is_whole or (policy.index.blocks and is_enough(policy.index)):
+                return policy.index
+            if self._loaders:
+                return None
+            self._advance(key, None)
 
     def choose(self, query: RecommendQuery) -> Choice:
-        key = query.scope, fold(query.context.domain)
-        choice = self._open(key).choose(query)
-        self._measure(key)
-        return choice
+        """By the whole domain."""
+        self.index(query.scope, fold(query.context.domain))
+        return self._choose(query)
+
+    def choose_soon(self, query: RecommendQuery, *, needs_all: bool = False) -> Choice | None:
+        """None if it must wait for the loaders. With those, a large domain answers from its latest episodes."""
+        key, as_of = (query.scope, fold(query.context.domain)), to_micros(query.as_of) if query.as_of else None
+
+        def is_enough(index: DomainIndex) -> bool:
+            return bool(self._loaders) and self._loads[key].is_large and index.count_complete(as_of) >= _ENOUGH
+
+        if self.index_so_far(key, (lambda _: False) if needs_all else is_enough) is None:
+            return None
+        return self._choose(query) if not self._loaders or self._policies[key].prepare(self._loaders.awaited) else None
 
     def domains(self, scope: str) -> list[str]:
         if scope not in self._domains:
@@ -83,6 +118,8 @@ class DomainCache:
         for key, changes in by_domain.items():
             if key[0] in self._domains:
                 self._domains[key[0]].add(key[1])
+            if load := self._loads.get(key):
+                load.note(changes)
             if policy := self._policies.get(key):
                 policy.learn(changes)
                 self._behind.add(key)
@@ -90,6 +127,9 @@ class DomainCache:
 
     def tend(self) -> None:
         """Have the embeddings and models that are made in the background catch up, so that no query waits for one."""
+        for key, load in list(self._loads.items()):
+            if self._loaders and key in self._loads:
+                self._advance(key, self._loaders.remaining if load.is_large else self._loaders.awaited)
         for key in list(self._behind):
             if not ((policy := self._policies.get(key)) and self.backlog.tend(policy) | policy.tend()):
                 self._behind.discard(key)
@@ -110,6 +150,12 @@ class DomainCache:
             ):
                 self._forget(key)
 
+    def _choose(self, query: RecommendQuery) -> Choice:
+        key = query.scope, fold(query.context.domain)
+        choice = self._policies[key].choose(query)
+        self._measure(key)
+        return choice
+
     def _open(self, key: DomainKey) -> AnnealingPolicy:
         if policy := self._policies.get(key):
             self._policies.move_to_end(key)
@@ -119,14 +165,20 @@ class DomainCache:
         index = DomainIndex(
             store.pages, settings.reward_weights, self._meanings, partial(self._measure, key), self._block_rows
         )
-        policy = make_policy(settings, index, store, self._background)
-        self._policies[key], self._sizes[key] = policy, 0
-        try:
-            index.load()
-        except BaseException:
-            self._forget(key)
-            raise
-        return self._embedded(key, policy, _AWAITED if self._background else _AWAITED_ALONE)
+        policy = self._policies[key] = make_policy(settings, index, store, self._background)
+        self._sizes[key], self._loads[key] = 0, Load(policy, store)
+        return policy
+
+    def _advance(self, key: DomainKey, threads: Executor | None) -> None:
+        """A read that fails is begun again by the next call."""
+        policy = self._policies[key]
+        self._loads[key].advance(threads)
+        if policy.index.is_whole and key in self._loads:
+            del self._loads[key]
+            self._behind.add(key)
+            self._embedded(key, policy, _AWAITED if self._background else _AWAITED_ALONE)
+            if len(policy.index.blocks) > _MANY_BLOCKS:
+                log.info("the query worker has loaded a domain of %d episodes", policy.index.count_complete(None))
 
     def _embedded(self, key: DomainKey, policy: AnnealingPolicy, awaited: int) -> AnnealingPolicy:
         self.backlog.embed_now(policy, awaited)
@@ -141,12 +193,17 @@ class DomainCache:
         self._sizes[key] += change
         self.nbytes += change
         while change > 0 and self.nbytes > self._settings.index_memory_mb * 1e6:
-            coldest, policy = next(iter(self._policies.items()))
-            if not policy.index.drop_oldest():
-                if len(self._policies) == 1:
-                    return
-                self._forget(coldest)
+            # One that is being loaded, or asked, keeps at least its summaries.
+            for coldest, policy in self._policies.items():
+                if policy.index.drop_oldest():
+                    break
+                if coldest != key and not (coldest in self._loads and self._loaders):
+                    self._forget(coldest)
+                    break
+            else:
+                return
 
     def _forget(self, key: DomainKey) -> None:
         self._policies.pop(key, None)
+        self._loads.pop(key, None)
         self.nbytes -= self._sizes.pop(key, 0)

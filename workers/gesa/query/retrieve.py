@@ -2,18 +2,22 @@
 
 import math
 from collections.abc import Sequence
+from itertools import chain
 
 from more_itertools import chunked
 
 from gesa.errors import Refused
 from gesa.installation import Installation
+from gesa.meaning.meanings import has_meaning
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.events import fold
+from gesa.messages.features import flatten
 from gesa.messages.queries import RetrieveQuery
 from gesa.messages.replies import Match, RetrieveReply
 from gesa.query.domain_cache import DomainCache
 from gesa.query.plan import Plan
+from gesa.retrieval.features import as_numbers
 from gesa.retrieval.index import DomainIndex
 from gesa.retrieval.reader import Fetched
 from gesa.retrieval.scoring import Scorer
@@ -24,18 +28,34 @@ from gesa.settings import Settings
 _BODIES_AT_ONCE = 200
 
 
-def find_similar(query: RetrieveQuery, cache: DomainCache, settings: Settings) -> list[Hit]:
-    """The best hits, in the query's domain or across its scope."""
-    own, now = fold(query.context.domain), times.now()
-    others = [domain for domain in cache.domains(query.scope) if domain != own] if query.cross_domain else []
-    weights = settings.domain(own).weights
-    check_vector(query.context, cache.index(query.scope, own))
+def find_similar(query: RetrieveQuery, cache: DomainCache, settings: Settings) -> list[Hit] | None:
+    """The best hits, in the query's domain or across its scope. None if that must wait for the cache's loaders."""
+    own, now, context = fold(query.context.domain), times.now(), query.context
+    hits: list[Hit] = []
 
-    def prepare(domain: str) -> tuple[DomainIndex, Scorer]:
-        index, tau = cache.index(query.scope, domain), settings.domain(domain).tau_days
+    def scorer_for(domain: str, index: DomainIndex) -> tuple[DomainIndex, Scorer]:
+        weights, tau = settings.domain(own).weights, settings.domain(domain).tau_days
         return index, Scorer(query, now, weights, same_domain=domain == own, tau_days=tau, index=index)
 
-    return search(map(prepare, [own, *others]), query.limit)
+    def is_enough(index: DomainIndex) -> bool:
+        """Whether no older episode could be among them. Numbers and meanings are compared by the whole domain."""
+        if (
+            query.cross_domain
+            or has_meaning(context)
+            or any(is_number for _, is_number in as_numbers(flatten(context.features)))
+        ):
+            return False
+        hits[:] = search([pair := scorer_for(own, index)], query.limit)
+        return len(hits) == query.limit and pair[1].ceiling(index.blocks[0].start[0]) < -hits[-1].negative_log_score
+
+    if (index := cache.index_so_far((query.scope, own), is_enough)) is None:
+        return None
+    if not index.is_whole:
+        return hits
+    check_vector(context, index)
+    others = [domain for domain in cache.domains(query.scope) if domain != own] if query.cross_domain else []
+    elsewhere = (scorer_for(domain, cache.index(query.scope, domain)) for domain in others)
+    return search(chain([scorer_for(own, index)], elsewhere), query.limit)
 
 
 def plan_retrieve(

@@ -33,8 +33,9 @@ from gesa.messages.base import encode
 from gesa.messages.events import fold
 from gesa.messages.queries import GetQuery, RecommendQuery, RetrieveQuery
 from gesa.messages.replies import ErrorReply, Failure, ReplayReply, Reply
-from gesa.query.domain_cache import DomainCache
+from gesa.query.domain_cache import DomainCache, DomainKey
 from gesa.query.get import Getter
+from gesa.query.loading import Loaders
 from gesa.query.plan import Plan
 from gesa.query.recommend import plan_recommend
 from gesa.query.retrieve import find_similar, plan_retrieve
@@ -57,6 +58,14 @@ class Answered(NamedTuple):
     key: str | None  # of a recommendation
 
 
+class Asked(NamedTuple):
+    """A record of queries. One without an id is named after the position, so that a redelivery is answered alike."""
+
+    record: bytes
+    position: str
+    is_abandoned: bool = False  # its sender has stopped waiting
+
+
 class _Job(msgspec.Struct):
     json: bytes
     unnamed_id: str
@@ -65,6 +74,8 @@ class _Job(msgspec.Struct):
     seconds: float = 0.0
     plan: Plan[Reply] | None = None
     reply: Reply | None = None
+    awaits: DomainKey | None = None
+    is_abandoned: bool = False
 
 
 class QueryService:
@@ -77,8 +88,9 @@ class QueryService:
         embedder: Embedder,
         background: Executor | None = None,
         max_reply_bytes: float = math.inf,
+        loaders: Loaders | None = None,
     ) -> None:
-        self.cache = DomainCache(stores, settings, embedder, background)
+        self.cache = DomainCache(stores, settings, embedder, background, loaders=loaders)
         self.getter = Getter(stores.hot)
         self.watcher = Watcher(settings, self.cache, stores)
         self._replayer = Replayer(settings, stores, embedder, OverlapGuard(stores).run)
@@ -112,15 +124,19 @@ class QueryService:
         return self.answer_records([(record, position)])[0]
 
     def answer_records(self, records: Sequence[tuple[bytes, str]]) -> list[list[Answered]]:
-        """A query without an id is named after its record's position, so that a redelivery is answered alike."""
+        """For a service without loaders, which answers everything at once."""
+        return cast(list[list[Answered]], self.answer_or_defer([Asked(*record) for record in records]))
+
+    def answer_or_defer(self, records: Sequence[Asked]) -> list[list[Answered] | DomainKey]:
+        """For each record its replies, or else the domain that is being loaded for it."""
         jobs = [
             [
-                _Job(query, str(uuid.uuid5(uuid.NAMESPACE_URL, f"{position}/{item}")))
+                _Job(query, str(uuid.uuid5(uuid.NAMESPACE_URL, f"{position}/{item}")), is_abandoned=is_abandoned)
                 for item, query in enumerate(unwrap(record) or [record])
             ]
-            for record, position in records
+            for record, position, is_abandoned in records
         ]
-        planned = (job for some in jobs for job in some if self._attempt(job, self._plan))
+        planned = (job for some in jobs for job in some if self._attempt(job, self._plan) and not job.awaits)
         for batch in constrained_batches(planned, _MOST_FETCHED, get_len=_wanted, strict=False):
             began, fetched = time.perf_counter(), None
             with suppress(StoreError):  # each then fetches for itself, and meets only its own error
@@ -129,7 +145,7 @@ class QueryService:
                 job.seconds += time.perf_counter() - began
             for job in batch:
                 self._attempt(job, partial(self._render, fetched))
-        return [list(map(_answered, some)) for some in jobs]
+        return [next((job.awaits for job in some if job.awaits), None) or list(map(_answered, some)) for some in jobs]
 
     def _attempt(self, job: _Job, step: Callable[[_Job], None]) -> bool:
         """False if the query has its reply now, which may be an error."""
@@ -153,6 +169,10 @@ class QueryService:
         settings, limits = self._settings, self._settings.limits
         job.fields = parse(job.json, _READABLE_NESTING)  # leniently at first, so that even a refusal can name the query
         job.reply_to = self._reply_topic(job.fields)
+        if job.is_abandoned:
+            failure = Failure("unavailable", "the query waited longer than its sender's timeout, by their clocks")
+            job.reply = _error_reply(job.fields, job.unnamed_id, failure)
+            return
         check_size("the query", len(job.json), limits.event_bytes, "bytes")
         check_nesting(job.json, limits.nesting)
         query = read_query(job.fields, limits)
@@ -166,16 +186,21 @@ class QueryService:
         if isinstance(query, GetQuery):
             job.plan = self.getter.plan(query, id)
         elif isinstance(query, RetrieveQuery):
-            hits = find_similar(query, self.cache, settings)
-            index = self.cache.index(query.scope, fold(query.context.domain))
-            warnings = text_warnings(query.context, index) if hits and has_meaning(query.context) else []
+            domain = fold(query.context.domain)
+            if (hits := find_similar(query, self.cache, settings)) is None:
+                job.awaits = query.scope, domain
+                return
+            is_meant = hits and has_meaning(query.context)
+            warnings = text_warnings(query.context, self.cache.index(query.scope, domain)) if is_meant else []
             job.plan = plan_retrieve(hits, id, warnings, self._stores, self._max_reply_bytes)
         elif isinstance(query, RecommendQuery):
-            job.plan = plan_recommend(
-                query, id, choice := self.cache.choose(query), settings.domain(fold(query.context.domain))
-            )
+            domain = fold(query.context.domain)
+            if (choice := self.cache.choose_soon(query)) is None:
+                job.awaits = query.scope, domain
+                return
+            job.plan = plan_recommend(query, id, choice, settings.domain(domain))
             if query.as_of is None:
-                metrics.TEMPERATURE.set(fold(query.context.domain), choice.temperature)
+                metrics.TEMPERATURE.set(domain, choice.temperature)
         else:
             job.reply = ReplayReply(id, "replay", self._replayer.replay(query))
 

@@ -39,8 +39,8 @@ class Watcher:
                 continue
             if name not in self._debouncers:
                 self._debouncers[name] = Debouncer(recall(self._stores.cold.clickhouse, name))
-            choice = self._cache.choose(query)
-            if self._debouncers[name].is_news(choice):
+            choice = self._cache.choose_soon(query, needs_all=True)
+            if choice and self._debouncers[name].is_news(choice):
                 share_out(choice.options, [1.0] * len(choice.options), max_exploration=0)
                 plan = plan_recommend(
                     query, f"{name}-{times.now()}", choice, replace(self._settings.domain(domain), holdout=0)

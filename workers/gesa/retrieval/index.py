@@ -4,14 +4,17 @@ from bisect import bisect_right
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from operator import attrgetter
 
 import numpy as np
+from more_itertools import sliced
 
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.meanings import Meanings
 from gesa.retrieval.columns import COMPLETE, PENDING, Columns, Counts, Rows, unpack_id
 from gesa.retrieval.features import FeatureKey, Moments, moments_of, standard_deviation
+from gesa.retrieval.sketch import Sketch, sketch_of
 from gesa.retrieval.store import Position
 from gesa.retrieval.summary import Summary, summarise
 
@@ -42,16 +45,20 @@ class Block:
         features = {} if self.columns is None else self.columns.features
         return {key: moments_of(values) for key, (_, values) in features.items() if key[1]}
 
+    @cached_property
+    def sketch(self) -> Sketch | None:
+        return None if self.columns is None else sketch_of(self.columns)
+
     def hold(self, columns: Columns) -> None:
         self.columns, self.counts, self.nbytes = columns, columns.counts(), columns.nbytes + _BLOCK_OVERHEAD
         self.features = {key: len(rows) for key, (rows, _) in columns.features.items()}
         self.spaces = {space: len(rows) for space, (rows, _) in columns.vectors.items()}
-        self.__dict__.pop("summary", None)
-        self.__dict__.pop("moments", None)
+        for name in "summary", "moments", "sketch":
+            self.__dict__.pop(name, None)
 
     def drop_columns(self) -> None:
         self.summary, self.moments  # noqa: B018 - cached while the columns are still here
-        self.columns, self.nbytes = None, _BLOCK_OVERHEAD
+        self.columns, self.sketch, self.nbytes = None, None, _BLOCK_OVERHEAD
 
 
 class DomainIndex:
@@ -80,19 +87,43 @@ class DomainIndex:
         self._block_rows = block_rows
         self._outdated: set[Block] = set()
 
+    @property
+    def is_whole(self) -> bool:
+        """Else it has only the episodes from its first block on."""
+        return bool(self.blocks) and self.blocks[0].start == _BEGINNING
+
     def load(self) -> None:
-        for page in self._read(None, None):
-            for at in range(0, len(page), self._block_rows):
-                self._append((page[at].timestamp, page[at].id), page[at : at + self._block_rows])
-        if not self.blocks:
-            self._append(_BEGINNING, [])
+        self.prepend(self.make_blocks(self._read(None, None), None))
+
+    def make_blocks(self, pages: Iterable[Sequence[EpisodeRow]], start: Position | None) -> list[Block]:
+        """Of the rows from `start` on, in order. It changes nothing, so any thread may."""
+        blocks: list[Block] = []
+        for rows in chain.from_iterable(sliced(page, self._block_rows) for page in pages):
+            blocks.append(Block((rows[0].timestamp, rows[0].id)))
+            (columns := Columns(self._reward_weights, self.meanings)).upsert(rows)
+            blocks[-1].hold(columns)
+        if not blocks:
+            blocks.append(Block(_BEGINNING))
+            blocks[0].hold(Columns(self._reward_weights, self.meanings))
+        blocks[0].start = start or _BEGINNING
+        return blocks
+
+    def prepend(self, blocks: Sequence[Block]) -> None:
+        """They must reach up to the first that it has."""
+        self.blocks[:0] = blocks
+        for block in blocks:
+            self.features.update(block.features)
+            self.spaces.update(block.spaces)
+            self.counts.update(block.counts)
+        self._account(sum(block.nbytes for block in blocks))
 
     def apply(self, rows: Iterable[EpisodeRow]) -> list[EpisodeRow]:
         """Returns those that may be news: all but the repeats and the outranked."""
         news = []
         by_block: dict[Block, list[EpisodeRow]] = defaultdict(list)
         for row in rows:
-            by_block[self.blocks[self._number_at((row.timestamp, row.id))]].append(row)
+            if (number := self._number_at((row.timestamp, row.id))) >= 0:  # else it will be read
+                by_block[self.blocks[number]].append(row)
         for block, changes in by_block.items():
             if block.columns is None:
                 self._outdated.add(block)
@@ -151,7 +182,7 @@ class DomainIndex:
 
     def waiting(self, since: int | None, as_of: int | None) -> Iterator[tuple[Columns, Rows]]:
         """The episodes from that time on whose action had been taken, and whose outcome was not yet known."""
-        for block in self.blocks[0 if since is None else self._number_at((since, "")) :]:
+        for block in self.blocks[0 if since is None else max(self._number_at((since, "")), 0) :]:
             hidden = as_of is not None and block.summary and block.summary.last_observed > as_of
             if hidden or any(state == PENDING for state, _ in block.counts):
                 columns = self.columns_of(block)
@@ -170,12 +201,6 @@ class DomainIndex:
 
     def _number_at(self, position: Position) -> int:
         return bisect_right(self.blocks, position, key=attrgetter("start")) - 1
-
-    def _append(self, start: Position, rows: Sequence[EpisodeRow]) -> None:
-        columns = Columns(self._reward_weights, self.meanings)
-        columns.upsert(rows)
-        self.blocks.append(Block(start if self.blocks else _BEGINNING))
-        self._hold(self.blocks[-1], columns)
 
     def _hold_or_split(self, block: Block, columns: Columns) -> None:
         if len(columns) <= self._block_rows:

@@ -1,6 +1,7 @@
 """The retrieval formula, over columns, and its upper bound, over a summary."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from gesa.retrieval import features
 from gesa.retrieval.columns import COMPLETE, Columns, Rows
 from gesa.retrieval.features import Floats
 from gesa.retrieval.index import DomainIndex
+from gesa.retrieval.sketch import Sketch, Wish, least_losses
 from gesa.retrieval.summary import Span, Summary
 from gesa.retrieval.texts import vectors_for
 from gesa.settings import Weights
@@ -105,6 +107,16 @@ class Scorer:
             polarity=float(polarity),
         )
         return self._log_score(similarity * summary.base_weight, summary.newest)
+
+    def close_bounds(self, blocks: Sequence[tuple[Sketch | None, Summary]]) -> list[float]:
+        """No episode of each block scores more."""
+        query, best = self.query, self._combine(1.0, 1.0, 1.0, 1.0)
+        wish = Wish(self._drift, query.temperature, self._dimension, query.polarity and query.polarity == "success")
+        losses = iter(least_losses([sketch for sketch, _ in blocks if sketch], wish, self._weights))
+        return [
+            self._log_score((best - (next(losses) if sketch else 0)) * summary.base_weight, summary.newest)
+            for sketch, summary in blocks
+        ]
 
     def _combine(self, drift: Any, dimension: Any, temperature: Any, polarity: Any) -> Any:
         weights = self._weights

@@ -1,16 +1,20 @@
 """The exact best episodes, reading only the blocks that could hold one."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 import numpy as np
 
 from gesa.retrieval.columns import COMPLETE, DETAILED, Columns, unpack_id
-from gesa.retrieval.index import DomainIndex
+from gesa.retrieval.index import Block, DomainIndex
 from gesa.retrieval.reader import Citation
 from gesa.retrieval.scoring import Scorer
 from gesa.retrieval.summary import Summary
+
+_READ_BY_AGE = 3  # blocks, after which the floor is about known
+_MANY = 24
 
 
 class Hit(NamedTuple):
@@ -41,17 +45,32 @@ def search(domains: Iterable[tuple[DomainIndex, Scorer]], limit: int) -> list[Hi
     best: list[Hit] = []
     floor = -math.inf
     for index, scorer in domains:
-        action_type = scorer.query.action_type
-        for block, summary in index.newest_first(scorer.as_of):
-            if scorer.ceiling(summary.newest) < floor:
-                break
+        action_type, blocks, read = scorer.query.action_type, index.newest_first(scorer.as_of), 0
+        ranked: Iterator[tuple[float, Block, Summary]] = ((scorer.ceiling(s.newest), block, s) for block, s in blocks)
+        while (visit := next(ranked, None)) and visit[0] >= floor:
+            _, block, summary = visit
             bound = scorer.bound(summary)
             if bound is None or bound < floor or (action_type and not block.counts[COMPLETE, action_type]):
                 continue
             best = sorted(best + _best_of(index.columns_of(block), summary, scorer, limit, floor))[:limit]
             if len(best) == limit:
                 floor = -best[-1].negative_log_score
+            if (read := read + 1) == _READ_BY_AGE and len(best) == limit:
+                ranked = _by_promise(ranked, scorer, floor)
     return best
+
+
+def _by_promise(
+    by_age: Iterator[tuple[float, Block, Summary]], scorer: Scorer, floor: float
+) -> Iterator[tuple[float, Block, Summary]]:
+    """The blocks that age does not rule out, by their close bounds if they are many."""
+    left = list(takewhile(lambda each: each[0] >= floor, by_age))
+    if len(left) < _MANY:
+        return iter(left)
+    bounds = scorer.close_bounds([(block.sketch, summary) for _, block, summary in left])
+    return iter(
+        sorted(((bound, *each[1:]) for bound, each in zip(bounds, left, strict=True)), key=lambda each: -each[0])
+    )
 
 
 def _best_of(columns: Columns, summary: Summary, scorer: Scorer, limit: int, floor: float) -> list[Hit]:

@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 
-from gesa.join.rows import EpisodeRow
+from gesa.join.rows import STATE_ORDER, EpisodeRow, rank_of
 from gesa.join.store import EPISODES, PAGE, PAGE_ROWS, RESULT_BYTES, JoinStore
 from gesa.stores.clickhouse import ClickHouse
 
 Position = tuple[int, str]  # timestamp and id: the order within a domain
 
-_COMPLETE_IN_DOMAIN = "scope = {scope:String} AND domain = {domain:String} AND state = 'complete'"
+_IN_DOMAIN = "scope = {scope:String} AND domain = {domain:String}"
+_COMPLETE_IN_DOMAIN = f"{_IN_DOMAIN} AND state = 'complete'"
+_FEW = 1000
 
 
 class DomainStore:
@@ -44,6 +46,37 @@ class DomainStore:
             if not beyond and _is_last(rows, PAGE_ROWS):
                 return
             start, comparison = (rows[-1].timestamp, rows[-1].id), ">"
+
+    def few(self) -> list[EpisodeRow] | None:
+        """All of a small domain's rows in order, in one quick query; None if it is not small."""
+        sql = f"SELECT {', '.join(EPISODES)} FROM $db.episodes PREWHERE {_IN_DOMAIN} LIMIT {_FEW}"
+        page = self._clickhouse().select(f"{sql} SETTINGS {PAGE}, max_threads = 1", self._key)
+        rows = list(map(EpisodeRow, *page)) if page else []
+        if not _is_last(rows, _FEW):
+            return None
+        rows.sort(
+            key=lambda row: (
+                row.timestamp,
+                row.id,
+                rank_of(row.action_revision, STATE_ORDER[row.state], row.outcome_revision),
+            )
+        )
+        return list({(row.timestamp, row.id): row for row in rows}.values())
+
+    def size(self) -> int:
+        """In rows, of which an episode may have several."""
+        return int(self._clickhouse().rows(f"SELECT count() FROM $db.episodes WHERE {_IN_DOMAIN}", self._key)[0][0])
+
+    def position_before(self, end: Position | None, rows: int) -> Position | None:
+        """That many rows before `end`; None if there are fewer."""
+        time, id = end or (2**63 - 1, "")
+        found = self._clickhouse().rows(
+            f"""SELECT timestamp, id FROM $db.episodes WHERE {_IN_DOMAIN}
+            AND timestamp <= {{time:Int64}} AND (timestamp, id) < ({{time:Int64}}, {{id:String}})
+            ORDER BY scope DESC, domain DESC, timestamp DESC, id DESC LIMIT 1 OFFSET {rows} SETTINGS max_threads = 1""",
+            {**self._key, "time": time, "id": id},
+        )
+        return (found[0][0], found[0][1]) if found else None
 
     def first_completed(self, count: int) -> list[tuple[int, str, float, int]]:
         """Sequence, id, first reward and time observed of the episodes that completed first."""

@@ -40,11 +40,12 @@ class RecordDecoder:
 
     def values(self, value: bytes, headers: Headers, format: str) -> list[Json]:
         """A JSON array holds several."""
-        check_size("the record", len(value), MOST_BYTES, "bytes")
+        if len(value) > MOST_BYTES:
+            check_size("the record", len(value), MOST_BYTES, "bytes")
         try:
             found = _read_json(value) if format == "json" else self._read(value, headers, "value", format)
             if type(found) is dict:
-                return [opened(found)]
+                return [opened(found) if "op" in found or "payload" in found else found]
             if not isinstance(found, list) or not all(isinstance(each, dict) for each in found):
                 raise Refused("malformed", f"expected an object, got {found!r:.60}")
             return list(map(opened, found))
@@ -111,7 +112,8 @@ def _unframe(value: bytes, headers: Headers, side: str) -> tuple[SchemaId | None
 
 
 def _read_json(value: bytes) -> Any:
-    check_nesting(value, _DEEPEST)
+    if len(value) > 4 * _DEEPEST:
+        check_nesting(value, _DEEPEST)
     try:
         return _decode_json(value)
     except msgspec.DecodeError:  # it may be framed, or have a byte-order mark or NaN

@@ -73,7 +73,7 @@ class Mapping:
             for field, each in sorted(self.fields.items(), key=lambda pair: len(pair[0].path))
         ]
 
-    def events(self, record: Json, position: str) -> Iterator[Mapped]:
+    def events(self, record: Json, position: tuple[int, ...]) -> Iterator[Mapped]:
         """`position` names the record for good, and gives ids where none is mapped."""
         try:
             views = self._views(record)
@@ -131,12 +131,12 @@ class Mapping:
                 holder = holder[parent]
             holder[name] = value
 
-    def _finish(self, mapped: Mapped, position: str) -> None:
+    def _finish(self, mapped: Mapped, position: tuple[int, ...]) -> None:
         """Checks it as its worker would, so that a reject keeps the record and not what was made of it."""
         fields, kind = mapped.fields, self.source.kind
         if self._makes_ids:
             domain = (fields.get("context") or fields).get("domain", "")
-            fields["id"] = xxh3_128_hexdigest(f"{position}/{mapped.item}/{domain}".encode())
+            fields["id"] = xxh3_128_hexdigest(encode([self.source.topic, position, mapped.item, str(domain)]))
         if kind == "query":
             fields = mapped.fields = {"kind": "recommend", "alternatives": _ALTERNATIVES} | fields
         try:

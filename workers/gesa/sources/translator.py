@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 from gesa.decoding.records import Record
 from gesa.decoding.values import as_scalar
@@ -31,7 +30,7 @@ class Translator:
         """A null value gives nothing. So does a row's deletion, unless the source looks at `op` or `before`."""
         if record.value is None:
             return
-        format, values = "", list[dict[str, Any]]()
+        format = ""
         for mapping in mappings:
             try:
                 if format != mapping.source.format:
@@ -49,6 +48,6 @@ class Translator:
                 if "_headers" in mapping.names:
                     value["_headers"] = {name: as_scalar(content) for name, content in record.headers}
                 # The time tells a record from one at the same offset of an earlier topic of this name.
-                position = f"{mapping.source.topic}/{partition}/{record.offset}/{record.timestamp}/{number}"
+                position = partition, record.offset, record.timestamp, number
                 for mapped in mapping.events(value, position):
                     yield mapping, mapped

@@ -1,4 +1,4 @@
-"""The hot tier: recent episodes and conversation turns. It is only a cache, so nothing is decided from it."""
+"""The hot tier: recent episodes, waiting actions and turns. Each is filed under its version, so none is stale."""
 
 import time
 from collections import OrderedDict
@@ -23,8 +23,11 @@ class HotStore(Protocol):
 
     def get(self, keys: Sequence[Key]) -> list[bytes | None]: ...
 
+    def take(self, keys: Sequence[Key]) -> list[bytes | None]:
+        """Gets them, and tries to delete them."""
+
     def delete(self, keys: Sequence[Key]) -> None:
-        """Unlike the other two, raises if it cannot be done."""
+        """Unlike the others, raises if it cannot be done."""
 
 
 class MemoryStore:
@@ -48,6 +51,11 @@ class MemoryStore:
         now = time.monotonic()
         held = [self._bodies.get(key) for key in keys]
         return [item[1] if item and item[0] > now else None for item in held]
+
+    def take(self, keys: Sequence[Key]) -> list[bytes | None]:
+        bodies = self.get(keys)
+        self.delete(keys)
+        return bodies
 
     def delete(self, keys: Sequence[Key]) -> None:
         for key in keys:

@@ -66,14 +66,20 @@ class RedisStore:
                 if not (self._has_msetex and self._put_if_all_are_new(keys, bodies)):
                     self._send("EVAL", _PUT, len(keys), *keys, self._ttl_ms, *bodies)
 
-    def get(self, keys: Sequence[Key]) -> list[bytes | None]:
+    def get(self, keys: Sequence[Key], *, deleting: bool = False) -> list[bytes | None]:
         bodies: list[bytes | None] = [None] * len(keys)
         if keys and time.monotonic() >= self._resting_until:
             with suppress(Unavailable), self._connected():
                 for positions, names in self._batches(keys):
-                    for position, body in zip(positions, self._send("MGET", *names), strict=True):
+                    found = self._send("MGET", *names)
+                    for position, body in zip(positions, found, strict=True):
                         bodies[position] = body
+                    if deleting and any(found):
+                        self._send("DEL", *names)
         return bodies
+
+    def take(self, keys: Sequence[Key]) -> list[bytes | None]:
+        return self.get(keys, deleting=True)
 
     def delete(self, keys: Sequence[Key]) -> None:
         with self._connected():

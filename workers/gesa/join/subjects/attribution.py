@@ -31,6 +31,7 @@ class Attribution(msgspec.Struct, gc=False):
     decisions: dict[int, bytes] = {}
     erased: bool = False
     scope_key: int = 0
+    lots: dict[str, tuple[int, StoredEvent | None]] | None = None  # what `credits` last gave
 
     def restore(self, event: StoredEvent) -> None:
         self.scope_key = event.scope_key
@@ -50,13 +51,15 @@ class Attribution(msgspec.Struct, gc=False):
 
     def claim(self) -> Claim:
         """The lowest revision gives the time. Higher ones may correct the subject and the type."""
-        events = [self.revisions[number] for number in sorted(self.revisions)]
-        outcomes = [read_subject_outcome(event.body) for event in events]
-        first, last, domain = outcomes[0], outcomes[-1], fold(outcomes[0].domain)
-        time = events[0].record_time if first.observed_at is None else to_micros(first.observed_at)
-        type = next((each.action_type for each in reversed(outcomes) if each.action_type), None)
-        subject = subject_key(last.scope, domain, last.subject)
-        return Claim(subject, time, part_key(type), self.slot, self.part, domain, self.scope_key)
+        time = type = None
+        for number in sorted(self.revisions):
+            outcome = read_subject_outcome((event := self.revisions[number]).body)
+            if time is None:
+                time = event.record_time if outcome.observed_at is None else to_micros(outcome.observed_at)
+            type = outcome.action_type or type
+        domain = fold(outcome.domain)
+        subject = subject_key(outcome.scope, domain, outcome.subject)
+        return Claim(subject, time or 0, part_key(type), self.slot, self.part, domain, self.scope_key)
 
     def decide(self, episode_id: str | None, now: int, *, is_forced: bool) -> StoredEvent | None:
         """The row to store, unless the last decision says the same."""
@@ -64,13 +67,15 @@ class Attribution(msgspec.Struct, gc=False):
         number = max(self.decisions, default=0) + 1
         if body == self.decisions.get(number - 1) and not is_forced:
             return None
-        self.decisions[number] = body
+        self.decisions[number], self.lots = body, None
         digest = xxh3_64_intdigest(body)
         return StoredEvent(self.slot, "", "decision", number, digest, now, 0, body, None, self.scope_key, self.part)
 
     def credits(self) -> dict[str, tuple[int, StoredEvent | None]]:
         """For each episode that was ever chosen: the last decision that changed its lot, and the revision it has."""
-        credits: dict[str, tuple[int, StoredEvent | None]] = {}
+        if self.lots is not None:
+            return self.lots
+        credits = self.lots = {}
         holder, before = "", b""
         for number, body in sorted(self.decisions.items()):
             if body != before:

@@ -54,6 +54,14 @@ class Notes(msgspec.Struct, array_like=True):
     def take_foreign(self, owns: Callable[[int], bool]) -> dict[int, "Notes"]:
         """Removes those that are for other workers, and returns them by owner."""
         foreign: dict[int, Notes] = {}
+        if all(
+            map(
+                owns,
+                {each.outcome[0] >> OWNER_SHIFT for each in self.reviews}
+                | {each.slot >> OWNER_SHIFT for each in self.credits},
+            )
+        ):
+            return foreign
         reviews, credits, self.reviews, self.credits = self.reviews, self.credits, [], []
 
         def notes_for(slot: int) -> Notes:

@@ -17,7 +17,7 @@ from gesa.policies.learned.selection import Knowledge, select
 from gesa.policies.protocol import Choice
 from gesa.policies.signals import Velocity
 from gesa.policies.tuning import Box
-from gesa.retrieval.index import DomainIndex
+from gesa.retrieval.index import Block, DomainIndex
 from gesa.settings import DomainSettings
 
 _QUICK_FIT = 500  # episodes; a reply may wait for a model this small, as the last one would be much worse
@@ -45,6 +45,17 @@ class LearnedPolicy(AnnealingPolicy):
     def nbytes(self) -> int:
         return super().nbytes + sum(fit.model.nbytes for fit in (self._present, self._past) if fit)
 
+    def prepend(self, blocks: Sequence[Block]) -> None:
+        super().prepend(blocks)
+        self._known = self._past = None
+        self._is_behind = True
+
+    def prepare(self, threads: Executor) -> bool:
+        if self._present is None and self._next is None and (episodes := self.index.count_complete(None)) >= _QUICK_FIT:
+            self._noted, self._is_behind = [], True
+            self._next = threads.submit(self._fit, self._snapshot(episodes, None))
+        return self._present is not None or self._next is None or self._next.done()
+
     def tend(self) -> bool:
         episodes = self.index.count_complete(None)
         if busy := bool(self._is_behind and self._present and self._background and episodes >= _QUICK_FIT):
@@ -63,16 +74,17 @@ class LearnedPolicy(AnnealingPolicy):
             self._known = moment, Knowledge(fit.model, rates)
         meaning = None if fit.model.space is None else self.index.meanings.of_query(query.context, fit.model.space)
         choice = select(query, meaning, self._known[1], temperature, velocity, self._settings.retrieved)
-        if episodes > 1.2 * fit.line + room_for(episodes):
+        if self.index.is_whole and episodes > 1.2 * fit.line + room_for(episodes):
             choice.warnings.append(f"The model is catching up: it has {fit.line:,} of {episodes:,} episodes so far.")
         return choice
 
     def _note(self, row: EpisodeRow) -> None:
         super()._note(row)
         self._known = self._past = None
-        if self._present and (row.state != "pending" or row.is_withdrawn):
+        if row.state != "pending" or row.is_withdrawn:
             self._is_behind = True
-            self._present.note(row)
+            if self._present:
+                self._present.note(row)
             if self._next and len(self._noted) <= _MOST_NOTED:
                 self._noted.append(row)
 
@@ -88,7 +100,7 @@ class LearnedPolicy(AnnealingPolicy):
             return fit
         if fit is None or not fit.is_whole(episodes):
             if fit and self._background and episodes >= _QUICK_FIT:
-                if self._next is None and time.monotonic() >= fit.rests_until(_REST):
+                if self._next is None and self.index.is_whole and time.monotonic() >= fit.rests_until(_REST):
                     self._noted = []
                     self._next = self._background.submit(
                         self._fit, self._snapshot(episodes, None), fit.model.trials.in_use
