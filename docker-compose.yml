@@ -101,6 +101,11 @@ services:
     <<: *worker
     command: [worker, conversations]
 
+  # Idle until a source is set: docker compose exec -T join gesa config apply /dev/stdin < gesa.toml
+  sources:
+    <<: *worker
+    command: [worker, sources]
+
   http:
     <<: *gesa
     command: [serve, --host, 0.0.0.0, --port, "8642"]

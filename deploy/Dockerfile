@@ -4,7 +4,7 @@ WORKDIR /source
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY workers ./workers
 RUN python -m venv /opt/gesa
-RUN /opt/gesa/bin/pip install --no-cache-dir --constraint constraints.txt '.[embeddings]'
+RUN /opt/gesa/bin/pip install --no-cache-dir --constraint constraints.txt '.[embeddings,sources]'
 
 FROM python:3.11.14-slim-bookworm
 COPY --from=build /opt/gesa /opt/gesa

@@ -13,7 +13,7 @@ resources: [workloads.yaml, scaling.yaml]
 
 patches:
   - { path: every-pod.yaml, target: { kind: Deployment } }
-  - { path: every-worker.yaml, target: { kind: Deployment, name: gesa-(join|query|conversations) } }
+  - { path: every-worker.yaml, target: { kind: Deployment, name: gesa-(join|query|conversations|sources) } }
 
 configMapGenerator:
   - name: gesa-environment

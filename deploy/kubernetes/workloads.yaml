@@ -45,6 +45,22 @@ spec:
 ---
 apiVersion: apps/v1
 kind: Deployment
+metadata: { name: gesa-sources }
+spec:
+  strategy: { type: Recreate } # a new source may rewind its topic, which needs the group to be empty
+  selector: { matchLabels: { app.kubernetes.io/component: sources } }
+  template:
+    metadata: { labels: { app.kubernetes.io/component: sources } }
+    spec:
+      containers:
+        - name: gesa
+          args: [worker, sources] # idle until a source is set
+          resources:
+            requests: { cpu: 100m, memory: 256Mi }
+            limits: { cpu: 2, memory: 1Gi }
+---
+apiVersion: apps/v1
+kind: Deployment
 metadata: { name: gesa-http }
 spec:
   replicas: 2

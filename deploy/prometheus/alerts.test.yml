@@ -78,3 +78,23 @@ tests:
             exp_annotations:
               summary: Records left gesa.actions unread. gesa_lost_records_total and `gesa status` say how many.
       - { alertname: GesaInputLost, eval_time: 80m, exp_alerts: [] }
+  - interval: 1m
+    input_series:
+      - { series: 'gesa_unattributed{role="join"}', values: 0+100x180 }
+    alert_rule_test:
+      - alertname: GesaUnattributedGrowing
+        eval_time: 2h
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations:
+              summary: Outcomes keep naming subjects that have no action. Check the subjects and attribution_window.
+  - interval: 1m
+    input_series:
+      - { series: 'gesa_source_records_total{topic="orders", result="rejected"}', values: 0+5x40 }
+    alert_rule_test:
+      - alertname: GesaSourceRejects
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: { topic: orders, severity: warning }
+            exp_annotations:
+              summary: Records of orders cannot be mapped. `gesa sources --try` shows why.

@@ -47,6 +47,20 @@ groups:
         annotations:
           summary: Outcomes keep coming without their actions. Check the actions' producer and the ids.
 
+      - alert: GesaUnattributedGrowing
+        expr: max(delta(gesa_unattributed[1h])) > 1000
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: Outcomes keep naming subjects that have no action. Check the subjects and attribution_window.
+
+      - alert: GesaSourceRejects
+        expr: sum by (topic) (increase(gesa_source_records_total{result="rejected"}[15m])) > 10
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: Records of {{ $labels.topic }} cannot be mapped. `gesa sources --try` shows why.
+
       - alert: GesaSlowQueries
         expr: histogram_quantile(0.99, sum by (kind, le) (rate(gesa_query_seconds_bucket[5m]))) > 1
         for: 15m

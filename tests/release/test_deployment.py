@@ -96,7 +96,7 @@ def test_the_compose_file(image, tmp_path):
     move = Relocation(19092, 9092, 9093, 6379, 8642)
     with ExitStack() as running:
         start_servers(running, services, move, tmp_path)
-        for name in "join", "query", "conversations", "http":
+        for name in "join", "query", "conversations", "sources", "http":
             move.ports["9464"] = servers.free_port()
             start_gesa(running, image, name, ours[name]["command"], ours[name]["environment"], move)
             _, program, *arguments = map(move, ours[name]["healthcheck"]["test"])
@@ -115,11 +115,11 @@ def test_the_kubernetes_manifests(image, stack):
         each["metadata"]["name"]: each["spec"]["template"]["spec"] for each in built if each["kind"] == "Deployment"
     }
     scaled = {each["spec"]["scaleTargetRef"]["name"] for each in built if each["kind"] == "ScaledObject"}
-    assert scaled == pods.keys() - {"gesa-http"}
+    assert scaled == pods.keys() - {"gesa-http", "gesa-sources"}
     move = Relocation(8642)
     move.ports |= {"9092": stack.kafka.port, "6379": stack.redis.port, "8123": stack.clickhouse.port}
     with ExitStack() as running:
-        for name in "gesa-join", "gesa-query", "gesa-conversations", "gesa-http":
+        for name in "gesa-join", "gesa-query", "gesa-conversations", "gesa-sources", "gesa-http":
             [container], move.ports["9464"] = pods[name]["containers"], servers.free_port()
             assert container["image"] == "gesa:0.1.0" and container["resources"]["limits"]
             Path("mounted.toml").write_text(maps[pods[name]["volumes"][0]["configMap"]["name"]]["gesa.toml"])
