@@ -7,7 +7,10 @@ COMPILE_WHAT_IS_USED := import chdb, pandas, redis, rich.console, filelock, gesa
 	gesa.client.remote, gesa.agents.join, gesa.agents.query, gesa.agents.conversations, onnxruntime, \
 	huggingface_hub.file_download, faust.web.drivers.aiohttp, faust.tables
 
-.PHONY: demo test lint check-release soak bench bench-learning bench-conversations weights install schemas lock clean
+QUICK_TESTS := $(addprefix tests/,cli client/test_contract.py conversations/test_replay.py decoding files mcp messages \
+	sources/test_translator.py stores/test_stores.py web/test_http.py test_settings.py)
+
+.PHONY: demo test test-lowest lint check-release soak bench bench-learning bench-conversations weights install schemas lock clean
 
 demo: install
 	@$(BIN)/gesa demo
@@ -15,6 +18,13 @@ demo: install
 # OpenBLAS's threads spin for a while in every process that imports numpy.
 test: .venv/dev.installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+
+# With the lowest version that pyproject.toml allows of each dependency, in an environment of its own.
+test-lowest: $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(BIN)/uv pip install --quiet --python .venv/lowest/bin/python --resolution lowest-direct \
+		--editable '.[local,embeddings,files,sources,mcp,dev]'
+	OPENBLAS_NUM_THREADS=1 .venv/lowest/bin/pytest $(QUICK_TESTS)
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -36,7 +36,7 @@ def test_every_query_is_answered_on_the_right_topic(installation):
         return {r["queryId"]: r.get("error", {}).get("code") for r in installation.read(name, at_least=count)}
 
     answers = replies("answers", 4)
-    assert [answers.pop(id) for id in ("get", "large", "elsewhere")] == [None, "too_large", "invalid"]
+    assert [answers.pop(id) for id in ("get", "large", "elsewhere")] == [None, None, "invalid"]
     assert list(answers.values()) == ["malformed"]
     assert replies("recommendations", 2) == {"advice": None, "my-advice": None}
     assert replies("answers.mine", 2) == {"my-get": None, "my-advice": None}

@@ -103,6 +103,21 @@ def clickhouse_fails_after_storing(scene):
     scene.proxy.mode = "up"
 
 
+def a_query_always_fails(scene):
+    """Both the one that may pass and the one that lasts get their errors, and the others their answers meanwhile."""
+    installation, names = scene.installation, [f"{cause}-{scene.traffic.sent}" for cause in ("too-heavy", "forbidden")]
+    scene.proxy.refusals = {b"too-heavy": 241, b"forbidden": 452}
+    before = installation.ends("answers")
+    installation.send("queries", *({"id": name, "kind": "retrieve", "context": {"domain": name}} for name in names))
+
+    def errors():
+        return [each for each in installation.records("answers", before) if each.key().decode() in names]
+
+    until(lambda: len({each.key() for each in errors()}) == 2, what="the error replies")
+    assert all(b'"error"' in each.value() for each in errors())
+    scene.proxy.refusals = {}
+
+
 def clickhouse_killed(scene):
     scene.stack.clickhouse.kill()
     scene.let_traffic_pass(2)
@@ -314,6 +329,7 @@ GROUPS = {
         clickhouse_down,
         clickhouse_slow,
         clickhouse_fails_after_storing,
+        a_query_always_fails,
         clickhouse_killed,
         rebalance_while_clickhouse_is_down,
         sigterm_while_clickhouse_hangs,

@@ -15,6 +15,7 @@ class ClickHouseProxy:
     def __init__(self, port, tls=None, authorization=None):
         self.mode = "up"
         self.rewrite = lambda path, body: (path, body)
+        self.refusals = {}  # bytes in a request, and the code with which it always fails
         self.requests = Counter()  # by the mode that they met
         proxy = self
 
@@ -25,6 +26,10 @@ class ClickHouseProxy:
                 if authorization not in (None, self.headers.get("Authorization")):
                     self._reply(403, b"Code: 516. DB::Exception: Authentication failed", "516")
                     return
+                for marker, code in proxy.refusals.items():
+                    if marker in body:
+                        self._reply(500, b"Code: %d. DB::Exception: refused" % code, str(code))
+                        return
                 if mode == "slow":
                     time.sleep(1)
                 while mode == proxy.mode == "hung":

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from gesa import QueryError, Refused
-from gesa.meaning.embedder import Embedder
+from gesa.errors import NoEmbeddingModel
+from gesa.meaning.embedder import _PINNED, Embedder
 from tests.support.bandit import record_all
 from tests.support.commands import call_gesa
 from tests.support.events import action, at, record
@@ -98,3 +99,10 @@ def test_it_learns_from_the_callers_own_vectors(store, length, scale):
             method({"domain": "ops", "vector": [1, 2, 3]})
     with pytest.raises(Refused, match="4,097 numbers"):
         store.record_action(action("long", context={"vector": [0] * 4097}))
+
+
+def test_a_model_file_that_has_changed_is_not_used(embedder, monkeypatch):
+    revision, digests = _PINNED[embedder.model]
+    monkeypatch.setitem(_PINNED, embedder.model, (revision, digests | {"tokenizer.json": "0" * 64}))
+    with pytest.raises(NoEmbeddingModel, match="not the file that this release"):
+        Embedder(embedder.model).embed(["text"])

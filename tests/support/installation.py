@@ -37,7 +37,7 @@ class Installation:
         self.config.write_text(config)
         self.env = servers | {"GESA_PREFIX": self.prefix, "GESA_CONFIG": str(self.config)}
         self.kafka = {"bootstrap.servers": servers["GESA_KAFKA"], "log_level": 0, "reconnect.backoff.max.ms": 500}
-        # With more requests in flight, librdkafka can report a batch as delivered that a restarting broker refused.
+        # With more requests in flight, a restarting broker can lose a partition's first batch (KAFKA-15591).
         self.producing = self.kafka | {"enable.idempotence": True, "max.in.flight": 1}
         self.workers = []
         self._launch = launch

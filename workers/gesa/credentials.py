@@ -17,7 +17,7 @@ SECRETS: tuple[str, ...] = (
     "clickhouse_password",
     "http_token",
 )
-SECRETS += ("schema_registry_url", "schema_registry_password")
+SECRETS += ("schema_registry_url", "schema_registry_password", "redis_sentinel_password")
 
 _SHORTEST_HIDDEN = 4  # hiding a shorter one would garble every message
 _known: set[str] = set()

@@ -99,16 +99,22 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     kafka: str | None = None
     kafka_security_protocol: Literal["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"] = "PLAINTEXT"
-    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
+    kafka_sasl_mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"] = "PLAIN"
     kafka_username: str | None = None
     kafka_password: str | None = None
     kafka_ca_file: str | None = None
     kafka_cert_file: str | None = None
     kafka_key_file: str | None = None
+    kafka_oauth_url: str | None = None
+    kafka_oauth_scope: str | None = None
+    kafka_oauth_extensions: str = ""
+    kafka_token_provider: Any = None  # module:function, or as a keyword the function
+    kafka_max_request_bytes: Annotated[int, Meta(ge=300_000)] | None = None
     create_topics: bool = True
     replication_factor: Annotated[int, Meta(ge=1, le=32_767)] | None = None
     redis_url: str | None = None
     redis_password: str | None = None
+    redis_sentinel_password: str | None = None
     redis_ca_file: str | None = None
     clickhouse_url: str | None = None
     clickhouse_username: str | None = None
@@ -125,6 +131,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     session_timeout: Annotated[float, Meta(ge=1, le=60)] = 10
     clickhouse_timeout: Positive = 15
     timeout: Positive = 30
+    query_timeout: Positive = 20
     log_level: Literal["debug", "info", "warning", "error"] = "info"
     log_format: Literal["auto", "json", "text"] = "auto"
     metrics_host: str = "127.0.0.1"
@@ -262,7 +269,14 @@ def _check_kafka(settings: Settings) -> None:
         raise SettingsError("GESA_KAFKA holds a user name; set GESA_KAFKA_USERNAME and GESA_KAFKA_PASSWORD instead")
     if kafka and not all(_ADDRESS.fullmatch(part.strip()) for part in kafka.split(",")):
         raise SettingsError(f"GESA_KAFKA is {kafka!r}; expected host:port[,host:port...]")
-    if "SASL" in protocol and not (settings.kafka_username and settings.kafka_password):
+    is_oauth = "SASL" in protocol and settings.kafka_sasl_mechanism == "OAUTHBEARER"
+    if is_oauth != bool(settings.kafka_oauth_url or settings.kafka_token_provider):
+        raise SettingsError(
+            "OAuth needs GESA_KAFKA_SECURITY_PROTOCOL=SASL_SSL, GESA_KAFKA_SASL_MECHANISM=OAUTHBEARER, and "
+            "GESA_KAFKA_OAUTH_URL or GESA_KAFKA_TOKEN_PROVIDER; set all three, or none"
+        )
+    has_login = settings.kafka_token_provider or (settings.kafka_username and settings.kafka_password)
+    if "SASL" in protocol and not has_login:
         raise SettingsError(f"{protocol} needs GESA_KAFKA_USERNAME and GESA_KAFKA_PASSWORD; set both")
     if "SASL" not in protocol and (settings.kafka_username or settings.kafka_password):
         raise SettingsError("a Kafka user is set, but not used; set GESA_KAFKA_SECURITY_PROTOCOL=SASL_SSL")

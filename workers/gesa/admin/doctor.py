@@ -49,5 +49,5 @@ def _redis(settings: Settings) -> Iterator[Finding]:
     store.put_or_raise([probe])
     store.delete([(probe.id, probe.version)])
     yield Finding("ok", f"Redis at {store.address}")
-    if store.server.info("memory").get("maxmemory_policy") == "noeviction":
+    if store.eviction_policy() == "noeviction":
         yield Finding("warn", "Redis refuses writes when it is full; set maxmemory, and maxmemory-policy volatile-ttl")

@@ -1,4 +1,4 @@
-"""The queries that wait for their domains to be loaded, while others are answered."""
+"""The queries that wait for their domains to be loaded, or for a failing store, while others are answered."""
 
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -14,11 +14,12 @@ _MOST_BYTES = 64_000_000
 
 
 class Received(NamedTuple):
-    """A record, and the assignment under which it was fetched."""
+    """A record, the assignment under which it was fetched, and until when it may wait for a failing store."""
 
     partition: TopicPartition
     record: Record
     assignment: object
+    deadline: float
 
 
 class Deferred:

@@ -9,8 +9,8 @@ committed; or its partitions were assigned anew, which rewinds them to the last 
 import asyncio
 import logging
 import tempfile
-from collections import OrderedDict, deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import deque
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple, cast
 
 import faust
@@ -22,8 +22,10 @@ from aiokafka.errors import KafkaConnectionError, KafkaError
 from faust.app.base import BootStrategy
 from faust.transport.drivers import aiokafka as driver
 
+from gesa.agents.fetching import Fetched
 from gesa.decoding.records import Record
-from gesa.kafka.connection import client_options
+from gesa.errors import GesaError
+from gesa.kafka.connection import client_options, lasting_error
 from gesa.kafka.internals import never_create_topics
 from gesa.settings import Settings
 
@@ -35,7 +37,6 @@ _FULL_BYTES = 16_000_000
 _FETCH_WAIT_MS = 300  # a partition left out of a waiting fetch is stuck for this long
 _GATHERED_BYTES = 100_000
 _LONGEST_GATHERING = 1  # second
-_DAMAGED_SECONDS = 1
 
 
 class Fetch(NamedTuple):
@@ -58,9 +59,8 @@ class Inbox:
         self.attended = False
         self.is_guest = False  # whether the topics are not gesa's own
         self.durable: dict[TopicPartition, tuple[int, object]] = {}
-        self.unfinished: Callable[[], Mapping[TopicPartition, int]] = (
-            dict  # where work goes on in fetches that are done
-        )
+        # Where work goes on in fetches that are done.
+        self.unfinished: Callable[[], Mapping[TopicPartition, int]] = dict
         self.rewinds: set[TopicPartition] = set()  # to be read from their start
         self._client: AIOKafkaConsumer | None = None
 
@@ -109,35 +109,6 @@ class _ByNumber(RoundRobinPartitionAssignor):  # type: ignore[misc]
         }
 
 
-class _Fetched(OrderedDict[TopicPartition, Any]):
-    """Stands in one consumer's fetcher, and changes how its batches are read. Other consumers stay as they are."""
-
-    def __init__(self, inbox: Inbox) -> None:
-        super().__init__()
-        self._inbox = inbox
-
-    def __setitem__(self, partition: TopicPartition, result: Any) -> None:
-        if batches := getattr(result, "_partition_records", None):
-            # Records stay as the parser made them. Copying each into a ConsumerRecord is a third of the cost.
-            batches._consumer_record = lambda _partition, record: record
-            batches._records_iterator = self._up_to_the_damage(partition, batches, batches._records_iterator)
-        super().__setitem__(partition, result)
-
-    def _up_to_the_damage(self, partition: TopicPartition, batches: Any, records: Iterator[Record]) -> Iterator[Record]:
-        """A batch that fails its checksum holds up its own partition, and nothing else.
-
-        aiokafka would raise, and drop the records that it had just taken from other partitions, having moved past them.
-        """
-        try:
-            yield from records
-        except KafkaError as error:
-            offset = batches.next_fetch_offset
-            log.error("cannot read %s partition %d at offset %d, and will try again: %r", *partition, offset, error)
-            if state := self._inbox.assignment and self._inbox.assignment.state_value(partition):
-                state.pause()
-                asyncio.get_running_loop().call_later(_DAMAGED_SECONDS, state.resume)
-
-
 class _Thread(driver.AIOKafkaConsumerThread):
     logger = _FAUST_LOG
     consumer: "_Consumer"
@@ -149,12 +120,15 @@ class _Thread(driver.AIOKafkaConsumerThread):
         while True:
             try:
                 await super().on_start()
-                self._ensure_consumer()._fetcher._records = _Fetched(self.consumer.inbox)
+                self._fetched = Fetched(self._ensure_consumer(), self.consumer.settings.limits.record_bytes)
                 return
             except KafkaConnectionError as error:
                 log.warning("waiting: Kafka is not answering properly: %s", error)
                 await self._ensure_consumer().stop()
                 await asyncio.sleep(1)
+            except KafkaError as error:
+                self.consumer.give_up_if_lasting(error)
+                raise
 
     def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
         settings, gathering = (
@@ -187,9 +161,11 @@ class _Thread(driver.AIOKafkaConsumerThread):
         while inbox.rewinds:
             if (partition := inbox.rewinds.pop()) in consumer.assignment():
                 consumer.seek(partition, 0)
+        self._fetched.room = _FULL_BYTES
         try:
             records = await super()._fetch_records(consumer, active_partitions, timeout, max_records)
         except KafkaError as error:
+            self.consumer.give_up_if_lasting(error)
             log.warning("cannot fetch, and will try again: %r", error)
             await asyncio.sleep(1)
             return {}
@@ -204,13 +180,9 @@ class _Thread(driver.AIOKafkaConsumerThread):
             if state.has_valid_position and (partition in records or state.position != self._positions.get(partition)):
                 moved[partition] = self._positions[partition] = state.position
         if moved:
-            nbytes = sum([len(each.value or _headers(each)) for some in records.values() for each in some])
+            nbytes = _FULL_BYTES - self._fetched.room
             inbox.fetches.append(Fetch(records, moved, assignment, sum(map(len, records.values())), nbytes))
         return {}
-
-
-def _headers(record: Record) -> bytes:
-    return b"".join(value or b"" for _, value in record.headers)
 
 
 class _Consumer(driver.Consumer):
@@ -218,7 +190,12 @@ class _Consumer(driver.Consumer):
     inbox: Inbox
     settings: Settings
     _thread: _Thread
+    give_up: Callable[[GesaError], object]
     _rings = 0
+
+    def give_up_if_lasting(self, error: KafkaError) -> None:
+        if lasting := lasting_error(error, self.settings):
+            self.give_up(lasting)
 
     def _new_consumer_thread(self) -> _Thread:
         return _Thread(self, loop=self.loop, beacon=self.beacon)
@@ -252,6 +229,7 @@ class _Consumer(driver.Consumer):
             if durable:
                 await self._thread.call_thread(self._commit_in_thread, durable)
         except KafkaError as error:
+            self.give_up_if_lasting(error)
             log.warning("cannot commit, so some input may be read again: %r", error)
             return False
         inbox.durable = {partition: mark for partition, mark in inbox.durable.items() if mark != durable.get(partition)}
@@ -279,6 +257,7 @@ class _Consumer(driver.Consumer):
             try:
                 await self._thread.call_thread(client._coordinator.check_errors)
             except KafkaError as error:
+                self.give_up_if_lasting(error)
                 log.error("the consumer group failed, and is joined again: %r", error)
 
 
@@ -295,7 +274,7 @@ class _App(faust.App):
     BootStrategy = _WithoutProducer
 
 
-def make_app(group: str, settings: Settings, inbox: Inbox) -> faust.App:
+def make_app(group: str, settings: Settings, inbox: Inbox, give_up: Callable[[GesaError], object]) -> faust.App:
     """Call it on asyncio's own loop: on uvloop, a reset connection kills aiokafka's background tasks."""
     app = _App(
         group,
@@ -314,7 +293,7 @@ def make_app(group: str, settings: Settings, inbox: Inbox) -> faust.App:
     )
     app.transport = _Transport(app.conf.broker_consumer, app)
     consumer = cast(_Consumer, app.consumer)
-    consumer.inbox, consumer.settings = inbox, settings
+    consumer.inbox, consumer.settings, consumer.give_up = inbox, settings, give_up
     return app
 
 

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import sys
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -26,6 +27,7 @@ from gesa.meaning.embedder import Embedder
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.replies import ErrorReply, Failure
+from gesa.query.fitting import fit
 from gesa.query.loading import Loaders
 from gesa.query.service import Answered, Asked, QueryService
 
@@ -49,6 +51,8 @@ class QueryWorker(Worker):
         loaders = Loaders(partial(loop.call_soon_threadsafe, self._note_load))
         self._queries = QueryService(self.settings, self.installation, embedder, background, most, loaders)
         self._deferred = Deferred(self.inbox)
+        self._handled: set[tuple[object, int]] = set()  # of a batch that is tried again, under this assignment
+        self._assignment: object = None
         feed = Feed(self, self._queries)
         self._following = feed.following
         self.spawn(self.retry_while_unavailable(feed.follow))
@@ -70,11 +74,15 @@ class QueryWorker(Worker):
                 await self.commit_after(self.handle, batch)
 
     async def handle(self, fetches: Sequence[Fetch]) -> None:
+        if fetches[0].assignment is not self._assignment:
+            self._assignment, self._handled = fetches[0].assignment, set()
+        deadline = time.monotonic() + self.settings.query_timeout
         batch = [
-            Received(partition, record, fetch.assignment)
+            Received(partition, record, fetch.assignment, deadline)
             for fetch in fetches
             for partition, records in fetch.records.items()
             for record in records
+            if (partition, record.offset) not in self._handled
         ]
         # A lone query is answered in any case, so a clock that is wrong cannot fail them all.
         abandoned_by = times.now() // 1000 if len(batch) > _BACKLOG else 0
@@ -82,6 +90,8 @@ class QueryWorker(Worker):
             while self._deferred.full:
                 await asyncio.sleep(_TENDING_SECONDS)
             await self._answer(some, abandoned_by)
+            self._handled.update((each.partition, each.record.offset) for each in some)
+        self._handled.clear()
 
     async def _answer(self, batch: Sequence[Received], abandoned_by: int = 0) -> bool:
         """Returns whether any of them could be answered."""
@@ -92,8 +102,9 @@ class QueryWorker(Worker):
                 record.value or b"",
                 f"{topic}/{number}/{record.offset}/{record.timestamp}",
                 _gives_up(record) < abandoned_by,
+                deadline < time.monotonic(),
             )
-            for (topic, number), record, _ in asking
+            for (topic, number), record, _, deadline in asking
         ]
         await self._following.wait()
         loads, results = self._loads, await self.call(self._queries.answer_or_defer, queries)
@@ -149,9 +160,9 @@ class QueryWorker(Worker):
         places = {publisher.partition_for(topic, key.encode()): key.encode() for topic, key in keys.items()}
         places |= {mailbox: reply.query_id.encode()} if mailbox else {}
         value = encode(reply)
-        if not all(publisher.fits(topic, (key, value, headers, None)) for (topic, _), key in places.items()):
-            failure = Failure("too_large", f"the reply has {len(value):,} bytes, more than Kafka takes; ask for less")
-            value = encode(ErrorReply(reply.query_id, reply.kind, failure))
+        room = min(publisher.room(topic, (key, None, headers, None)) for (topic, _), key in places.items())
+        if len(value) > room:
+            value = encode(fit(reply, room))
         for place, key in places.items():
             outbox[place].append((key, value, headers, None))
 
@@ -184,11 +195,9 @@ class QueryWorker(Worker):
         )
         for name, leader, reply in news:
             key, outbox = reply.domain.encode(), Outbox()
-            record: Outgoing = key, encode(reply), [], None
-            if publisher.fits(names.recommendations, record):
-                outbox[publisher.partition_for(names.recommendations, key)].append(record)
-            else:
-                log.error("a standing recommendation for %r is too large for %s", reply.domain, names.recommendations)
+            value, room = encode(reply), publisher.room(names.recommendations, (key, None, [], None))
+            record: Outgoing = key, value if len(value) <= room else encode(fit(reply, room)), [], None
+            outbox[publisher.partition_for(names.recommendations, key)].append(record)
             await publisher.publish(outbox)
             await self.call(self._queries.watcher.published, name, leader)
 

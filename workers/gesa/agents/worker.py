@@ -14,7 +14,6 @@ from functools import partial
 from typing import Any, NoReturn, TypeVar
 
 import faust
-import tenacity
 
 from gesa import metrics
 from gesa.admin.loss_store import LossStore
@@ -52,7 +51,7 @@ class Worker:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self.publisher = Publisher(settings)
+        self.publisher = Publisher(settings, Topics(settings.prefix).used_by(self.role))
         self.inbox = Inbox(self.fetch_interval)
         self.health = Health(settings.stall_timeout)
         self._thread = ThreadPoolExecutor(1, self.role)  # the services are not thread-safe
@@ -82,29 +81,23 @@ class Worker:
         return await asyncio.get_running_loop().run_in_executor(self._thread, function, *arguments)
 
     async def retry_while_unavailable(self, attempt: Callable[[], Awaitable[T]]) -> T:
-        """Try until no server is unavailable."""
-        silent_until = 0.0
-
-        def say(state: tenacity.RetryCallState) -> None:
-            nonlocal silent_until
-            cause = self.health.outages[attempt] = str(state.outcome and state.outcome.exception())
-            if time.monotonic() >= silent_until:
-                silent_until = time.monotonic() + _COMPLAINT_SECONDS
-                log.warning("waiting: %s", cause)
-
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Unavailable),
-            wait=tenacity.wait_exponential(0.1, max=1),
-            before_sleep=say,
-        )
+        """Try until no server is unavailable. Not by tenacity, whose reference cycles would keep every batch."""
+        silent_until, pause = 0.0, 0.1
         try:
-            async for trial in retrying:
-                with trial:
+            while True:
+                try:
                     result = await attempt()
-            self.recovered(attempt)
+                    self.recovered(attempt)
+                    return result
+                except Unavailable as error:
+                    self.health.outages[attempt] = str(error)
+                    if time.monotonic() >= silent_until:
+                        silent_until = time.monotonic() + _COMPLAINT_SECONDS
+                        log.warning("waiting: %s", error)
+                await asyncio.sleep(pause)
+                pause = min(2 * pause, 1)
         finally:
             self.health.outages.pop(attempt, None)
-        return result
 
     def recovered(self, attempt: Callable[[], Awaitable[Any]]) -> None:
         """Ends the outage that was noted for the attempt. One that never returns calls this once it works again."""
@@ -146,7 +139,7 @@ class Worker:
         await self.prepare()
         self.spawn(self._follow_settings())
         self.inbox.gathering = self.batch_interval
-        app = make_app(group_name(self.settings, self.role), self.settings, self.inbox)
+        app = make_app(group_name(self.settings, self.role), self.settings, self.inbox, _exit_on)
         self.add_agent(app, self.publisher.names)
 
         @app.on_partitions_assigned.connect

@@ -4,6 +4,7 @@ from enum import StrEnum
 from typing import Annotated, cast
 
 import typer
+from more_itertools import peekable
 
 from gesa.cli.common import Data, Tally, open_client, print_lines, say
 from gesa.decoding.decode import InputKind
@@ -26,9 +27,11 @@ class Events(StrEnum):
 
 def send(events: Events, file: File, data: Data = None) -> None:
     """Send events. What is refused is kept as a reject, and the exit code is then 1."""
-    lines, tally = 0, Tally()
+    lines, tally, batches = 0, Tally(), peekable(read_batches(file, 5000))
+    if file != "-":
+        batches.peek(None)  # a file that cannot be read fails before the store is opened
     with open_client(data) as client:
-        for batch in read_batches(file, 5000):
+        for batch in batches:
             now = times.now() // 1000
             records = [LocalRecord(number, now, line) for number, line in batch]
             tally.note(client.record_json(cast(InputKind, events.removesuffix("s")), records))

@@ -104,7 +104,8 @@ def rejects(
             return
         sent, tally, remapper = 0, Tally("offset"), Remapper(client)
         for reject in found:
-            tally.note(receipt := remapper.resend(reject) or _resend(client, reject))
+            receipt = Receipt([reject]) if reject.truncated else remapper.resend(reject) or _resend(client, reject)
+            tally.note(receipt)
             sent += not receipt.rejects
     say(
         f"Sent again: {sent:,}."

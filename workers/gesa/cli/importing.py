@@ -148,8 +148,12 @@ def _on_disk(file: str, scratch: Path) -> Path:
     path = Path(file).expanduser()
     if path.is_file() and file != "-":
         return path
-    with sys.stdin.buffer if file == "-" else path.open("rb") as pipe, (scratch / "input").open("wb") as copy:
-        shutil.copyfileobj(pipe, copy)
+    with sys.stdin.buffer if file == "-" else path.open("rb") as pipe:
+        try:
+            with (scratch / "input").open("wb") as copy:
+                shutil.copyfileobj(pipe, copy)
+        except OSError as error:
+            raise GesaError(f"cannot copy {file} to {scratch}: {error.strerror}; make room, or set TMPDIR") from None
     return scratch / "input"
 
 

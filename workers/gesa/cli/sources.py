@@ -27,7 +27,7 @@ def sources(
     from gesa.installation import connect_cold_store
     from gesa.sources.checking import check_sources
     from gesa.sources.trial import try_sources
-    from gesa.stores.clickhouse import NoSuchTable
+    from gesa.stores.failures import NoSuchTable
 
     settings = load_settings()
     check_sources(settings, is_whole=False)

@@ -10,7 +10,6 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, Future
 from datetime import datetime
-from functools import cache
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -134,7 +133,7 @@ class Client(ABC):
         """Whether following the advice pays, for each domain of each scope, or just those named."""
         selection = _selection({"domain": domain, "scope": scope, "since": since, "until": until})
         evaluations = evaluate(self._cold_store(), self.config.as_workers_have_it(), selection, policies, advance)
-        lacking = cache(self.config.lacking)
+        lacking = self.config.lacking_by_domain()
         return [freeze(replace(each, warnings=(*lacking(each.domain), *each.warnings))) for each in evaluations]
 
     def rejects(self) -> Iterator[Reject]:

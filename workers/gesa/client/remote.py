@@ -26,7 +26,7 @@ from gesa.decoding.decode import InputKind
 from gesa.decoding.envelopes import unwrap
 from gesa.decoding.limits import check_size
 from gesa.decoding.records import LocalRecord
-from gesa.errors import GesaError, Refused
+from gesa.errors import GesaError, Refused, SettingsError, StoreError
 from gesa.installation import Installation, connect_cold_store, open_hot_store
 from gesa.join.ownership import partitions
 from gesa.join.store import JoinStore
@@ -233,9 +233,12 @@ class KafkaClient(Client):
 
     def _keep_oversized(self, origin: Origin, reject: Reject) -> None:
         """Kafka would not take it to a worker."""
-        kept, outbox = self._cold.keep_rejects([(origin, reject)]), Outbox()
-        pack_rejects(kept, self._publisher, outbox)
-        self._run(self._publisher.publish(outbox))
+        try:
+            kept, outbox = self._cold.keep_rejects([(origin, reject)]), Outbox()
+            pack_rejects(kept, self._publisher, outbox)
+            self._run(self._publisher.publish(outbox))
+        except (SettingsError, StoreError) as error:  # this client may only write events
+            log.warning("an event is too large for Kafka, and its reject cannot be kept or published: %s", error)
 
     async def _ask(self, queries: Sequence[bytes]) -> list[Reply]:
         refused = {}

@@ -3,7 +3,8 @@
 import os
 import pathlib
 import time
-from functools import reduce
+from collections.abc import Callable
+from functools import partial, reduce
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -137,9 +138,20 @@ class Config:
 
     def lacking(self, domain: str | None = None) -> list[str]:
         """A sentence for each setting that the store is run on, and that the caller lacks; of one domain, or all."""
-        mine, found = self.current(), dict[str, None]()
-        for role, own in self._store.notes().items():
-            theirs = with_stored(replace(self._own, layers=()), self._stored, as_tables(own.items()))
+        return self.lacking_by_domain()(domain)
+
+    def lacking_by_domain(self) -> Callable[[str | None], list[str]]:
+        """As `lacking`, for many domains with one look at the store."""
+        mine, bare = self.current(), replace(self._own, layers=())
+        noted = [
+            (role, own, with_stored(bare, self._stored, as_tables(own.items())))
+            for role, own in self._store.notes().items()
+        ]
+        return partial(self._lacking, mine, noted)
+
+    def _lacking(self, mine: Settings, noted: list[tuple[str, Leaves, Settings]], domain: str | None) -> list[str]:
+        found = dict[str, None]()
+        for role, own, theirs in noted:
             for path, value in own.items():
                 if _as_it_applies(theirs, path, domain) != _as_it_applies(mine, path, domain):
                     who = "This store was opened before with" if role == EMBEDDED else "Workers run on"

@@ -8,7 +8,7 @@ import msgspec
 from gesa.decoding.decode import in_any_case, read_turn
 from gesa.decoding.envelopes import unwrap
 from gesa.decoding.limits import Limits
-from gesa.decoding.records import Input, first_seen, make_reject, subject_of
+from gesa.decoding.records import Input, first_seen, make_reject, reject_if_too_large, subject_of
 from gesa.errors import Refused
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import LATEST, now
@@ -37,6 +37,9 @@ def take_turns(inputs: Sequence[Input], limits: Limits) -> tuple[list[IncomingTu
             here = source.topic, source.partition, record.offset, 0, record.timestamp * 1000
             topic, partition, offset, first, time = first_seen(record.headers) or here
             time = time if 0 <= time <= LATEST else now()
+            if too_large := reject_if_too_large(source, record, limits, time):
+                rejects.append(too_large)
+                continue
             bodies = [] if record.value is None else unwrap(record.value)
             for item, body in enumerate(bodies, first):
                 original = record.value if len(bodies) == 1 and record.value else body

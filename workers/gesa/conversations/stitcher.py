@@ -225,10 +225,7 @@ class Stitcher:
         return min(max(idle_at(conversation, self._settings), now() + self._grace), latest)
 
     def _keep(self, stitched: Stitched) -> Stitched:
-        stitched.rejects = self._cold.without_erased(stitched.rejects)
-        self._cold.add_rejects(stitched.rejects)
-        for _, reject in stitched.rejects:
-            metrics.REJECTS.labels(reject.reason).inc()
+        stitched.rejects = self._cold.keep_rejects(stitched.rejects)
         return stitched
 
 

@@ -10,6 +10,8 @@ from gesa.errors import Refused
 
 MOST_DIMENSIONS = 4096  # of a vector
 ECHO_BYTES = 4096
+MOST_SOURCE_BYTES = 8 << 20  # of a source's record
+MOST_IN_A_RECORD = 100_000  # events
 MOST_TUNED = 8  # parameters of one action
 
 Count = Annotated[int, msgspec.Meta(ge=1)]
@@ -32,12 +34,31 @@ class Limits(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     candidates: Count = 1000
     slots: Annotated[int, msgspec.Meta(ge=1, le=1000)] = 50
     parts: Count = 1000  # of one episode
+    record_bytes: Annotated[int, msgspec.Meta(ge=1 << 20, le=1 << 28)] = 16 << 20  # of Kafka's, once inflated
 
 
 def check_size(field: str, size: int, limit: int, unit: str) -> None:
     """Raises Refused above the limit."""
     if size > limit:
         raise Refused("too_large", f"{field} has {size:,} {unit}; expected at most {limit:,}")
+
+
+def check_record(value: bytes, limits: Limits) -> None:
+    """Raises Refused for a Kafka record that is too large to be taken apart."""
+    if len(value) > limits.record_bytes:
+        expected = f"expected at most {limits.record_bytes:,}, the limit record_bytes"
+        raise Refused("too_large", f"the record has over {limits.record_bytes:,} bytes once inflated; {expected}")
+    if len(value) > limits.event_bytes:
+        check_size("the record", most_events_in(value), MOST_IN_A_RECORD, "events")
+
+
+def most_events_in(record: bytes) -> int:
+    """A quick bound: an array's items, or else the lines that are not indented."""
+    if not record[:64].lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"["):
+        return 1 + record.count(b"\n") - record.count(b"\n ") - record.count(b"\n\t")
+    structure = np.frombuffer(_STRINGS.sub(b"", record), np.uint8)
+    depth = _DEPTH_CHANGE[structure].cumsum(dtype=np.int8)  # what is deep enough to wrap is refused anyway
+    return 1 + int(np.count_nonzero((structure == ord(",")) & (depth == 1)))
 
 
 def check_nesting(json: bytes, limit: int) -> None:

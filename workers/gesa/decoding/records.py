@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 import msgspec
+from msgspec.structs import replace
 
 from gesa.decoding.decode import InputKind
-from gesa.decoding.limits import Limits, check_nesting
+from gesa.decoding.limits import Limits, check_nesting, check_record
 from gesa.errors import Refused
 from gesa.messages.events import fold
-from gesa.messages.rejects import Origin, Reject
+from gesa.messages.rejects import KEPT_BYTES, NO_PARTITION, Origin, Reject
 from gesa.messages.times import from_micros
 
 ORIGIN_HEADER = "gesa-origin"
@@ -55,6 +56,25 @@ def make_reject(refusal: Refused, origin: Origin, record_time: int, subject: Sub
     position = origin.topic, origin.partition, origin.offset, origin.item
     when = from_micros(record_time)
     return Reject(refusal.reason, str(refusal), *position, when, origin.original, False, None, *subject)
+
+
+def reject_if_too_large(source: Input, record: Record, limits: Limits, time: int) -> tuple[Origin, Reject] | None:
+    """For a record from Kafka that is too large to be taken apart. The reject keeps only its start."""
+    try:
+        if source.partition != NO_PARTITION:
+            check_record(record.value or b"", limits)
+    except Refused as refusal:
+        origin = Origin(source.topic, source.partition, record.offset, 0, record.key, record.value or b"")
+        return cut_short(origin, make_reject(refusal, origin, time, (None, None, None)))
+    return None
+
+
+def cut_short(origin: Origin, reject: Reject) -> tuple[Origin, Reject]:
+    """With no more than KEPT_BYTES of the original."""
+    if len(origin.original) <= KEPT_BYTES:
+        return origin, reject
+    kept, message = origin.original[:KEPT_BYTES], f"{reject.message}. Only its first {KEPT_BYTES:,} bytes are kept"
+    return replace(origin, original=kept), replace(reject, message=message, original_base64=kept, truncated=True)
 
 
 def subject_of(kind: InputKind, json: bytes, limits: Limits) -> Subject:

@@ -13,7 +13,7 @@ from gesa.messages.evaluations import Evaluation
 from gesa.messages.events import fold
 from gesa.messages.queries import Selection
 from gesa.messages.times import to_micros
-from gesa.retrieval.store import DomainStore, list_domains
+from gesa.retrieval.store import DomainStore, list_domains, read_domains
 from gesa.settings import Settings
 
 
@@ -31,12 +31,13 @@ def evaluate(
     since, until = (to_micros(moment) if moment else None for moment in (selection.since, selection.until))
     if since is not None and until is not None and since >= until:
         raise Refused("invalid", f"since is {selection.since}; expected a time before until, {selection.until}")
-    domain, stored = selection.domain, list_domains(cold, selection.scope)
-    wanted = [key for key in stored if domain is None or key[1] == fold(domain)]
-    if domain is not None and not wanted:
-        known = ", ".join(sorted({name for _, name in stored})[:20]) or "none yet"
-        raise Refused("invalid", f"there is no episode in the domain {domain!r}; the domains are: {known}")
-    for key in wanted:
-        pages = DomainStore(cold, *key).pages(None, None if until is None else (until, ""))
-        log = Log(chain.from_iterable(pages), settings.domain(key[1]), meanings, since)
-        yield log.evaluate(*key, policies, advance)
+    names = None if selection.domain is None else [fold(selection.domain)]
+    if names and names[0] not in (stored := sorted({name for _, name in list_domains(cold, selection.scope)})):
+        known = ", ".join(stored[:20]) or "none yet"
+        raise Refused("invalid", f"there is no episode in the domain {selection.domain!r}; the domains are: {known}")
+    for key, few in read_domains(cold, selection.scope, names):
+        if few is None:
+            rows = chain.from_iterable(DomainStore(cold, *key).pages(None, None if until is None else (until, "")))
+        else:
+            rows = chain(row for row in few if until is None or row.timestamp < until)
+        yield Log(rows, settings.domain(key[1]), meanings, since).evaluate(*key, policies, advance)

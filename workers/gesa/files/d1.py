@@ -12,7 +12,7 @@ from typing import Any
 
 from gesa.errors import GesaError, Refused
 from gesa.files.source import Cells, Row, Source, flatten
-from gesa.files.text import open_bytes, open_text
+from gesa.files.text import LONGEST, TooLarge, lines_of, open_bytes, open_text
 
 TABLE = "orchestrator_processing_log"
 
@@ -43,7 +43,7 @@ def read_d1(path: Path, encoding: str | None, scratch: Path) -> Source:
     try:
         if encoding:
             with open_text(path, encoding) as dump, closing(sqlite3.connect(copy)) as database:
-                _load(dump, database)
+                _load(lines_of(dump), database)
         else:
             with open_bytes(path) as original, copy.open("wb") as target:
                 shutil.copyfileobj(original, target)
@@ -71,6 +71,8 @@ def _load(dump: Iterable[str], database: sqlite3.Connection) -> None:
     statement = ""
     for piece in (piece for line in dump for piece in re.split(r"(?<=;)", line)):
         statement += piece
+        if len(statement) > LONGEST:
+            raise TooLarge("a statement")
         if piece.endswith(";") and sqlite3.complete_statement(statement):
             _run(statement, database)
             statement = ""

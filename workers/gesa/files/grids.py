@@ -2,18 +2,19 @@
 
 import csv
 import re
+import zipfile
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from more_itertools import map_reduce
 
 from gesa.errors import GesaError, Refused
 from gesa.files.source import Repeated, Row, Source, plain
-from gesa.files.text import open_text
+from gesa.files.text import LONGEST, TooLarge, lines_of, open_text
 
 Line = tuple[int, Sequence[Any] | Refused]
 IsWanted = Callable[[str], bool]  # whether a column's name is one that the mapping can use
@@ -28,18 +29,27 @@ def read_csv(path: Path, encoding: str, is_wanted: IsWanted) -> Source:
     from clevercsv import Detector
 
     with open_text(path, encoding) as file:
-        sample = "".join(line[:5000] for line in islice(file, _LINES_TRIED)).replace("\0", "")
+        sample = "".join(line[:5000] for line in islice(lines_of(file), _LINES_TRIED)).replace("\0", "")
     sample = sample.rpartition('"')[0] if sample.count('"') % 2 else sample  # it must not end inside a cell
     declared = _DECLARED.match(sample)
     dialect = Detector().detect(sample, delimiters=list(declared[1] if declared else _SEPARATORS))
     separator = (dialect and dialect.delimiter) or ","
-    csv.field_size_limit(1 << 24)
+    csv.field_size_limit(2 * LONGEST)
 
     def lines() -> Iterator[Line]:
+        number = size = 0
+
+        def bounded(file: IO[str]) -> Iterator[str]:
+            nonlocal size
+            for line in lines_of(file):
+                if (size := size + len(line)) > LONGEST:
+                    raise TooLarge(f"the row on line {number:,}", ". Is a quote left open?")
+                yield line
+
         with open_text(path, encoding) as file:
-            reader = csv.reader(file, delimiter=separator, strict=True, skipinitialspace=True)
+            reader = csv.reader(bounded(file), delimiter=separator, strict=True, skipinitialspace=True)
             while True:
-                number = reader.line_num + 1
+                number, size = reader.line_num + 1, 0
                 try:
                     yield number, next(reader)
                 except StopIteration:
@@ -62,6 +72,7 @@ def read_xlsx(path: Path, sheet: str | None, is_wanted: IsWanted) -> Source:
             book[name].reset_dimensions()  # some writers state them wrongly
             yield from enumerate(book[name].iter_rows(values_only=True), 1)
 
+    _check_cells(path)
     with path.open("rb") as file, closing(openpyxl.load_workbook(file, read_only=True)) as book:
         names = [each.title for each in book.worksheets]
     if sheet is not None and sheet not in names:
@@ -71,6 +82,18 @@ def read_xlsx(path: Path, sheet: str | None, is_wanted: IsWanted) -> Source:
     if len(rivals := [name for name in merits if merits[name][0] == merits[best][0] > 0]) > 1:
         raise GesaError(f"the sheets {' and '.join(rivals)} have the same columns; choose one with --sheet")
     return _named(lambda: lines(best), is_wanted)._replace(unit="row")
+
+
+def _check_cells(path: Path) -> None:
+    """A workbook is zipped XML, and its reader would take any text between two tags whole."""
+    with zipfile.ZipFile(path) as book:
+        for member in book.infolist():
+            if member.file_size > LONGEST and member.filename.endswith(".xml"):
+                with book.open(member) as part:
+                    run = 0
+                    while chunk := part.read(1 << 20):
+                        if (run := 0 if b"<" in chunk else run + len(chunk)) > LONGEST:
+                            raise TooLarge("a cell")
 
 
 def _header(lines: Iterable[Line], is_wanted: IsWanted) -> tuple[tuple[int, int], int, list[str]]:

@@ -5,17 +5,18 @@ import json
 import select
 import sys
 from collections.abc import Iterator
-from itertools import islice
+from itertools import chain
 from pathlib import Path
+from typing import IO
 
 from gesa.decoding.envelopes import is_one_document
 from gesa.errors import GesaError
-from gesa.files.text import open_bytes
+from gesa.files.records import json_values
+from gesa.files.text import LONGEST, TooLarge, lines_of, open_bytes
 
 Line = tuple[int, bytes]  # its number, from 1
 
 _BATCH_BYTES = 4_000_000
-_DOCUMENT_LINES = 5_000_000
 
 
 def read_batches(name: str, size: int, encoding: str | None = None) -> Iterator[list[Line]]:
@@ -26,7 +27,7 @@ def read_batches(name: str, size: int, encoding: str | None = None) -> Iterator[
         with open_bytes(None if name == "-" else Path(name)) as file:
             # Bytes that are no text stay as they are, for the reject of their line.
             text = io.TextIOWrapper(file, encoding or json.detect_encoding(file.peek(4)), "surrogateescape", "\n")
-            for number, line in _numbered(line.encode(errors="surrogateescape") for line in text):
+            for number, line in _numbered(text):
                 if line:
                     batch.append((number, line))
                     nbytes += len(line)
@@ -42,12 +43,31 @@ def read_batches(name: str, size: int, encoding: str | None = None) -> Iterator[
         yield batch
 
 
-def _numbered(source: Iterator[bytes]) -> Iterator[Line]:
-    """A file that is one indented JSON document counts as one line."""
-    lines = [first := next(source, b"")]
-    if first.strip() == b"{" or (first.lstrip().startswith(b"[") and not first.rstrip().endswith(b"]")):
-        lines += islice(source, _DOCUMENT_LINES)
-        if is_one_document(document := b"".join(lines)):
-            lines = [document]
-    yield from enumerate(map(bytes.strip, lines), 1)
-    yield from enumerate(map(bytes.strip, source), len(lines) + 1)
+def _numbered(text: IO[str]) -> Iterator[Line]:
+    """A file that is one indented JSON document counts as one line. Of an array too large for that, each item does."""
+    lines = [first := text.readline(LONGEST + 1)]
+    size, is_array = len(first), first.lstrip().startswith("[")
+    if first.strip() == "{" or (is_array and not first.rstrip().endswith("]")):
+        while size <= LONGEST and (line := text.readline(LONGEST + 1)):
+            lines.append(line)
+            size += len(line)
+    if size > LONGEST and is_array:
+        start, at = "".join(lines), 0
+
+        def read(size: int) -> str:
+            nonlocal at
+            chunk, at = start[at : at + size], at + size
+            return chunk + text.read(size - len(chunk))
+
+        items = json_values(read, "item")
+        yield from ((number, json.dumps(item).encode()) for number, item in items)
+        return
+    if len(lines[-1]) > LONGEST:
+        raise TooLarge(f"line {len(lines):,}")
+    if len(lines) > 1 and is_one_document(_as_bytes(document := "".join(lines))):
+        lines = [document]
+    yield from enumerate(map(_as_bytes, chain(lines, lines_of(text, len(lines) + 1))), 1)
+
+
+def _as_bytes(line: str) -> bytes:
+    return line.encode(errors="surrogateescape").strip()

@@ -11,6 +11,7 @@ from datetime import date
 from decimal import Decimal
 from typing import Any, Literal
 
+from more_itertools import map_reduce
 from xxhash import xxh3_128_digest
 
 from gesa.decoding.values import as_scalar
@@ -20,7 +21,7 @@ from gesa.files.row_ids import RowIds
 from gesa.files.rules import Rules, as_word, read_pairs, read_words
 from gesa.files.source import Cells, Repeated, Row, Source, plain
 from gesa.files.spellings import read_number, read_time, read_truth
-from gesa.files.survey import ColumnSurvey, DateSurvey, as_text, decimal_mark, is_float_code
+from gesa.files.survey import ColumnSurvey, DateSurvey, as_text, decimal_mark, is_float_code, pooled
 from gesa.messages.base import encode
 
 # How to take a free-form cell: as what it looks like, as text if it is a string, or as text even if it is a number.
@@ -51,6 +52,8 @@ class Mapper:
         self._words = read_words(rules.values)
         self._float_codes: set[str] = set()  # columns
         self._named = set(map(plain, self._maps.values()))
+        self._texts = set(map(plain, rules.text))
+        self._by_column: dict[str, list[Field]] = {}
         self._missing = {"", *(text.strip() for text in rules.missing)}
         self._fields: dict[str, list[Field]] = {}  # by column
         self._converters: dict[tuple[str, Field], Callable[[Any], Any]] = {}
@@ -66,6 +69,7 @@ class Mapper:
         given = self._maps.keys() | self._sets.keys()
         self._maps |= {f: column for f, column in self._own(source.mapping).items() if f not in given}
         self._sets |= {f: value for f, value in self._own(source.constants).items() if f not in given}
+        self._by_column = map_reduce(self._maps, lambda field: plain(self._maps[field]))
         surveys: dict[str, ColumnSurvey] = defaultdict(ColumnSurvey)
         dates = DateSurvey()
         all_float_codes: dict[str, bool] = {}
@@ -87,9 +91,11 @@ class Mapper:
         if self.rows:
             self._check_columns(quiet=bool(source.mapping))
         self._day_first = dates.day_first() if self._rules.day_first is None else self._rules.day_first
+        others = pooled(surveys.values())
         for column, fields in self._fields.items():
+            own = surveys.get(column) or ColumnSurvey()
             for field in fields:
-                self._converters[column, field] = self._converter(column, field, surveys, source.decimal)
+                self._converters[column, field] = self._converter(column, field, own, others, source.decimal)
             if all_float_codes.get(column) and not any(field.name in ("id", "scope") for field in fields):
                 self._float_codes.add(column)
 
@@ -152,24 +158,20 @@ class Mapper:
 
     def _fields_of(self, column: str, cells: Cells) -> list[Field]:
         if column not in self._fields:
-            fields = [field for field, name in self._maps.items() if plain(name) == plain(column)]
+            fields = self._by_column.get(plain(column), [])
             own = find_field(column)
             within_object = (
                 own and own.kind in ("any", "number") and ".".join(column.split(".")[: len(own.path) - 1]) in cells
             )
             if own and own not in self._maps and own not in self._sets and not fields and not within_object:
                 fields = [own]
-            if (
-                not fields
-                and (within_object or len(self._fields) > _MOST_COLUMNS)
-                and column not in self._maps.values()
-            ):
+            if not fields and (within_object or len(self._fields) > _MOST_COLUMNS):
                 return []
             self._fields[column] = fields
         return self._fields[column]
 
     def _check_columns(self, *, quiet: bool) -> None:
-        columns, mapped = list(self._fields), self._mapped()
+        columns, mapped = list(self._fields), set(self._mapped())
         listing = "the columns are: " + ", ".join(map(repr, columns[:40]))
         for field, column in self._maps.items():
             if field not in mapped:
@@ -178,8 +180,9 @@ class Mapper:
                     f"--map names the column {column!r}, which is not there; "
                     + (f"did you mean {close[0]!r}?" if close else listing)
                 )
+        present = set(map(plain, columns))
         for column in self._rules.text:
-            if plain(column) not in map(plain, columns):
+            if plain(column) not in present:
                 raise GesaError(f"--text names the column {column!r}, which is not there; {listing}")
         for field in self._words.keys() - mapped:
             raise GesaError(f"--value names {field.name}, which no column gives; add --map {field.name}=COLUMN")
@@ -197,11 +200,10 @@ class Mapper:
             )
 
     def _converter(
-        self, column: str, field: Field, surveys: Mapping[str, ColumnSurvey], suggested: str | None
+        self, column: str, field: Field, own: ColumnSurvey, others: ColumnSurvey, suggested: str | None
     ) -> Callable[[Any], Any]:
-        own = surveys.get(column) or ColumnSurvey()
         reading: Reading = "auto" if own.all_truths or not own.is_text else "text"
-        if plain(column) in map(plain, self._rules.text):
+        if plain(column) in self._texts:
             reading = "always text"
         elif self._typed:
             reading = "text"
@@ -212,7 +214,7 @@ class Mapper:
             )
         decimal = self._rules.decimal or "."
         if not self._rules.decimal and (field.kind == "number" or reading == "auto"):
-            decimal = decimal_mark(column, own, (each for each in surveys.values() if not each.is_text), suggested)
+            decimal = decimal_mark(column, own, others, suggested)
         return lambda cell: self._convert(field, self._translated(field, cell), decimal, reading)
 
     def _cleaned(self, cell: str, *, is_text: bool) -> str | None:

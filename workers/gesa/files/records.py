@@ -1,8 +1,10 @@
 """JSON, JSON Lines and Parquet: formats whose values have types."""
 
+import io
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -11,25 +13,30 @@ import msgspec
 
 from gesa.errors import GesaError, Refused
 from gesa.files.source import Row, Source, flatten
-from gesa.files.text import open_text
+from gesa.files.text import LONGEST, TooLarge, lines_of, open_text
 
-_CHUNK = 1 << 16
+_CHUNK, _HEAD = 1 << 16, 1 << 20
+_MOST_INFLATION = 200
 # Python writes these, and ijson takes none. They pass through it as numbers that no double can be, also inside text.
 _STAND_INS = {"NaN": "1E+999901", "Infinity": "1E+999902"}
 
+_OF_A_RECORD = {"id", "action", "context"}
 _encode = msgspec.json.Encoder(decimal_format="number").encode
 
 
 def read_json(path: Path, encoding: str) -> Source:
     """An array, JSON Lines, or values one after another."""
     with open_text(path, encoding) as file:
-        start = file.read(1 << 20).lstrip().split("\n", 2)[:2]
+        head = file.read(_HEAD)
+    start = head.lstrip().split("\n", 2)[:2]
     is_array = start[0].startswith("[")
     one_a_line = not is_array and any(re.fullmatch(r"\{.*\}\s*,?\s*", line) for line in start)
+    prefix = "item" if is_array else _wrapped_list(head) if len(head) == _HEAD else ""
+    one_a_line = one_a_line and not prefix
 
     def rows() -> Iterator[Row]:
         with open_text(path, encoding) as file:
-            for number, value in json_lines(file) if one_a_line else _values(file, "item" * is_array):
+            for number, value in json_lines(file) if one_a_line else json_values(file.read, prefix):
                 for record in _unwrapped(value):
                     yield number, _cells(record)
 
@@ -42,6 +49,7 @@ def read_parquet(path: Path) -> Source:
 
     def rows() -> Iterator[Row]:
         with pyarrow.parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False) as file:
+            _check_inflation(file.metadata)
             records = (each for batch in file.iter_batches(2000) for each in batch.to_pylist(maps_as_pydicts="lossy"))
             yield from enumerate(map(flatten, records), 1)
 
@@ -50,7 +58,7 @@ def read_parquet(path: Path) -> Source:
 
 def json_lines(file: IO[str]) -> Iterator[tuple[int, Any]]:
     """Numbered; a line that is no JSON gives its refusal."""
-    for number, line in enumerate(file, 1):
+    for number, line in enumerate(lines_of(file), 1):
         if line.strip():
             try:
                 yield number, json.loads(line.rstrip().removesuffix(","))
@@ -58,12 +66,20 @@ def json_lines(file: IO[str]) -> Iterator[tuple[int, Any]]:
                 yield number, Refused("malformed", f"expected JSON: {error}")
 
 
-def _values(file: IO[str], prefix: str) -> Iterator[tuple[int, Any]]:
-    """The items of an array, or values one after another, without holding the whole file."""
-    number = 0
+def json_values(read: Callable[[int], str], prefix: str) -> Iterator[tuple[int, Any]]:
+    """The items of an array, or values one after another, without holding the whole file. Raises TooLarge."""
+    number = pending = 0
+
+    def chunks() -> Iterator[bytes]:
+        nonlocal pending
+        while chunk := _strict(read, max(_CHUNK, pending)):  # the parser goes over an unfinished string for each one
+            if (pending := pending + len(chunk)) > LONGEST + _CHUNK:
+                raise TooLarge(f"record {number + 1:,}")
+            yield chunk.encode(errors="surrogateescape")
+
     try:
-        for number, value in enumerate(ijson.items(ijson.from_iter(_strict(file)), prefix, multiple_values=True), 1):
-            text = _encode(value).decode()
+        for number, value in enumerate(ijson.items(ijson.from_iter(chunks()), prefix, multiple_values=True), 1):
+            text, pending = _encode(value).decode(), 0
             for word, stand_in in _STAND_INS.items():
                 text = text.replace(stand_in, word)
             yield number, json.loads(text)
@@ -72,20 +88,41 @@ def _values(file: IO[str], prefix: str) -> Iterator[tuple[int, Any]]:
         raise GesaError(f"the JSON is broken after {number:,} records: {cause}") from None
 
 
-def _strict(file: IO[str]) -> Iterator[bytes]:
-    while chunk := file.read(_CHUNK):
-        if len(chunk) < _CHUNK:
-            chunk = re.sub(r",\s*]\s*$", "]", chunk)
-        while chunk[-1] in "NaInfit" and (more := file.read(1)):
-            chunk += more
-        for word, stand_in in _STAND_INS.items():
-            chunk = chunk.replace(word, stand_in)
-        yield chunk.encode()
+def _strict(read: Callable[[int], str], size: int) -> str:
+    if len(chunk := read(size)) < size:
+        chunk = re.sub(r",\s*]\s*$", "]", chunk)
+    for _ in "Infinity":  # which must not be cut in two
+        chunk += read(1) if chunk[-1:] in "NaInfit" else ""
+    for word, stand_in in _STAND_INS.items():
+        chunk = chunk.replace(word, stand_in)
+    return chunk
+
+
+def _wrapped_list(head: str) -> str:
+    """The path of the records in a large object that wraps them, as an API's reply does. Empty if it is not one."""
+    names, found = set(), ""
+    with suppress(ijson.JSONError):
+        for prefix, event, value in ijson.parse(_strict(io.StringIO(head).read, len(head)).encode()):
+            if not prefix and event == "end_map":
+                return ""
+            if not prefix and event == "map_key":
+                names.add(name := value)
+                found = ""
+            elif event == "end_map" and names and prefix == f"{name}.item":
+                found = prefix
+    return "" if names & _OF_A_RECORD else found
+
+
+def _check_inflation(metadata: Any) -> None:
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        for column in map(group.column, range(group.num_columns)):
+            if column.total_uncompressed_size > max(4 * LONGEST, _MOST_INFLATION * column.total_compressed_size):
+                raise TooLarge(f"a page of the column {column.path_in_schema!r}")
 
 
 def _unwrapped(value: Any) -> list[Any]:
     """An API's reply may hold the records under one name, such as `data`."""
-    if isinstance(value, dict) and len(value) <= 4 and not value.keys() & {"id", "action", "context"}:
+    if isinstance(value, dict) and len(value) <= 4 and not value.keys() & _OF_A_RECORD:
         lists = [each for each in value.values() if isinstance(each, list) and each and isinstance(each[0], dict)]
         return lists[0] if len(lists) == 1 else [value]
     return value if isinstance(value, list) else [value]

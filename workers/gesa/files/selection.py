@@ -9,7 +9,7 @@ from gesa.join.store import JoinStore
 from gesa.messages.events import fold
 from gesa.messages.queries import Selection
 from gesa.messages.times import to_micros
-from gesa.retrieval.store import DomainStore, list_domains
+from gesa.retrieval.store import DomainStore, read_domains
 
 
 def select_episodes(cold: JoinStore, modulus: int, selection: Selection) -> Iterator[bytes]:
@@ -18,10 +18,9 @@ def select_episodes(cold: JoinStore, modulus: int, selection: Selection) -> Iter
     episodes = read_episodes(cold, modulus, cold.raced_episodes()).values()
     raced = {(row.scope, row.id): row for row in (each.row() for each in episodes if each.action)}
     since, until = ((to_micros(moment), "") if moment else None for moment in (selection.since, selection.until))
-    for scope, domain in list_domains(cold, selection.scope):
-        if fold(selection.domain or domain) == domain:
-            for page in DomainStore(cold, scope, domain).pages(since, until):
-                yield from (each.body for each in page if (scope, each.id) not in raced and _selects(selection, each))
+    for key, rows in read_domains(cold, selection.scope, [fold(selection.domain)] if selection.domain else None):
+        for page in DomainStore(cold, *key).pages(since, until) if rows is None else [rows]:
+            yield from (each.body for each in page if (key[0], each.id) not in raced and _selects(selection, each))
     for row in sorted(raced.values(), key=attrgetter("scope", "domain", "timestamp", "id")):
         if _selects(selection, row):
             yield row.body

@@ -89,10 +89,19 @@ class DateSurvey:
         )
 
 
-def decimal_mark(name: str, own: ColumnSurvey, others: Iterable[ColumnSurvey], suggested: str | None) -> str:
+def pooled(surveys: Iterable[ColumnSurvey]) -> ColumnSurvey:
+    """The votes of all the columns that hold numbers."""
+    total = ColumnSurvey()
+    for survey in surveys:
+        for mark in () if survey.is_text else total.votes:
+            total.votes[mark] += survey.votes[mark]
+    return total
+
+
+def decimal_mark(name: str, own: ColumnSurvey, others: ColumnSurvey, suggested: str | None) -> str:
     """By the column's own values, else the other columns', else the separator."""
-    for surveys in [own], list(others):
-        points, commas = (sum(survey.votes[mark] for survey in surveys) for mark in ".,")
+    for survey in own, others:
+        points, commas = survey.votes["."], survey.votes[","]
         if points != commas:
             return "." if points > commas else ","
     if own.two_ways and (suggested == "," or "," in own.two_ways[1]) and suggested != ".":

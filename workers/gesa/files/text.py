@@ -5,7 +5,7 @@ import io
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from functools import partial
 from pathlib import Path
 from typing import IO
 
@@ -15,6 +15,24 @@ from gesa.errors import GesaError
 
 # One Latin code page only: on the few words that a table has, the others are mistaken for it.
 _ENCODINGS = "ascii utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 cp1252 cp1251 cp1253 cp932 gb18030 cp949"
+
+LONGEST = 32 << 20  # characters of a line, a row or a record
+_SAMPLE_BYTES = 4_000_000
+
+
+class TooLarge(GesaError):
+    """A part of a file would take too much memory. Nothing after it is read."""
+
+    def __init__(self, what: str, hint: str = "") -> None:
+        super().__init__(f"{what} is too large: it has over {LONGEST:,} characters; expected at most that{hint}")
+
+
+def lines_of(file: IO[str], first: int = 1) -> Iterator[str]:
+    """Raises TooLarge."""
+    for number, line in enumerate(iter(partial(file.readline, LONGEST + 1), ""), first):
+        if len(line) > LONGEST:
+            raise TooLarge(f"line {number:,}")
+        yield line
 
 
 @contextmanager
@@ -38,8 +56,15 @@ def detect_encoding(path: Path) -> str:
     """By the lines that are not plain ASCII, which may begin far down. The others would drown them."""
     import chardet
 
+    lines, size = list[bytes](), 0
     with open_bytes(path) as file:
-        sample = b"".join(islice((line for line in file if b"\0" in line or not line.isascii()), 1000)) or b"ascii"
+        while len(lines) < 1000 and size < _SAMPLE_BYTES and (line := file.readline(LONGEST)):
+            if b"\0" in line or not line.isascii():
+                lines.append(line)
+                size += len(line)
+            elif len(line) == LONGEST and not lines:  # to look further could take very long
+                return "utf-8"
+    sample = b"".join(lines) or b"ascii"
     return encoding_named(chardet.detect(sample, include_encodings=_ENCODINGS.split())["encoding"] or "utf-8")
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from gesa.errors import StoreError
 from gesa.join.rows import DeadlineRow, EpisodeRow, StoredEvent
 from gesa.join.store import JoinStore
 from gesa.join.stored_keys import StoredKeys
@@ -86,8 +87,14 @@ class BufferedStore(JoinStore):
         writes.subjects = self._subjects.waiting()
         if writes == _Writes(subjects=([], [])):
             return
-        write_atomically(self._journal, msgspec.msgpack.encode(writes))
-        self._replay(writes)
+        try:
+            write_atomically(self._journal, msgspec.msgpack.encode(writes))
+            self._replay(writes)
+        except OSError as error:
+            where = self._journal.parents[1]
+            raise StoreError(
+                f"cannot write the store in {where}: {error.strerror}; make room, or check its permissions"
+            ) from None
         self._slots.add(self._waiting)
         self._subjects.clear()
         self._writes, self._waiting, self._bytes = _Writes(), {}, 0

@@ -8,7 +8,7 @@ from xxhash import xxh3_64_intdigest
 
 from gesa.decoding.decode import EventDecoder, EventKind, carried_outcomes
 from gesa.decoding.limits import Limits
-from gesa.decoding.records import ORIGIN_HEADER, Input, first_seen, make_reject, subject_of
+from gesa.decoding.records import ORIGIN_HEADER, Input, first_seen, make_reject, reject_if_too_large, subject_of
 from gesa.errors import Refused
 from gesa.join.episodes import make_header
 from gesa.join.ownership import OWNER_SHIFT, outcome_key, outcome_slot, part_key, scope_key, slots
@@ -87,6 +87,9 @@ def _decode(source: Input, limits: Limits, batch: list[IncomingEvent], intake: I
         is_counted = seen and topic == source.topic  # it was forwarded
         if not 0 <= time <= LATEST:
             time = now()
+        if len(value) > limits.event_bytes and (too_large := reject_if_too_large(source, record, limits, time)):
+            intake.rejects.append(too_large)
+            continue
         events = decode(kind, value)
         for item, (body, event) in enumerate(events, first):
             if isinstance(event, Refused):

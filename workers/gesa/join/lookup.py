@@ -6,7 +6,7 @@ from gesa.join.episode_events import EpisodeEvents
 from gesa.join.ownership import slots
 from gesa.join.shared_ids import Address, SharedId, look_up
 from gesa.join.store import JoinStore
-from gesa.stores.clickhouse import ResultTooLarge
+from gesa.stores.failures import ResultTooLarge
 
 EpisodeKey = tuple[int, str]  # scope key and id
 

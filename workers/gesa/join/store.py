@@ -55,9 +55,11 @@ _DEADLINES = {"owner": "UInt16", "due": "Int64", "id": "String", "settled": "Boo
 _REJECTS = {"topic": "String", "partition": "Int32", "offset": "Int64", "item": "UInt32", "digest": "UInt64"}
 _REJECTS |= {"record_time": "Int64"}
 _REJECTS |= dict.fromkeys(["reason", "message", "episode_id", "scope", "domain", "key", "original", "source"], "String")
+_REJECTS |= {"truncated": "Bool"}
 
 _SLOTS = "(SELECT toUInt64(arrayJoin(splitByChar(',', {slots:String}))))"
 RESULT_BYTES = 64_000_000
+_LOOKUP_BYTES = 32_000_000  # the join makes several copies of each body
 PAGE = f"max_result_bytes = {RESULT_BYTES}, result_overflow_mode = 'break', max_block_size = 2048"
 PAGE_ROWS = 32_768
 
@@ -80,7 +82,6 @@ class JoinStore:
     def find(self, slots: Collection[int]) -> list[StoredEvent]:
         """The halves filed under these slots, earliest stored first. Raises ResultTooLarge for too many bodies."""
         columns = ", ".join("xxh3(body)" if name == "digest" else name for name in _EVENTS)  # a column costs a seek
-        cap = RESULT_BYTES if len(slots) > 1 else 0
         ordered = sorted(slots)
         found: list[tuple[int, int, StoredEvent]] = []
         for start in range(0, len(ordered), NUMBERS_PER_QUERY):
@@ -88,7 +89,7 @@ class JoinStore:
                 f"""SELECT toUnixTimestamp64Micro(stored_at) AS stored, {columns} FROM $db.events
                 PREWHERE slot IN {_SLOTS}
                 WHERE {unless_stale(self._least_events)}
-                SETTINGS max_threads = 1, max_result_bytes = {cap}""",
+                SETTINGS max_threads = 1, max_result_bytes = {_cap(slots)}""",
                 {"slots": ",".join(map(str, ordered[start : start + NUMBERS_PER_QUERY]))},
             )
             if result:
@@ -105,7 +106,7 @@ class JoinStore:
             result = self.clickhouse.select(
                 f"""SELECT slot, record_time, body FROM $db.events PREWHERE slot IN {_SLOTS}
                 WHERE {unless_stale(self._least_events)}
-                SETTINGS max_threads = 1, max_result_bytes = {RESULT_BYTES * (len(sequences) > 1)}""",
+                SETTINGS max_threads = 1, max_result_bytes = {_cap(sequences)}""",
                 {"slots": ",".join(map(str, some))},
             )
             if not result or len(result[0]) != len(some):  # somebody has written, or erased, meanwhile
@@ -158,6 +159,7 @@ class JoinStore:
                 origin.key or b"",
                 origin.original,
                 origin.source,
+                reject.truncated,
             )
             for origin, reject in rejects
         ]
@@ -248,17 +250,23 @@ class JoinStore:
     def rejects(self) -> Iterator[Reject]:
         seen = 0
         while page := self.clickhouse.rows(
-            f"""SELECT reason, message, topic, partition, offset, item, record_time, original, episode_id, scope, domain
+            f"""SELECT reason, message, topic, partition, offset, item, record_time, original, truncated,
+                episode_id, scope, domain
             FROM $db.rejects FINAL ORDER BY topic, partition, offset, item, digest
             LIMIT {PAGE_ROWS} OFFSET {{seen:UInt64}} SETTINGS {PAGE}""",
             {"seen": seen},
             patient=True,
         ):
             seen += len(page)
-            for reason, message, topic, partition, offset, item, time, original, *about in page:
+            for reason, message, topic, partition, offset, item, time, original, is_cut, *about in page:
                 position = topic, partition, offset, item
                 subject = [text or None for text in about]
-                yield Reject(reason, message, *position, from_micros(time), original, False, None, *subject).readable()
+                yield Reject(reason, message, *position, from_micros(time), original, is_cut, None, *subject).readable()
 
     def _count(self, sql: str) -> int:
         return sum(count for (count,) in self.clickhouse.rows(sql, patient=True))
+
+
+def _cap(slots: Collection[int]) -> int:
+    """Of each of a lookup's queries, to keep them all within the bound. One slot is read whatever it holds."""
+    return _LOOKUP_BYTES // -(-len(slots) // NUMBERS_PER_QUERY) if len(slots) > 1 else 0

@@ -11,7 +11,7 @@ from gesa.join.ownership import OWNER_SHIFT, scope_key, slots
 from gesa.join.rows import DeadlineRow
 from gesa.join.shared_ids import Address, look_up
 from gesa.messages.times import SECOND, now
-from gesa.stores.clickhouse import ResultTooLarge
+from gesa.stores.failures import ResultTooLarge
 from gesa.stores.meta import recall, remember
 
 _PER_SWEEP = 4000

@@ -13,6 +13,7 @@ from gesa.join.rows import StoredEvent
 from gesa.stores.hot import HotStore, Key
 
 _WAITING = ""  # in place of an id, which is never empty
+_LARGEST = 4096  # bytes; a batch's copies are read at once, however much that is
 _pack = msgspec.msgpack.Encoder().encode
 _read = msgspec.msgpack.Decoder(StoredEvent).decode
 
@@ -35,7 +36,8 @@ class WaitingActions:
         self._hot = hot
 
     def keep(self, actions: Sequence[StoredEvent]) -> None:
-        self._hot.put([_Copy(_WAITING, each.slot ^ each.sequence, _pack(each)) for each in actions])
+        small = [each for each in actions if len(each.body) <= _LARGEST]
+        self._hot.put([_Copy(_WAITING, each.slot ^ each.sequence, _pack(each)) for each in small])
 
     def take(self, sequences: Mapping[int, int]) -> list[StoredEvent]:
         """By slot. It removes them too, as few are wanted twice."""

@@ -6,25 +6,31 @@ from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any
 
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer, errors
 from aiokafka.admin import AIOKafkaAdminClient
 from aiokafka.conn import create_conn
-from aiokafka.errors import (
-    ClusterAuthorizationFailedError,
-    GroupAuthorizationFailedError,
-    KafkaConnectionError,
-    KafkaError,
-    SaslAuthenticationFailed,
-    TopicAuthorizationFailedError,
-    UnsupportedSaslMechanismError,
-)
+from aiokafka.errors import KafkaConnectionError, KafkaError, SaslAuthenticationFailed, UnsupportedSaslMechanismError
+from aiokafka.protocol.metadata import MetadataRequest
 
 from gesa.credentials import redact, tls_context
 from gesa.errors import SettingsError, Unavailable
-from gesa.kafka.internals import never_create_topics
+from gesa.kafka.internals import knows_a_broker, never_create_topics
+from gesa.kafka.oauth import token_provider
 from gesa.settings import Settings
 
-_NOT_ALLOWED = (TopicAuthorizationFailedError, GroupAuthorizationFailedError, ClusterAuthorizationFailedError)
+_ACLS = "give it the ACLs that docs/operations.md lists"
+# What no waiting mends, and what does.
+_REMEDIES: dict[type[KafkaError], str] = {
+    errors.TopicAuthorizationFailedError: f"this user may not use the topic; {_ACLS}",
+    errors.GroupAuthorizationFailedError: f"this user may not use the consumer group; {_ACLS}",
+    errors.ClusterAuthorizationFailedError: f"this user may not write; {_ACLS}",
+    errors.InvalidSessionTimeoutError: "set session_timeout between the brokers' group.min.session.timeout.ms "
+    "(6 s by default) and group.max.session.timeout.ms",
+    errors.InconsistentGroupProtocolError: "another program uses the consumer group; stop it, or change the prefix",
+    errors.InvalidGroupIdError: "change the prefix",
+    errors.InvalidTopicError: "change the prefix, or the topic's name",
+    errors.PolicyViolationError: "a policy of the brokers forbids it",
+}
 
 
 def client_options(settings: Settings) -> dict[str, Any]:
@@ -48,7 +54,16 @@ def security_options(settings: Settings) -> dict[str, Any]:
         "sasl_mechanism": settings.kafka_sasl_mechanism,
         "sasl_plain_username": settings.kafka_username,
         "sasl_plain_password": settings.kafka_password,
+        "sasl_oauth_token_provider": token_provider(settings),
     }
+
+
+def lasting_error(error: Exception, settings: Settings) -> SettingsError | None:
+    """With its remedy, if trying again cannot help."""
+    for kind, remedy in _REMEDIES.items():
+        if isinstance(error, kind):
+            return SettingsError(f"Kafka at {settings.kafka} does not allow this client: {error}; {remedy}")
+    return None
 
 
 @contextmanager
@@ -56,12 +71,16 @@ def kafka_errors(settings: Settings) -> Iterator[None]:
     """Turns aiokafka's errors into gesa's, by whether waiting can help."""
     try:
         yield
-    except _NOT_ALLOWED as error:
-        raise SettingsError(f"Kafka at {settings.kafka} does not allow this client: {error}") from error
+    except Unavailable:
+        raise
     except (KafkaError, OSError) as error:
+        if lasting := lasting_error(error, settings):
+            raise lasting from error
         cause = redact(str(error)) or "it took too long"
         if "bootstrap" in cause:
             cause = f"no broker took a {settings.kafka_security_protocol} connection"
+        elif isinstance(error, errors.MessageSizeTooLargeError):
+            cause += "; if this lasts, set kafka_max_request_bytes"
         raise Unavailable(f"Kafka at {settings.kafka} is not answering properly: {cause}") from error
 
 
@@ -79,6 +98,8 @@ async def admin_client(settings: Settings) -> AsyncIterator[AIOKafkaAdminClient]
         with kafka_errors(settings):
             try:
                 await admin.start()
+                if not knows_a_broker(admin):
+                    raise KafkaConnectionError("no broker is known")
             except KafkaConnectionError:
                 await _check_credentials(settings)
                 raise
@@ -93,7 +114,8 @@ async def _check_credentials(settings: Settings) -> None:
         host, _, port = address.rpartition(":")
         try:
             options = security_options(settings)
-            (await create_conn(host.strip("[]"), int(port), request_timeout_ms=3000, **options)).close()
+            connection = await create_conn(host.strip("[]"), int(port), request_timeout_ms=3000, **options)
+            await _check_token(connection, address, settings)
         except SaslAuthenticationFailed:
             raise SettingsError(
                 f"Kafka at {address} refused the user {settings.kafka_username!r}; "
@@ -105,8 +127,23 @@ async def _check_credentials(settings: Settings) -> None:
             raise SettingsError(
                 f"Kafka at {address} is not trusted: {error.verify_message}; check GESA_KAFKA_CA_FILE"
             ) from None
+        except Unavailable:  # no token
+            raise
         except (KafkaError, OSError):
             continue
+
+
+async def _check_token(connection: Any, address: str, settings: Settings) -> None:
+    """A broker refuses a token in a challenge that aiokafka takes for consent, and then serves nothing."""
+    try:
+        if settings.kafka_sasl_mechanism == "OAUTHBEARER" and not (await connection.send(MetadataRequest([]))).brokers:
+            raise ValueError
+    except (KafkaError, ValueError, EOFError):
+        raise SettingsError(
+            f"Kafka at {address} refused the OAuth token; check its scope and audience, and GESA_KAFKA_OAUTH_EXTENSIONS"
+        ) from None
+    finally:
+        connection.close()
 
 
 @asynccontextmanager

@@ -2,14 +2,15 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+from typing import Any
 
 from aiokafka import AIOKafkaProducer
 from aiokafka.partitioner import murmur2
 
 from gesa.kafka.connection import client_options, close_soon, kafka_errors
 from gesa.kafka.internals import abandon_producer
-from gesa.kafka.topics import TopicInfo, Topics, ensure_topics
+from gesa.kafka.topics import REQUEST_OVERHEAD, TopicInfo, Topics, ensure_topics, lack_of
 from gesa.settings import Settings
 
 # Key, value, headers, and the time in milliseconds or None for now.
@@ -25,12 +26,52 @@ class Outbox(defaultdict[tuple[str, int], list[Outgoing]]):
         super().__init__(list)
 
 
+class _Known(dict[str, TopicInfo]):
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+
+    def __missing__(self, name: str) -> TopicInfo:
+        raise lack_of([name], self._settings)
+
+
+class _InFlight:
+    """aiokafka puts a batch of every partition into one request, whatever its size. So no more is handed to it."""
+
+    def __init__(self, most: int | None) -> None:
+        self._most, self._used = most, 0
+        self._freed = asyncio.Event()
+
+    async def send(self, size: int, begin: Callable[[], Awaitable[Any]]) -> Any:
+        """Returns the future of the delivery."""
+        if self._most is None:
+            return await begin()
+        size += REQUEST_OVERHEAD
+        while self._used and self._used + size > self._most:
+            self._freed.clear()
+            await self._freed.wait()
+        self._used += size
+        try:
+            delivery = await begin()
+        except BaseException:
+            self._free(size)
+            raise
+        delivery.add_done_callback(lambda _: self._free(size))
+        return delivery
+
+    def _free(self, size: int) -> None:
+        self._used -= size
+        self._freed.set()
+
+
 class Publisher:
     """An idempotent producer that returns once Kafka has acknowledged everything."""
 
-    def __init__(self, settings: Settings, patience: float = 10) -> None:
+    def __init__(self, settings: Settings, needed: Sequence[str] = (), patience: float = 10) -> None:
+        """It starts without the topics that are not needed, as a user may be allowed only some."""
         self.names = Topics(settings.prefix)
-        self.topics: dict[str, TopicInfo] = {}
+        self.topics = _Known(settings)
+        self._needed = needed
+        self._in_flight = _InFlight(settings.kafka_max_request_bytes)
         self._settings = settings
         self._patience = patience
         self._producer: AIOKafkaProducer | None = None
@@ -41,7 +82,7 @@ class Publisher:
         """Connects, unless connected. Missing topics are created, and their sizes read afresh."""
         async with self._starting:
             if self._producer is None:
-                self.topics = await ensure_topics(self._settings, self.names.all())
+                self.topics |= await ensure_topics(self._settings, self._needed, optional=self.names.all())
                 producer = AIOKafkaProducer(
                     **client_options(self._settings),
                     enable_idempotence=True,
@@ -54,7 +95,7 @@ class Publisher:
                 except BaseException:
                     await _discard(producer)
                     raise
-                self._producer = producer
+                self._producer, self._in_flight = producer, _InFlight(self._settings.kafka_max_request_bytes)
             return self._producer
 
     @property
@@ -68,9 +109,11 @@ class Publisher:
             self.topics |= await ensure_topics(self._settings, new, partitions=1)
 
     def fits(self, topic: str, record: Outgoing) -> bool:
-        key, value, headers, _ = record
-        size = len(key or b"") + len(value or b"") + sum(len(name) + len(content) + 10 for name, content in headers)
-        return size <= self.topics[topic].max_bytes
+        return self.room(topic, record) >= 0
+
+    def room(self, topic: str, record: Outgoing) -> int:
+        """How many more bytes it could have."""
+        return self.topics[topic].max_bytes - _size_of(record)
 
     def partition_for(self, topic: str, key: bytes | None) -> tuple[str, int]:
         return topic, (murmur2(key or b"") & 0x7FFFFFFF) % self.topics[topic].partitions
@@ -105,21 +148,34 @@ class Publisher:
         topic, partition = topic_partition
         async with self._turns[topic_partition]:
             if len(records) > 1:
-                await _send_batches(producer, topic, partition, records)
+                await self._send_batches(producer, topic, partition, records)
                 return
             [(key, value, headers, timestamp)] = records
-            delivery = await producer.send(topic, value, key, partition, timestamp, headers)  # shares a batch
-        await delivery
+            delivery = await self._in_flight.send(
+                _size_of(records[0]), lambda: producer.send(topic, value, key, partition, timestamp, headers)
+            )
+        await delivery  # outside the turn, so that lone records share a batch
+
+    async def _send_batches(
+        self, producer: AIOKafkaProducer, topic: str, partition: int, records: Sequence[Outgoing]
+    ) -> None:
+        async def send(batch: Any) -> None:
+            await (
+                await self._in_flight.send(batch.size(), lambda: producer.send_batch(batch, topic, partition=partition))
+            )
+
+        batch = producer.create_batch()
+        for key, value, headers, timestamp in records:
+            if batch.append(key=key, value=value, headers=headers, timestamp=timestamp) is None:
+                await send(batch)
+                batch = producer.create_batch()
+                batch.append(key=key, value=value, headers=headers, timestamp=timestamp)
+        await send(batch)
 
 
-async def _send_batches(producer: AIOKafkaProducer, topic: str, partition: int, records: Sequence[Outgoing]) -> None:
-    batch = producer.create_batch()
-    for key, value, headers, timestamp in records:
-        if batch.append(key=key, value=value, headers=headers, timestamp=timestamp) is None:
-            await (await producer.send_batch(batch, topic, partition=partition))
-            batch = producer.create_batch()
-            batch.append(key=key, value=value, headers=headers, timestamp=timestamp)
-    await (await producer.send_batch(batch, topic, partition=partition))
+def _size_of(record: Outgoing) -> int:
+    key, value, headers, _ = record
+    return len(key or b"") + len(value or b"") + sum(len(name) + len(content) + 10 for name, content in headers)
 
 
 async def _discard(producer: AIOKafkaProducer) -> None:

@@ -6,7 +6,12 @@ from typing import Literal, NamedTuple
 
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.admin.config_resource import ConfigResource, ConfigResourceType
-from aiokafka.errors import TopicAlreadyExistsError, for_code
+from aiokafka.errors import (
+    ClusterAuthorizationFailedError,
+    TopicAlreadyExistsError,
+    TopicAuthorizationFailedError,
+    for_code,
+)
 
 from gesa.decoding.decode import InputKind
 from gesa.errors import SettingsError
@@ -19,6 +24,7 @@ ROLES = ("join", "query", "conversations")  # and "sources", if any are set
 _DEFAULT_MAX_BYTES = 1_048_588
 _MAILBOXES, _MAILBOX_COUNT = ".mailboxes", 32
 _BATCH_OVERHEAD = 512
+REQUEST_OVERHEAD = 2048
 _BROKERS_DEFAULT = -1
 
 
@@ -53,6 +59,16 @@ class Topics:
     def read_by(self, role: str) -> list[str]:
         return {"join": [self.actions, self.outcomes], "conversations": [self.turns], "query": [self.queries]}[role]
 
+    def used_by(self, role: str) -> list[str]:
+        """Those that a role cannot do without. Every worker must see the first two, for their partitions."""
+        own = {
+            "join": [self.episodes, self.index, self.rejects],
+            "query": [self.queries, self.episodes, self.index, self.recommendations, self.answers],
+            "conversations": [self.turns, self.lifecycle, self.index, self.rejects],
+            "sources": [self.turns, self.queries, self.index, self.rejects],
+        }
+        return [self.actions, self.outcomes, *own[role]]
+
     def config(self, name: str) -> dict[str, str]:
         if name == self.episodes:
             return {"max.message.bytes": str(4 << 20)}  # two halves of the largest size, whose numbers may grow
@@ -81,22 +97,37 @@ def inputs_of(role: str, settings: Settings) -> list[str]:
 
 
 async def ensure_topics(
-    settings: Settings, names: Iterable[str], partitions: int | None = None
+    settings: Settings, names: Iterable[str], partitions: int | None = None, optional: Iterable[str] = ()
 ) -> dict[str, TopicInfo]:
-    """Create those that are missing, and describe them all."""
-    names = list(names)
+    """Create those that are missing, and describe them all. An optional one is left out if this user cannot have it."""
+    needed, wanted = set(names), set(optional)
     async with admin_client(settings) as admin, asyncio.timeout(20):
-        if missing := sorted(set(names) - set(await admin.list_topics())):
-            if not settings.create_topics:
-                raise SettingsError(f"Kafka lacks {', '.join(missing)}, and create_topics is off; have them created")
-            await _create(admin, settings, missing, partitions or settings.partitions)
-        while not (counts := await _partition_counts(admin, names)):
+        present = (needed | wanted) & set(await admin.list_topics())
+        if (missing := sorted((needed | wanted) - present)) and settings.create_topics:
+            present |= await _create(admin, settings, missing, partitions or settings.partitions)
+        if lacking := sorted((needed if present else needed | wanted) - present):
+            raise lack_of(lacking, settings)
+        while not (counts := await _partition_counts(admin, sorted(present))):
             await asyncio.sleep(0.05)
-        sizes = await read_config(admin, names, "max.message.bytes")
-    return {name: TopicInfo(counts[name], int(sizes.get(name, _DEFAULT_MAX_BYTES)) - _BATCH_OVERHEAD) for name in names}
+        sizes = await read_config(admin, sorted(present), "max.message.bytes")
+    most = (settings.kafka_max_request_bytes or 1 << 30) - REQUEST_OVERHEAD
+    return {
+        name: TopicInfo(count, min(int(sizes.get(name, _DEFAULT_MAX_BYTES)), most) - _BATCH_OVERHEAD)
+        for name, count in counts.items()
+    }
 
 
-async def _create(admin: AIOKafkaAdminClient, settings: Settings, names: list[str], partitions: int) -> None:
+def lack_of(names: Iterable[str], settings: Settings) -> SettingsError:
+    """Kafka hides a topic from a user who has no right to it."""
+    cause = "this user may not create topics" if settings.create_topics else "create_topics is off"
+    return SettingsError(
+        f"Kafka lacks {', '.join(names)}, or hides that from this user, and {cause}; "
+        "have them created, and give the user the ACLs that docs/operations.md lists"
+    )
+
+
+async def _create(admin: AIOKafkaAdminClient, settings: Settings, names: list[str], partitions: int) -> set[str]:
+    """Returns those that this user may have."""
     topics = Topics(settings.prefix)
     requests = [
         NewTopic(
@@ -109,12 +140,16 @@ async def _create(admin: AIOKafkaAdminClient, settings: Settings, names: list[st
     ]
     for request in requests:
         request.replication_factor = settings.replication_factor or _BROKERS_DEFAULT  # which the constructor refuses
+    allowed = set(names)
     for name, code, *message in (await admin.create_topics(requests)).topic_errors:
         error = for_code(code)
-        if code and error is not TopicAlreadyExistsError:
+        if error in (TopicAuthorizationFailedError, ClusterAuthorizationFailedError):
+            allowed.discard(name)
+        elif code and error is not TopicAlreadyExistsError:
             if error.retriable:
                 raise error(name)
             raise SettingsError(f"Kafka will not create the topic {name}: {error.__name__} {message[0] or ''}")
+    return allowed
 
 
 async def _partition_counts(admin: AIOKafkaAdminClient, names: list[str]) -> dict[str, int] | None:

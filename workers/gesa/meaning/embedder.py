@@ -1,5 +1,6 @@
 """Sentence embeddings, from an ONNX model that is fetched and loaded on first use."""
 
+import hashlib
 import logging
 import time
 from collections.abc import Sequence
@@ -19,6 +20,16 @@ _TOKENS = 128
 CHARS = 2000  # more than those tokens can take
 _TOKENS_AT_ONCE = 512
 _RETRY_SECONDS = 300
+# Stored vectors and the relation weights hold only for these very files: the revision, and each one's SHA-256.
+_PINNED = {
+    "Xenova/all-MiniLM-L6-v2": (
+        "751bff37182d3f1213fa05d7196b954e230abad9",
+        {
+            "tokenizer.json": "da0e79933b9ed51798a3ae27893d3c5fa4a201126cef75586296df9b4d2c62a0",
+            "onnx/model.onnx": "759c3cd2b7fe7e93933ad23c4c9181b7396442a2ed746ec7c1d46192c469c46e",
+        },
+    )
+}
 
 
 class Embedder:
@@ -86,5 +97,11 @@ class Embedder:
             return str(folder / name if (folder / name).exists() else folder / Path(name).name)
         from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-        cached = try_to_load_from_cache(self.model, name)
-        return cached if isinstance(cached, str) else hf_hub_download(self.model, name)
+        revision, digests = _PINNED.get(self.model, (None, {}))
+        cached = try_to_load_from_cache(self.model, name, revision=revision)
+        path = cached if isinstance(cached, str) else hf_hub_download(self.model, name, revision=revision)
+        if name in digests:
+            with Path(path).open("rb") as file:
+                if hashlib.file_digest(file, "sha256").hexdigest() != digests[name]:
+                    raise ValueError(f"{path} is not the file that this release was made for; delete it")
+        return path

@@ -7,6 +7,7 @@ from gesa.messages.base import Message
 from gesa.messages.events import Time
 
 PUBLISHED_BYTES = 64 * 1024
+KEPT_BYTES = 1 << 20  # of a record that is too large to be taken apart
 NO_PARTITION = -1
 
 
@@ -41,7 +42,7 @@ class Reject(Message, frozen=True):
 
     def readable(self, max_bytes: int | None = None) -> "Reject":
         kept = self.original_base64[:max_bytes]
-        truncated = len(kept) < len(self.original_base64)
+        truncated = self.truncated or len(kept) < len(self.original_base64)
         try:
             text = kept.decode(errors="ignore" if truncated else "strict")
         except UnicodeDecodeError:

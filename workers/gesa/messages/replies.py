@@ -57,6 +57,7 @@ class GetReply(Answer, frozen=True):
     tier: Tier
     episode: Episode | None = None
     history: tuple[PastEvent, ...] | None = None
+    warnings: tuple[str, ...] = ()
 
 
 class Match(Message, frozen=True):
@@ -157,6 +158,7 @@ class ReplayReply(Answer, frozen=True):
     """Closed episodes with a similar goal, best first."""
 
     replays: tuple[Replay, ...]
+    warnings: tuple[str, ...] = ()
 
 
 Reply = GetReply | RetrieveReply | Recommendation | ReplayReply | ErrorReply

@@ -1,8 +1,9 @@
 """The indexes and models of the domains that have been asked about, within a memory budget."""
 
 import logging
+import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor
 from functools import partial
 
@@ -21,13 +22,14 @@ from gesa.policies.protocol import Choice
 from gesa.query.embedding import Backlog
 from gesa.query.loading import STRETCH_ROWS, Load, Loaders
 from gesa.retrieval.index import BLOCK_ROWS, DomainIndex
-from gesa.retrieval.store import DomainStore, list_domains
+from gesa.retrieval.store import DomainStore, list_domains, read_domains
 from gesa.settings import Settings
 
 log = logging.getLogger(__name__)
 
 _ENOUGH = STRETCH_ROWS // 4  # complete episodes, for a large domain's first answers
 _MANY_BLOCKS = 24
+_RETRY_SECONDS = 5
 _MOST_SCOPES_LISTED = 1000
 _DOMAIN_OVERHEAD = 16_000  # bytes of small objects
 _AWAITED, _AWAITED_ALONE = 128, 1000  # texts that a query waits for: in a worker, and in an embedded store
@@ -85,6 +87,8 @@ class DomainCache:
             if policy.index.is_whole or (policy.index.blocks and is_enough(policy.index)):
                 return policy.index
             if self._loaders:
+                if key in self._loads and (failure := self._loads[key].failure):
+                    raise failure.with_traceback(None)
                 return None
             self._advance(key, None)
 
@@ -104,7 +108,19 @@ class DomainCache:
             return None
         return self._choose(query) if not self._loaders or self._policies[key].prepare(self._loaders.awaited) else None
 
-    def domains(self, scope: str) -> list[str]:
+    def indexes(self, scope: str) -> Iterator[tuple[str, DomainIndex]]:
+        """Of every domain in the scope, whole. The small ones that are not loaded are read together."""
+        domains = self._domains_of(scope)
+        unloaded = {domain for domain in domains if (scope, domain) not in self._policies}
+        yield from ((domain, self.index(scope, domain)) for domain in domains if domain not in unloaded)
+        for key, rows in read_domains(self._cold, scope, unloaded) if unloaded else ():
+            if rows is not None and key not in self._policies:
+                self._open(key)
+                self._loads[key].complete(rows)
+                self._note_progress(key)
+            yield key[1], self.index(*key)
+
+    def _domains_of(self, scope: str) -> list[str]:
         if scope not in self._domains:
             if len(self._domains) == _MOST_SCOPES_LISTED:
                 self._domains.clear()
@@ -127,8 +143,14 @@ class DomainCache:
 
     def tend(self) -> None:
         """Have the embeddings and models that are made in the background catch up, so that no query waits for one."""
+        rested = time.monotonic() - _RETRY_SECONDS  # a load that failed at its start is begun again only by a query
         for key, load in list(self._loads.items()):
-            if self._loaders and key in self._loads:
+            is_resting = (
+                key in self._loads
+                and load.failure
+                and not (self._policies[key].index.blocks and load.failed_at < rested)
+            )
+            if self._loaders and key in self._loads and not is_resting:
                 self._advance(key, self._loaders.remaining if load.is_large else self._loaders.awaited)
         for key in list(self._behind):
             if not ((policy := self._policies.get(key)) and self.backlog.tend(policy) | policy.tend()):
@@ -171,9 +193,11 @@ class DomainCache:
 
     def _advance(self, key: DomainKey, threads: Executor | None) -> None:
         """A read that fails is begun again by the next call."""
-        policy = self._policies[key]
         self._loads[key].advance(threads)
-        if policy.index.is_whole and key in self._loads:
+        self._note_progress(key)
+
+    def _note_progress(self, key: DomainKey) -> None:
+        if key in self._loads and (policy := self._policies[key]).index.is_whole:
             del self._loads[key]
             self._behind.add(key)
             self._embedded(key, policy, _AWAITED if self._background else _AWAITED_ALONE)

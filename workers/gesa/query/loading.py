@@ -1,9 +1,12 @@
 """Reads a domain into its index, newest first, a stretch at a time."""
 
+import math
+import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
+from gesa.errors import GesaError
 from gesa.join.rows import EpisodeRow
 from gesa.policies.annealing import AnnealingPolicy
 from gesa.retrieval.index import Block
@@ -14,6 +17,7 @@ T = TypeVar("T")
 STRETCH_ROWS = 16_384
 _LARGE = 100_000  # rows; a smaller domain is whole before it recommends anything
 _FIRST_THREADS = 4
+_REST_SECONDS = 0.5
 
 
 class Threads(ThreadPoolExecutor):
@@ -45,6 +49,8 @@ class Load:
         self._policy, self._store = policy, store
         self._reading: Future[list[Block]] | None = None
         self._missed: list[EpisodeRow] = []
+        self.failure: GesaError | None = None  # of the last read on another thread, until the next begins
+        self.failed_at = -math.inf
 
     def note(self, rows: Sequence[EpisodeRow]) -> None:
         """The read that is under way may be too early for these."""
@@ -57,12 +63,21 @@ class Load:
         index = self._policy.index
         if self._reading and (threads is None or self._reading.done()):
             reading, missed, self._reading, self._missed = self._reading, self._missed, None, []
+            if isinstance(error := reading.exception(), GesaError):
+                self.failure, self.failed_at = error, time.monotonic()
+                return
             self._policy.prepend(reading.result())
             self._policy.learn(missed)
         elif threads is None:
             self._policy.prepend(self._read(index.blocks[0].start if index.blocks else None))
-        if threads and not (self._reading or index.is_whole):
+        if threads and not (self._reading or index.is_whole or time.monotonic() < self.failed_at + _REST_SECONDS):
+            self.failure = None
             self._reading = threads.submit(self._read, index.blocks[0].start if index.blocks else None)
+
+    def complete(self, rows: Sequence[EpisodeRow]) -> None:
+        """With all of the domain's rows, which were read together with other domains'. Nothing may be loaded yet."""
+        self._reading, self._missed = None, []
+        self._policy.prepend(self._policy.index.make_blocks([rows], None))
 
     def _read(self, end: Position | None) -> list[Block]:
         if end is None:

@@ -6,7 +6,6 @@ from itertools import chain
 
 from more_itertools import chunked
 
-from gesa.errors import Refused
 from gesa.installation import Installation
 from gesa.meaning.meanings import has_meaning
 from gesa.messages import times
@@ -16,6 +15,7 @@ from gesa.messages.features import flatten
 from gesa.messages.queries import RetrieveQuery
 from gesa.messages.replies import Match, RetrieveReply
 from gesa.query.domain_cache import DomainCache
+from gesa.query.fitting import left_out
 from gesa.query.plan import Plan
 from gesa.retrieval.features import as_numbers
 from gesa.retrieval.index import DomainIndex
@@ -53,21 +53,22 @@ def find_similar(query: RetrieveQuery, cache: DomainCache, settings: Settings) -
     if not index.is_whole:
         return hits
     check_vector(context, index)
-    others = [domain for domain in cache.domains(query.scope) if domain != own] if query.cross_domain else []
-    elsewhere = (scorer_for(domain, cache.index(query.scope, domain)) for domain in others)
+    others = cache.indexes(query.scope) if query.cross_domain else ()
+    elsewhere = (scorer_for(domain, other) for domain, other in others if domain != own)
     return search(chain([scorer_for(own, index)], elsewhere), query.limit)
 
 
 def plan_retrieve(
     hits: Sequence[Hit], query_id: str, warnings: Sequence[str], stores: Installation, max_bytes: float
 ) -> Plan[RetrieveReply]:
-    """A long list is fetched in parts, so that a reply that is too large is given up early."""
+    """A long list is fetched in parts, so that no more is read than a reply can hold."""
 
     def render(fetched: Fetched) -> RetrieveReply:
         matches: list[Match] = []
         for number, some in enumerate(chunked(hits, _BODIES_AT_ONCE)):
             if number and len(encode(matches)) > max_bytes:
-                raise Refused("too_large", f"the reply would have over {max_bytes:,} bytes; ask for a lower limit")
+                rest = left_out(f"the last {len(hits) - number * _BODIES_AT_ONCE:,} matches")
+                return RetrieveReply(query_id, "retrieve", tuple(matches), (*warnings, rest))
             fetched = Fetched(stores, [hit.citation for hit in some]) if number else fetched
             for hit in some:
                 if episode := fetched.episode(hit.citation):

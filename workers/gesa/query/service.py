@@ -1,4 +1,4 @@
-"""Answers queries. Every query gets a reply; only an unavailable store raises."""
+"""Answers queries. Every query gets a reply; only an unavailable store raises, and only where nothing is deferred."""
 
 import logging
 import math
@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
 from more_itertools import constrained_batches
@@ -22,8 +22,8 @@ from gesa.credentials import redact
 from gesa.decoding.decode import read_query
 from gesa.decoding.envelopes import parse, unwrap
 from gesa.decoding.forms import refuse
-from gesa.decoding.limits import ECHO_BYTES, check_nesting, check_size
-from gesa.errors import NoEmbeddingModel, Refused, StoreError, Unavailable
+from gesa.decoding.limits import ECHO_BYTES, check_nesting, check_record, check_size
+from gesa.errors import GesaError, NoEmbeddingModel, Refused, Unavailable
 from gesa.installation import Installation
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.embedder import Embedder
@@ -46,7 +46,11 @@ from gesa.settings import Settings
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
+_HUNG_SECONDS = 1
 _READABLE_NESTING = 200
+_READABLE_BYTES = 16 << 20
 _MOST_FETCHED = 1000  # episodes at once
 
 
@@ -64,6 +68,7 @@ class Asked(NamedTuple):
     record: bytes
     position: str
     is_abandoned: bool = False  # its sender has stopped waiting
+    is_overdue: bool = False  # it is not to wait for a failing store any longer
 
 
 class _Job(msgspec.Struct):
@@ -76,6 +81,7 @@ class _Job(msgspec.Struct):
     reply: Reply | None = None
     awaits: DomainKey | None = None
     is_abandoned: bool = False
+    is_overdue: bool = False
 
 
 class QueryService:
@@ -97,6 +103,9 @@ class QueryService:
         self._settings = settings
         self._stores = stores
         self._max_reply_bytes = max_reply_bytes
+        self._defers = loaders is not None
+        self._hang: Unavailable | None = None  # a slow failure, which the queries at hand are spared
+        self._hangs_until = 0.0
 
     @property
     def holds_nothing(self) -> bool:
@@ -128,19 +137,25 @@ class QueryService:
         return cast(list[list[Answered]], self.answer_or_defer([Asked(*record) for record in records]))
 
     def answer_or_defer(self, records: Sequence[Asked]) -> list[list[Answered] | DomainKey]:
-        """For each record its replies, or else the domain that is being loaded for it."""
+        """For each record its replies, or else what it waits for: its domain, or by itself a store that is failing."""
+        self._hang = self._hang if time.monotonic() < self._hangs_until else None
         jobs = [
             [
-                _Job(query, str(uuid.uuid5(uuid.NAMESPACE_URL, f"{position}/{item}")), is_abandoned=is_abandoned)
-                for item, query in enumerate(unwrap(record) or [record])
+                _Job(
+                    query,
+                    str(uuid.uuid5(uuid.NAMESPACE_URL, f"{asked.position}/{item}")),
+                    is_abandoned=asked.is_abandoned,
+                    is_overdue=asked.is_overdue,
+                )
+                for item, query in enumerate(_queries_in(asked.record, self._settings))
             ]
-            for record, position, is_abandoned in records
+            for asked in records
         ]
         planned = (job for some in jobs for job in some if self._attempt(job, self._plan) and not job.awaits)
         for batch in constrained_batches(planned, _MOST_FETCHED, get_len=_wanted, strict=False):
             began, fetched = time.perf_counter(), None
-            with suppress(StoreError):  # each then fetches for itself, and meets only its own error
-                fetched = self._fetch(batch)
+            with suppress(GesaError):  # each then fetches for itself, and meets only its own error
+                fetched = self._unless_hung(partial(self._fetch, batch)) if len(batch) > 1 else None
             for job in batch:
                 job.seconds += time.perf_counter() - began
             for job in batch:
@@ -156,8 +171,14 @@ class QueryService:
             job.reply = refuse_query(job.json, job.unnamed_id, refusal)
         except NoEmbeddingModel as error:
             job.reply = _error_reply(job.fields, job.unnamed_id, Failure("unavailable", str(error)))
-        except Unavailable:
-            raise
+        except Unavailable as error:
+            if not self._defers:
+                raise
+            if job.is_overdue:
+                log.warning("a query has failed until its deadline: %s", error)
+                job.reply = _error_reply(job.fields, job.unnamed_id, Failure("unavailable", str(error)))
+            else:
+                job.awaits = job.unnamed_id, ""  # no domain has an empty name
         except Exception as error:
             log.exception("a query failed")
             failure = Failure("internal", redact(f"{type(error).__name__}: {error}")[:500])
@@ -167,6 +188,7 @@ class QueryService:
 
     def _plan(self, job: _Job) -> None:
         settings, limits = self._settings, self._settings.limits
+        check_record(job.json, limits)
         job.fields = parse(job.json, _READABLE_NESTING)  # leniently at first, so that even a refusal can name the query
         job.reply_to = self._reply_topic(job.fields)
         if job.is_abandoned:
@@ -187,7 +209,7 @@ class QueryService:
             job.plan = self.getter.plan(query, id)
         elif isinstance(query, RetrieveQuery):
             domain = fold(query.context.domain)
-            if (hits := find_similar(query, self.cache, settings)) is None:
+            if (hits := self._unless_hung(partial(find_similar, query, self.cache, settings))) is None:
                 job.awaits = query.scope, domain
                 return
             is_meant = hits and has_meaning(query.context)
@@ -202,7 +224,19 @@ class QueryService:
             if query.as_of is None:
                 metrics.TEMPERATURE.set(domain, choice.temperature)
         else:
-            job.reply = ReplayReply(id, "replay", self._replayer.replay(query))
+            job.reply = ReplayReply(id, "replay", self._unless_hung(partial(self._replayer.replay, query)))
+
+    def _unless_hung(self, read: Callable[[], T]) -> T:
+        """After a read has taken long to fail, none is tried for a moment, as each would take as long."""
+        if self._hang:
+            raise self._hang.with_traceback(None)
+        began = time.monotonic()
+        try:
+            return read()
+        except Unavailable as error:
+            if self._defers and time.monotonic() - began > _HUNG_SECONDS:
+                self._hang, self._hangs_until = error, time.monotonic() + _HUNG_SECONDS
+            raise
 
     def _fetch(self, jobs: Sequence[_Job]) -> Fetched:
         plans = [job.plan for job in jobs if job.plan]
@@ -210,7 +244,7 @@ class QueryService:
         return Fetched(self._stores, cited, keys)
 
     def _render(self, fetched: Fetched | None, job: _Job) -> None:
-        job.reply = job.plan and job.plan.render(fetched or self._fetch([job]))
+        job.reply = job.plan and job.plan.render(fetched or self._unless_hung(partial(self._fetch, [job])))
 
     def _reply_topic(self, fields: dict[str, Any]) -> str | None:
         topic = fields.get("replyTo") or fields.get("reply_to")
@@ -224,6 +258,15 @@ class QueryService:
         ):
             refuse("replyTo", topic, f"a topic whose name starts with {stem}")
         return topic
+
+
+def _queries_in(record: bytes, settings: Settings) -> list[bytes]:
+    """A record that is too large to be taken apart stands for one query, which is refused."""
+    try:
+        check_record(record, settings.limits)
+    except Refused:
+        return [record]
+    return unwrap(record) or [record]
 
 
 def _wanted(job: _Job) -> int:
@@ -241,7 +284,7 @@ def _answered(job: _Job) -> Answered:
 def refuse_query(json: bytes, unnamed_id: str, refusal: Refused) -> ErrorReply:
     """An error reply, under the query's own id if that can be read."""
     try:
-        fields = parse(json, _READABLE_NESTING)
+        fields = parse(json, _READABLE_NESTING) if len(json) < _READABLE_BYTES else {}
     except Refused:
         fields = {}
     return _error_reply(fields, unnamed_id, Failure(cast(Any, refusal.reason), str(refusal)))

@@ -1,12 +1,18 @@
 """Reads a domain's episodes from ClickHouse."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter, itemgetter
+
+from more_itertools import constrained_batches, map_reduce
 
 from gesa.join.rows import STATE_ORDER, EpisodeRow, rank_of
 from gesa.join.store import EPISODES, PAGE, PAGE_ROWS, RESULT_BYTES, JoinStore
-from gesa.stores.clickhouse import ClickHouse
+from gesa.stores.clickhouse import ClickHouse, in_pieces
 
 Position = tuple[int, str]  # timestamp and id: the order within a domain
+
+Key = tuple[str, str]  # scope and domain
 
 _IN_DOMAIN = "scope = {scope:String} AND domain = {domain:String}"
 _COMPLETE_IN_DOMAIN = f"{_IN_DOMAIN} AND state = 'complete'"
@@ -98,6 +104,39 @@ def list_domains(cold: JoinStore, scope: str | None = None) -> list[tuple[str, s
     sql = f"SELECT DISTINCT scope, domain FROM $db.episodes {where} ORDER BY scope, domain"
     cold.flush()
     return cold.clickhouse.rows(sql, None if scope is None else {"scope": scope}, patient=True)
+
+
+def read_domains(
+    cold: JoinStore, scope: str | None, names: Collection[str] | None = None
+) -> Iterator[tuple[Key, list[EpisodeRow] | None]]:
+    """The domains of one scope or of all, or those named, in order. Small ones are read many at a time, and come with
+    their rows; a large one comes with None, and is for a DomainStore to page through.
+    """
+
+    def read(lot: Sequence[tuple[Key, int]]) -> list[tuple[Key, list[EpisodeRow] | None]]:
+        if len(lot) == 1:
+            return [(lot[0][0], None)]
+        # The first two conditions let the index rule out other scopes and domains.
+        page = cold.clickhouse.select(
+            f"""SELECT {", ".join(EPISODES)} FROM $db.episodes FINAL
+            WHERE (scope > {{scope:String}} OR scope = {{scope:String}} AND domain >= {{domain:String}})
+                AND (scope < {{last_scope:String}} OR scope = {{last_scope:String}} AND domain <= {{last:String}})
+            ORDER BY scope, domain, timestamp, id SETTINGS max_result_bytes = {RESULT_BYTES}""",
+            dict(zip(["scope", "domain", "last_scope", "last"], [*lot[0][0], *lot[-1][0]], strict=True)),
+        )
+        found = map_reduce(map(EpisodeRow, *page) if page else (), attrgetter("scope", "domain"))
+        return [(key, found.get(key, [])) for key, _ in lot]
+
+    where = "" if scope is None else "WHERE scope = {scope:String}"
+    cold.flush()
+    sizes = cold.clickhouse.rows(
+        f"SELECT (scope, domain) AS pair, count() FROM $db.episodes {where} GROUP BY pair ORDER BY pair",
+        None if scope is None else {"scope": scope},
+        patient=True,
+    )
+    for lot in constrained_batches(sizes, PAGE_ROWS, get_len=itemgetter(1), strict=False):
+        if wanted := [each for each in lot if names is None or each[0][1] in names]:
+            yield from chain.from_iterable(in_pieces(wanted, read))
 
 
 def _is_last(page: Sequence[EpisodeRow], limit: int) -> bool:

@@ -10,7 +10,7 @@ from typing import Any
 
 import msgspec
 
-from gesa.decoding.limits import check_nesting, check_size
+from gesa.decoding.limits import MOST_SOURCE_BYTES, check_nesting
 from gesa.decoding.records import Headers
 from gesa.decoding.values import as_scalar
 from gesa.errors import GesaError, Refused, Unavailable
@@ -22,7 +22,6 @@ from gesa.sources.registry import Registry
 Json = dict[str, Any]
 SchemaId = int | str
 
-MOST_BYTES = 8 << 20
 _DEEPEST = 100
 _MOST_SCHEMAS = 10_000
 _UNKNOWN_FOR_SECONDS = 10  # a schema that the registry lacked is not asked for again meanwhile
@@ -40,8 +39,8 @@ class RecordDecoder:
 
     def values(self, value: bytes, headers: Headers, format: str) -> list[Json]:
         """A JSON array holds several."""
-        if len(value) > MOST_BYTES:
-            check_size("the record", len(value), MOST_BYTES, "bytes")
+        if len(value) > MOST_SOURCE_BYTES:
+            raise Refused("too_large", f"the record has over {MOST_SOURCE_BYTES:,} bytes; expected at most that")
         try:
             found = _read_json(value) if format == "json" else self._read(value, headers, "value", format)
             if type(found) is dict:

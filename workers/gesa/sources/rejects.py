@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from gesa.decoding.records import LocalRecord, Record, make_reject
+from gesa.decoding.limits import MOST_SOURCE_BYTES
+from gesa.decoding.records import LocalRecord, Record, cut_short, make_reject
 from gesa.errors import Refused
 from gesa.messages import times
 from gesa.messages.events import fold
@@ -46,7 +47,8 @@ def reject_of(
         (fields.get("context") or fields).get("domain"),
     )
     about = _text(id), _text(fields.get("scope")), fold(_text(domain) or "") or None
-    return origin, make_reject(Refused(first.refusal.reason, message), origin, time_of(record) * 1000, about)
+    reject = make_reject(Refused(first.refusal.reason, message), origin, time_of(record) * 1000, about)
+    return cut_short(origin, reject) if len(origin.original) > MOST_SOURCE_BYTES else (origin, reject)
 
 
 def kept_records(clickhouse: ClickHouse, topic: str) -> dict[tuple[int, int], tuple[bytes | None, Kept]]:

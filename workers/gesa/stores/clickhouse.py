@@ -12,9 +12,10 @@ import urllib3
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
 
-from gesa.credentials import redact, tls_context
-from gesa.errors import GesaError, SettingsError, StoreError, Unavailable
+from gesa.credentials import tls_context
+from gesa.errors import GesaError, SettingsError, StoreError
 from gesa.settings import Settings
+from gesa.stores.failures import ResultTooLarge, explain
 from gesa.stores.native import Row, native_block
 
 T = TypeVar("T")
@@ -38,21 +39,11 @@ _ON_SHARED_STORAGE = {"select_sequential_consistency": "1", "alter_sync": "2"}
 _BYTES = dict.fromkeys(["body", "key", "original", "decision", "payload", "vector", "outline", "tags"], "bytes")
 _PATIENT_SECONDS = 3600
 _ROWS_TO_STREAM = 1000
-_THROWN = 395  # by `unless_stale`
-_TOO_MANY_BYTES = 396
-_NO_SUCH_TABLE = {60, 81}
-_WRONG_LOGIN = {192, 193, 194, 516}
-_NOT_ALLOWED = {164, 497}
-_NOT_UNDERSTOOD = {16, 36, 43, 46, 47, 53, 62, 115, 456, 457, 701}
 
 
 def unless_stale(events: int) -> str:
     """A condition that makes its query fail, on whichever replica runs it, if that has fewer events."""
     return f"(SELECT throwIf(count() < {events}) FROM $db.events) = 0" if events else "1"
-
-
-class ResultTooLarge(StoreError):
-    """Ask for less at a time."""
 
 
 def in_pieces(items: Sequence[T], work: Callable[[Sequence[T]], R], most: int = 50_000) -> Iterator[R]:
@@ -68,10 +59,6 @@ def in_pieces(items: Sequence[T], work: Callable[[Sequence[T]], R], most: int = 
             pieces += piece[len(piece) // 2 :], piece[: len(piece) // 2]
         else:
             yield result
-
-
-class NoSuchTable(StoreError):
-    """The store has not been migrated, or was dropped."""
 
 
 class ClickHouse:
@@ -193,7 +180,7 @@ class ClickHouse:
                     self._clients[patient] = self._connect(patient=patient)
                 yield self._clients[patient]
         except (ClickHouseError, urllib3.exceptions.HTTPError, OSError) as error:
-            raise self._explain(error) from error
+            raise explain(error, self.address, self._database, is_embedded=self._timeout is None) from error
 
     def _connect(self, *, patient: bool) -> Client:
         if self._timeout is None:
@@ -213,23 +200,3 @@ class ClickHouse:
             elif name == "select_sequential_consistency" and known[name].value != value:
                 raise StoreError(f"ClickHouse at {self.address} may give stale reads; let the user set {name} = 1")
         return client
-
-    def _explain(self, error: Exception) -> Exception:
-        text = " ".join(redact(str(error)).split())[:400]
-        if "CERTIFICATE_VERIFY_FAILED" in text:
-            return SettingsError(f"ClickHouse at {self.address} is not trusted; check GESA_CLICKHOUSE_CA_FILE")
-        found = re.search(r"[Cc]ode:? (\d+)", text)
-        code = int(found[1]) if found else None
-        if code == _TOO_MANY_BYTES:
-            return ResultTooLarge(text)
-        if code == _THROWN:
-            return Unavailable(f"ClickHouse at {self.address} has fewer events than before, as a stale replica would")
-        if code in _NO_SUCH_TABLE:
-            return NoSuchTable(f"ClickHouse at {self.address} lacks the tables of {self._database}; run `gesa migrate`")
-        if code in _WRONG_LOGIN:
-            return SettingsError(
-                f"ClickHouse at {self.address} refused the user; check GESA_CLICKHOUSE_USERNAME and _PASSWORD"
-            )
-        if code in _NOT_ALLOWED or code in _NOT_UNDERSTOOD:
-            return StoreError(f"ClickHouse at {self.address} refused: {text}")
-        return Unavailable(f"ClickHouse at {self.address} is not answering properly: {text}")

@@ -8,7 +8,8 @@ from importlib.resources import files
 from importlib.resources.abc import Traversable
 
 from gesa.errors import StoreError
-from gesa.stores.clickhouse import ClickHouse, NoSuchTable
+from gesa.stores.clickhouse import ClickHouse
+from gesa.stores.failures import NoSuchTable
 
 _LEDGER = """
     CREATE TABLE IF NOT EXISTS $db.migrations (version UInt32, name String, applied_at DateTime DEFAULT now())

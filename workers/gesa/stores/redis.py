@@ -1,12 +1,16 @@
-"""The hot tier on Redis or Valkey. If the server is a node of a cluster, the whole cluster is used."""
+"""The hot tier on Redis or Valkey. If the server is a node of a cluster, the whole cluster is used.
+
+It needs no INFO: a cluster, or a proxy before one, shows itself by refusing a command whose keys lie in several slots.
+"""
 
 import logging
+import re
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from hiredis import pack_command
 
@@ -22,6 +26,8 @@ _PUT = "for i = 1, #KEYS do redis.call('SET', KEYS[i], ARGV[i + 1], 'PX', ARGV[1
 _KEYS_PER_COMMAND = 1000  # Redis serves nobody else meanwhile
 _HASH_TAGS = 64
 _REST_SECONDS = 5
+_SENTINEL_PORT = 26379
+_ABOUT_SLOTS = re.compile(r"CrossSlot|Moved|same (hash )?slot", re.IGNORECASE)
 
 
 class RedisStore:
@@ -36,19 +42,23 @@ class RedisStore:
         self._url = (settings.redis_url or "").replace("+cluster://", "://")
         self._options: dict[str, Any] = {"socket_timeout": 1, "socket_connect_timeout": 1}
         self._options |= {"retry": Retry(NoBackoff(), 0), "password": settings.redis_password}
-        if self._url.startswith("rediss:"):
+        if self._url.startswith("rediss"):
             tls_context("redis", settings.redis_ca_file, None, None)
             self._options |= {"ssl_ca_certs": settings.redis_ca_file, "ssl_check_hostname": True}
         try:
             parts = urlsplit(self._url)
             if "@" in parts.path + parts.query + parts.fragment:
                 raise ValueError
-            self.server: Any = Redis.from_url(self._url, **self._options)
+            is_watched = parts.scheme.endswith("+sentinel")
+            self.server: Any = self._master(settings) if is_watched else Redis.from_url(self._url, **self._options)
         except ValueError:
-            raise SettingsError("GESA_REDIS_URL is not of the form redis[s]://[[user]:password@]host:port") from None
+            raise SettingsError(
+                "GESA_REDIS_URL is not of the form redis[s]://[[user]:password@]host:port, "
+                "nor redis[s]+sentinel://[[user]:password@]host:port[,host:port]/service"
+            ) from None
         self.address = parts.netloc.rpartition("@")[2] or parts.path
         self._cluster: Any = None
-        self._greeted = self._has_msetex = False
+        self._has_slots, self._has_msetex, self._has_scripts = False, True, True
         self._failures = RedisError, RedisClusterException, OSError
         self._stems = [f"{settings.prefix}:{{{tag}}}:" for tag in range(_HASH_TAGS)]
         self._ttl_ms = max(1, round(settings.hot_ttl * 1000))
@@ -60,50 +70,111 @@ class RedisStore:
                 self.put_or_raise(rows)
 
     def put_or_raise(self, rows: Sequence[Cacheable]) -> None:
-        with self._connected():
-            for positions, keys in self._batches([(row.id, row.version) for row in rows]):
-                bodies = [rows[position].body for position in positions]
-                if not (self._has_msetex and self._put_if_all_are_new(keys, bodies)):
-                    self._send("EVAL", _PUT, len(keys), *keys, self._ttl_ms, *bodies)
+        self._for_batches(
+            [(row.id, row.version) for row in rows],
+            lambda positions, names: self._put(names, [rows[position].body for position in positions]),
+        )
 
     def get(self, keys: Sequence[Key], *, deleting: bool = False) -> list[bytes | None]:
         bodies: list[bytes | None] = [None] * len(keys)
+
+        def read(positions: Sequence[int], names: list[str]) -> None:
+            found = self._send("MGET", *names)
+            for position, body in zip(positions, found, strict=True):
+                bodies[position] = body
+            if deleting and any(found):
+                self._send("DEL", *names)
+
         if keys and time.monotonic() >= self._resting_until:
-            with suppress(Unavailable), self._connected():
-                for positions, names in self._batches(keys):
-                    found = self._send("MGET", *names)
-                    for position, body in zip(positions, found, strict=True):
-                        bodies[position] = body
-                    if deleting and any(found):
-                        self._send("DEL", *names)
+            with suppress(Unavailable):
+                self._for_batches(keys, read)
         return bodies
 
     def take(self, keys: Sequence[Key]) -> list[bytes | None]:
         return self.get(keys, deleting=True)
 
     def delete(self, keys: Sequence[Key]) -> None:
-        with self._connected():
-            for _, names in self._batches(keys):
-                self._send("DEL", *names)
+        self._for_batches(keys, lambda _, names: self._send("DEL", *names))
 
-    def _put_if_all_are_new(self, keys: Sequence[str], bodies: Sequence[bytes]) -> bool:
-        """At half the server's cost of the script, where it has the command: Redis 8.4, Valkey 9.1."""
+    def eviction_policy(self) -> str | None:
+        """None if the server does not say."""
+        with suppress(*self._failures):
+            return str(self.server.info("memory").get("maxmemory_policy"))
+        return None
+
+    def _master(self, settings: Settings) -> Any:
+        """Asks the sentinels anew whenever it connects."""
+        from redis.sentinel import Sentinel
+
+        parts = urlsplit(self._url)
+        _, service, *database = parts.path.rstrip("/").split("/")
+        hosts = [urlsplit(f"//{each}") for each in parts.netloc.rpartition("@")[2].split(",")]
+        options: dict[str, Any] = self._options | ({"ssl": True} if parts.scheme.startswith("rediss") else {})
+        sentinels = Sentinel(
+            [(each.hostname or "", each.port or _SENTINEL_PORT) for each in hosts],
+            sentinel_kwargs=options | {"password": settings.redis_sentinel_password},
+        )
+        options |= {"username": unquote(parts.username or "") or None, "db": int(database[0]) if database else 0}
+        options["password"] = options["password"] or unquote(parts.password or "") or None
+        return sentinels.master_for(unquote(service), **options)
+
+    def _put(self, keys: list[str], bodies: list[bytes]) -> None:
+        """By the cheapest command that the server has and allows. MSETEX came with Redis 8.4 and Valkey 9.1."""
+        if self._has_msetex:
+            pairs: list[object] = [None] * (2 * len(keys))
+            pairs[::2], pairs[1::2] = keys, bodies
+            if (done := self._try("MSETEX", len(keys), *pairs, "NX", "PX", self._ttl_ms)) == 1:  # all were new
+                return
+            self._has_msetex = done is not False
+        if self._has_scripts and self._try("EVAL", _PUT, len(keys), *keys, self._ttl_ms, *bodies) is not False:
+            return
+        pipeline = (self._cluster or self.server).pipeline(transaction=False)
+        for key, body in zip(keys, bodies, strict=True):
+            pipeline.set(key, body, px=self._ttl_ms, nx=True)
+        pipeline.execute()
+        self._has_scripts = False
+
+    def _try(self, *command: Any) -> Any:
+        """False if the command is unknown or forbidden."""
         from redis.exceptions import ResponseError
 
-        pairs: list[object] = [None] * (2 * len(keys))
-        pairs[::2], pairs[1::2] = keys, bodies
         try:
-            return bool(self._send("MSETEX", len(keys), *pairs, "NX", "PX", self._ttl_ms))
-        except ResponseError:  # unknown, forbidden or refused for now: the script finds out
-            self._has_msetex = False
+            return self._send(*command)
+        except ResponseError as error:
+            if _is_about_slots(error) or type(error).__name__ in ("OutOfMemoryError", "ReadOnlyError"):
+                raise
             return False
+
+    def _for_batches(self, keys: Sequence[Key], work: Callable[[Sequence[int], list[str]], object]) -> None:
+        """Raises Unavailable."""
+        try:
+            for positions, names in self._batches(keys):
+                work(positions, names)
+        except self._failures as error:
+            if _is_about_slots(error) and not self._has_slots:
+                self._go_by_slots()
+                return self._for_batches(keys, work)
+            failure = Unavailable(f"Redis at {self.address} is not answering properly: {redact(str(error))}")
+            log.warning("going on without Redis for %d s: %s", _REST_SECONDS, failure)
+            self._resting_until, self._has_slots = time.monotonic() + _REST_SECONDS, bool(self._cluster)
+            self.server.connection_pool.disconnect(inuse_connections=False)  # a sentinel may name another master
+            raise failure from None
+
+    def _go_by_slots(self) -> None:
+        """Through the cluster's own nodes, unless this is a proxy that does not tell of them."""
+        from redis import RedisCluster
+
+        self._has_slots = True
+        with suppress(*self._failures, ValueError):
+            self._cluster = RedisCluster.from_url(self._url, require_full_coverage=False, **self._options)
+            self._has_msetex = False
 
     def _batches(self, keys: Sequence[Key]) -> Iterator[tuple[Sequence[int], list[str]]]:
         """Indices into the list, and their keys' names. On a cluster, a command's keys must share a hash tag."""
         stems = self._stems
         names = [f"{stems[version % _HASH_TAGS]}{id}:{version}" for id, version in keys]
         groups: list[Sequence[int]] = [range(len(keys))]
-        if self._cluster:
+        if self._has_slots:
             by_tag = defaultdict(list)
             for position, (_, version) in enumerate(keys):
                 by_tag[version % _HASH_TAGS].append(position)
@@ -124,18 +195,6 @@ class RedisStore:
         finally:
             pool.release(connection)
 
-    @contextmanager
-    def _connected(self) -> Iterator[None]:
-        try:
-            if not self._greeted:
-                if self.server.info("cluster").get("cluster_enabled"):
-                    from redis import RedisCluster
 
-                    self._cluster = RedisCluster.from_url(self._url, require_full_coverage=False, **self._options)
-                self._greeted, self._has_msetex = True, not self._cluster
-            yield
-        except self._failures as error:
-            failure = Unavailable(f"Redis at {self.address} is not answering properly: {redact(str(error))}")
-            log.warning("going on without Redis for %d s: %s", _REST_SECONDS, failure)
-            self._resting_until = time.monotonic() + _REST_SECONDS
-            raise failure from None
+def _is_about_slots(error: BaseException) -> bool:
+    return bool(_ABOUT_SLOTS.search(f"{type(error).__name__} {str(error)[:100]}"))
