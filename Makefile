@@ -70,7 +70,7 @@ $(BIN)/uv:
 
 # uv is several times faster; pip is the fallback, as only it reads pip.conf's mirrors and certificates.
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/uv
-	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[local,embeddings,files,sources,$*]' \
-		|| $(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,embeddings,files,sources,$*]'
+	$(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt --editable '.[local,embeddings,files,sources,mcp,$*]' \
+		|| $(BIN)/pip install --quiet --constraint constraints.txt --editable '.[local,embeddings,files,sources,mcp,$*]'
 	@$(BIN)/python -c '$(COMPILE_WHAT_IS_USED)'
 	@touch $@

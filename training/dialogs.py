@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import defaultdict
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,11 @@ class Dialog(NamedTuple):
     @property
     def fold(self):
         return zlib.crc32(f"{self.source} {self.name}".encode()) % FOLDS
+
+
+class Task(NamedTuple):
+    subject: object
+    turns: list[tuple[str, str]]
 
 
 def structflow():
@@ -57,6 +63,50 @@ def model_labelled():
         for number, row in enumerate(_lines(Path(__file__).with_name("model_labelled_relations.jsonl")))
         for relation in RELATIONS
     ]
+
+
+def corrections(folder=Path(__file__).parent):
+    """Short turns without a cue, model-labelled."""
+    return [
+        _exchange("corrections", number, row, row[relation], relation)
+        for number, row in enumerate(_lines(folder / "model_labelled_corrections.jsonl"))
+        for relation in RELATIONS[:2]
+    ]
+
+
+def settings():
+    """Model-written tasks, by setting. Those of one setting are on neighbouring subjects."""
+    found = defaultdict(list)
+    for row in _lines(Path(__file__).with_name("model_labelled_tasks.jsonl")):
+        turns = [(["user", "assistant"][at % 2], text) for at, text in enumerate(row["turns"])]
+        found[row["setting"]].append(Task(row["subject"], turns))
+    return found
+
+
+def tasks_apart():
+    """The tasks that `tasks` has joined. Their subjects are not known."""
+    found = []
+    for dialog in tasks():
+        for at, (role, text, label) in enumerate(dialog.turns):
+            if not at or label == "new_task":
+                found.append(Task(None, []))
+            found[-1].turns.append((role, text))
+    return found
+
+
+def chained(source, name, some, dice, times=1, follows=lambda one, other: True):
+    """Each task after one on another subject, of which half are cut short."""
+    made = []
+    for task in some * times:
+        if others := [each for each in some if each.subject != task.subject and follows(each, task)]:
+            before = dice.choice(others).turns
+            before = before[: 2 * dice.randint(1, max(len(before) // 2, 1))] if dice.random() < 0.5 else before
+            labelled = [
+                (role, text, None if role != "user" else "same" if at else "new_task")
+                for at, (role, text) in enumerate(task.turns)
+            ]
+            made.append(Dialog(source, name, [(*turn, None) for turn in before[-6:]] + labelled))
+    return made
 
 
 def _exchange(source, name, row, following, label):

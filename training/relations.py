@@ -5,9 +5,11 @@ import random
 from pathlib import Path
 
 import numpy as np
+from sklearn.cluster import KMeans
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
 
-from gesa.conversations.evidence import EARLIER_TURNS, EmbeddedTurn, Exchange, features_of
+from gesa.conversations.evidence import BEFORE_THE_VECTORS, EARLIER_TURNS, EmbeddedTurn, Exchange, features_of
 from gesa.meaning.embedder import Embedder
 from gesa.settings import Settings
 from training import dialogs
@@ -15,14 +17,42 @@ from training import dialogs
 SHIPPED = Path(__file__).parents[1] / "workers" / "gesa" / "conversations" / "relation_weights.json"
 
 # The weight of one example, for the new-task head and for the revision head.
-WEIGHTS = {"structflow": (3, 3), "model-labelled": (12, 8), "tasks": (1, 0.05), "tiage": (1, 0.3), "joined": (0.5, 0)}
+WEIGHTS = {"structflow": (6, 6), "model-labelled": (12, 8), "tasks": (0.5, 0.05), "tiage": (1, 0.3), "joined": (0.5, 0)}
+WEIGHTS |= {"neighbours": (0.5, 0), "settings": (1, 0.05), "corrections": (4, 4)}
+SUBJECTS, NEIGHBOURS = 15, 3
+NEW_TASK_WEIGHT = 2  # in other corpora it misses far more new tasks than it imagines
 SHIFT_IS_NEW = 0.7  # a drift to a related subject is finer than a new task
-EMBEDDING_SCALE = (0.25, 0.35)  # holds the embeddings' weights closer to 0 than the other features'
+EMBEDDING_SCALE = (0.12, 0.25)  # holds the embeddings' weights closer to 0 than the other features'
 C = (10, 3)
 
 
 def corpus():
-    return dialogs.structflow() + dialogs.tasks() + dialogs.tiage("train") + dialogs.model_labelled()
+    """But for the tasks, which `with_tasks` adds."""
+    return dialogs.structflow() + dialogs.tiage("train") + dialogs.model_labelled() + dialogs.corrections()
+
+
+def hear_all(embedder):
+    texts = [(*turn, None) for some in dialogs.settings().values() for task in some for turn in task.turns]
+    return hear([*corpus(), *dialogs.tasks(), dialogs.Dialog("", "", texts)], embedder)
+
+
+def by_subject(heard):
+    """The public tasks, with clusters of their embeddings as subjects; and each subject's nearest others."""
+    apart = dialogs.tasks_apart()
+    means = normalize([np.mean([heard[text].vector for _, text in task.turns[:6]], axis=0) for task in apart])
+    clusters = KMeans(SUBJECTS, n_init=5, random_state=0).fit(means)
+    centres = normalize(clusters.cluster_centers_)
+    nearest = np.argsort(-centres @ centres.T)[:, 1 : 1 + NEIGHBOURS].tolist()
+    return [task._replace(subject=int(subject)) for task, subject in zip(apart, clusters.labels_, strict=True)], nearest
+
+
+def with_tasks(some, tasks, nearest, settings):
+    dice = random.Random(0)
+    made = dialogs.chained("tasks", "", tasks, dice)
+    made += dialogs.chained(
+        "neighbours", "", tasks, dice, follows=lambda one, other: one.subject in nearest[other.subject]
+    )
+    return some + made + [each for own in settings for each in dialogs.chained("settings", "", own, dice, times=6)]
 
 
 def hear(some, embedder):
@@ -57,12 +87,16 @@ def joined(some):
 def train(some, heard, model):
     sources, labels, features = map(np.array, zip(*examples(some + joined(some), heard), strict=True))
     weights = np.array([WEIGHTS[source] for source in sources])
-    dimensions = 2 * len(next(iter(heard.values())).vector)
+    is_embedding = np.zeros(features.shape[1], bool)
+    is_embedding[BEFORE_THE_VECTORS:][: 2 * len(next(iter(heard.values())).vector)] = True
     newness = np.select([labels == "new_task", labels == "shift"], [1, SHIFT_IS_NEW], 0)
-    heads = [(newness, weights[:, 0]), (labels == "revision", weights[:, 1] * (labels != "new_task"))]
+    heads = [
+        (newness, weights[:, 0] * np.where(labels == "new_task", NEW_TASK_WEIGHT, 1)),
+        (labels == "revision", weights[:, 1] * (labels != "new_task")),
+    ]
     found = []
     for (targets, own), embedding_scale, strength in zip(heads, EMBEDDING_SCALE, C, strict=True):
-        scales = np.repeat([1, embedding_scale], [features.shape[1] - dimensions, dimensions])
+        scales = np.where(is_embedding, embedding_scale, 1)
         found.append(_regress(features * scales, targets * 1.0, own, strength) * np.append(scales, 1))
     return {"model": model, "new_task": found[0].round(3).tolist(), "revision": found[1].round(3).tolist()}
 
@@ -76,6 +110,10 @@ def _regress(features, targets, weights, strength):
     return np.append(regression.coef_[0], regression.intercept_)
 
 
+def train_on_everything(heard, model):
+    return train(with_tasks(corpus(), *by_subject(heard), dialogs.settings().values()), heard, model)
+
+
 if __name__ == "__main__":
-    embedder, everything = Embedder(Settings().embedding_model), corpus()
-    SHIPPED.write_text(json.dumps(train(everything, hear(everything, embedder), embedder.model)) + "\n")
+    embedder = Embedder(Settings().embedding_model)
+    SHIPPED.write_text(json.dumps(train_on_everything(hear_all(embedder), embedder.model)) + "\n")

@@ -2,10 +2,11 @@
 
 import argparse
 
-from benchmarks.conversations import relations, replay
+from benchmarks.conversations import recall, relations, replay
 from tests.support.public_data import PUBLIC_DATA
 
-PARTS = {"relations": relations.measure, "replay": replay.measure_quality, "speed": replay.measure_speed}
+PARTS = {"relations": relations.measure, "replay": replay.measure_quality, "recall": recall.measure}
+PARTS |= {"speed": replay.measure_speed, "length": replay.measure_length}
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks.conversations", description=__doc__)
 parser.add_argument("--parts", nargs="+", choices=PARTS, default=list(PARTS))

@@ -1,67 +1,94 @@
-"""Cross-validation by dialog: each fold is stitched by one model that was trained on the other folds of every set."""
+"""How the relation model does on what it was not trained on: whole subjects, and whole corpora."""
 
 import json
-import tempfile
-from collections import defaultdict
+import random
 from pathlib import Path
 
+import msgspec
 import numpy as np
-from sklearn.metrics import f1_score, roc_auc_score
+from sklearn.metrics import f1_score, precision_recall_fscore_support, roc_auc_score
 
-import gesa
 from benchmarks.harness import print_table, progress
+from gesa.conversations.evidence import EARLIER_TURNS, Exchange
+from gesa.conversations.relations import RelationModel, Weights
 from gesa.meaning.embedder import Embedder
 from gesa.settings import Settings
 from training import dialogs, relations
 
-
-def record_dialogs(memory, some, scope=""):
-    for number, dialog in enumerate(some):
-        for at, (role, text, _) in enumerate(dialog.turns):
-            where = {"id": at, "conversationId": number, "scope": scope, "timestamp": at}
-            memory.record_turn(where | {"role": role, "text": text})
+_FOLDS = 3
 
 
-def classify(some, **settings):
-    """By source: the label, relation and confidence of each labelled turn."""
-    found = defaultdict(list)
-    with tempfile.TemporaryDirectory(prefix="gesa-bench-") as folder, gesa.open(folder, **settings) as memory:
-        record_dialogs(memory, some)
-        for event in memory.lifecycle():
-            dialog = some[int(event.conversation_id)]
-            if event.relation and (label := dialog.turns[int(event.turn_id)][2]):
-                found[dialog.source].append((label, event.relation, event.confidence))
+def classify(weights, some, heard):
+    """The label, relation and confidence of each labelled turn, by the cues and the model as the stitcher has them."""
+    model, found = RelationModel(msgspec.convert(weights, Weights)), []
+    for dialog in some:
+        earlier, reply = [], None
+        for role, text, label in dialog.turns:
+            if role == "assistant":
+                reply = heard[text]
+                continue
+            if label:
+                found.append((label, *model.classify(Exchange(heard[text], reply, earlier), 0, None)[:2]))
+            earlier, reply = [heard[text], *earlier][:EARLIER_TURNS], None
     return found
 
 
-def scores(found):
-    labels, relations, _ = zip(*found["structflow"], strict=True)
-    macro = f1_score(labels, relations, average="macro")
-    labels, relations, _ = map(np.array, zip(*found["tasks"], strict=True))
-    new_task = f1_score(labels == "new_task", relations == "new_task")
-    labels, relations, confidences = map(np.array, zip(*found["tiage"], strict=True))
-    auc = roc_auc_score(labels == "shift", np.where(relations == "new_task", confidences, 1 - confidences))
-    return [f"{score:.3f}" for score in (macro, new_task, auc)]
+def of_new_tasks(found):
+    labels, given, _ = map(np.array, zip(*found, strict=True))
+    precision, recall, f1, _ = precision_recall_fscore_support(
+        labels == "new_task", given == "new_task", average="binary"
+    )
+    return f"{f1:.3f} (precision {precision:.2f}, recall {recall:.2f})"
 
 
 def measure():
-    embedder, corpus = Embedder(Settings().embedding_model), relations.corpus()
-    judged = dialogs.structflow() + dialogs.tasks() + dialogs.tiage("dev")
-    heard, found = relations.hear(corpus, embedder), defaultdict(list)
-    with tempfile.TemporaryDirectory(prefix="gesa-bench-") as folder:
-        for fold in range(dialogs.FOLDS):
-            progress(f"fold {fold + 1} of {dialogs.FOLDS}")
-            weights = Path(folder) / "weights.json"
-            weights.write_text(
-                json.dumps(relations.train([d for d in corpus if d.fold != fold], heard, embedder.model))
-            )
-            for source, own in classify([d for d in judged if d.fold == fold], relation_weights=str(weights)).items():
-                found[source] += own
-        without = classify(judged, embedding_model=str(Path(folder) / "absent"))
-    print_table(
-        ["Classifier", "StructFlowBench, macro-F1", "Task dialogs, F1 of `new_task`", "TIAGE dev, AUC"],
-        [["cues and the model", *scores(found)], ["cues and word overlap", *scores(without)]],
-    )
-    again, shipped = relations.train(corpus, heard, embedder.model), json.loads(relations.SHIPPED.read_text())
+    embedder, short = Embedder(Settings().embedding_model), dialogs.corrections(Path(__file__).parent)
+    heard = relations.hear_all(embedder) | relations.hear(dialogs.tiage("dev") + short, embedder)
+    print_table(["Left out of the training", "Measure", "Result"], judge(heard, short))
+    again, shipped = relations.train_on_everything(heard, embedder.model), json.loads(relations.SHIPPED.read_text())
     gap = max(np.abs(np.subtract(again[head], shipped[head])).max() for head in ("new_task", "revision"))
     print(f"\nRetrained on everything, no weight differs from the shipped one by more than {gap:.3f}")
+
+
+def judge(heard, short):
+    others, settings, dice = relations.corpus(), list(dialogs.settings().values()), random.Random(1)
+    tasks, nearest = relations.by_subject(heard)
+
+    def trained(others=others, tasks=tasks, settings=settings):
+        return relations.train(relations.with_tasks(others, tasks, nearest, settings), heard, "")
+
+    subjects, flow = [], []
+    for fold in range(_FOLDS):
+        progress(f"fold {fold + 1} of {_FOLDS}")
+        weights = trained(
+            [each for each in others if each.source != "structflow" or each.fold % _FOLDS != fold],
+            [task for task in tasks if task.subject % _FOLDS != fold],
+        )
+        subjects += classify(
+            weights, dialogs.chained("", "", [t for t in tasks if t.subject % _FOLDS == fold], dice), heard
+        )
+        flow += classify(weights, [each for each in dialogs.structflow() if each.fold % _FOLDS == fold], heard)
+    neighbouring = [each for own in settings for each in dialogs.chained("", "", own, dice, times=6)]
+    everything = trained()
+    labels, given, confidences = map(np.array, zip(*classify(everything, dialogs.tiage("dev"), heard), strict=True))
+    auc = roc_auc_score(labels == "shift", np.where(given == "new_task", confidences, 1 - confidences))
+    fresh = classify(everything, short, heard)
+    found, imagined = (sum(each[:2] == (label, "revision") for each in fresh) for label in ("revision", "follow_up"))
+    new_task = "F1 of `new_task`"
+    return [
+        ["a third of the task dialogs' subjects, in turn", new_task, of_new_tasks(subjects)],
+        ["all the task dialogs", new_task, of_new_tasks(classify(trained(tasks=[]), dialogs.tasks(), heard))],
+        [
+            "all the model-labelled tasks on neighbouring subjects",
+            new_task,
+            of_new_tasks(classify(trained(settings=[]), neighbouring, heard)),
+        ],
+        [
+            "a third of StructFlowBench, in turn",
+            "macro-F1",
+            f"{f1_score(*list(zip(*flow, strict=True))[:2], average='macro'):.3f}",
+        ],
+        ["TIAGE's dev set", "AUC", f"{auc:.3f}"],
+        ["short corrections without a cue, model-labelled", "found", f"{found} of {len(short) // 2}"],
+        ["short follow-ups to the same exchanges", "taken for corrections", f"{imagined} of {len(short) // 2}"],
+    ]

@@ -2,30 +2,29 @@
 
 import json
 import statistics
-import tempfile
 import time
-from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 
-import gesa
-from benchmarks.conversations.relations import record_dialogs
+from benchmarks.conversations.stores import fresh_store, record_dialogs
 from benchmarks.harness import print_table
+from gesa.conversations.outline import outline
+from gesa.conversations.passages import pack_passages, pack_words
 from gesa.conversations.rows import GoalRow
+from gesa.conversations.state import StitchedTurn
+from gesa.conversations.store import ConversationStore
 from gesa.meaning.embedder import Embedder
+from gesa.messages.base import encode
 from gesa.messages.times import DAY, now
+from gesa.messages.turns import Turn
 from gesa.settings import Settings
+from gesa.stores.hot import MemoryStore
 from training import dialogs
 
 GOALS = json.loads(Path(__file__).with_name("model_labelled_goals.json").read_text())
 _STORED = 100_000
-
-
-@contextmanager
-def fresh_store():
-    with tempfile.TemporaryDirectory(prefix="gesa-bench-") as folder, gesa.open(folder) as memory:
-        yield memory
+_LENGTHS = 100, 1000, 10_000
 
 
 def _thousand_goals():
@@ -60,18 +59,17 @@ def measure_quality():
 
 
 def measure_speed():
-    embedder, some = Embedder(Settings().embedding_model), dialogs.tasks()
-    real = embedder.embed(_thousand_goals())
+    embedder, some = Embedder(Settings().embedding_model), [each.turns for each in dialogs.tasks()[:90]]
     with fresh_store() as memory:
         memory.replay("Load the model.")
         bare = stitching = turns = 0
         for part in range(3):
-            texts = [text for dialog in some[part::3] for _, text, _ in dialog.turns]
+            texts = [text for dialog in some[part::3] for _, text, _ in dialog]
             turns += len(texts)
             bare += _seconds(embedder.embed, texts)
             stitching += _seconds(lambda part=part: (record_dialogs(memory, some[part::3], str(part)), memory.flush()))
     with fresh_store() as memory:
-        _store_goals(memory, real, embedder.model)
+        _store_episodes(memory, embedder)
         paraphrases = list(GOALS["paraphrases"].values())
         assert sum(bool(memory.replay(goal).replays) for goal in paraphrases) > len(paraphrases) / 2
         pairs = [(_seconds(embedder.embed, [goal]), _seconds(memory.replay, goal)) for goal in paraphrases * 3]
@@ -90,19 +88,45 @@ def measure_speed():
     )
 
 
-def _store_goals(memory, real, model):
-    """Each vector is a blend of two real goals' vectors, so that they cluster as real ones do."""
-    dice = np.random.default_rng(0)
-    vectors = real[dice.integers(len(real), size=_STORED)] + real[dice.integers(len(real), size=_STORED)] / 2
-    vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
-    steps = json.dumps([{"turnId": str(n), "role": "assistant", "text": "A step. " * 12} for n in range(6)]).encode()
+def measure_length():
+    """Two turns at a time, as a live assistant sends them, into conversations of each length."""
+    texts = [text for each in dialogs.tasks() for _, text, _ in each.turns]
+
+    def say(memory, length, numbers):
+        for at in numbers:
+            role = ["user", "assistant"][at % 2]
+            memory.record_turn({"id": at, "conversationId": length, "role": role, "text": texts[at % 200]})
+        memory.flush()
+
+    with fresh_store() as memory:
+        for length in _LENGTHS:
+            say(memory, length, range(length))
+        times = [[_seconds(say, memory, n, range(n + at, n + at + 2)) for n in _LENGTHS] for at in range(0, 40, 2)]
+    medians = np.median(times, axis=0)
     rows = [
-        GoalRow("", f"e{n}", 1, f"c{n}", f"s{n}", "conversation", now() - n * DAY // 300, "finalized", [])
-        for n in range(_STORED)
+        [f"{n:,}", f"{1000 * own:.0f}", f"{own / medians[0]:.2f}"] for n, own in zip(_LENGTHS, medians, strict=True)
     ]
-    for row, vector in zip(rows, vectors, strict=True):
-        row.goal, row.model, row.vector, row.outline = "A goal", model, vector.tobytes(), steps
-    memory._queries._replayer._store.add_goals(rows)
+    print_table(["Turns so far", "An exchange, stored and flushed, ms", "Ratio"], rows)
+
+
+def _store_episodes(memory, embedder):
+    """Each has a real goal and three real turns, drawn at random."""
+    goals, dice = _thousand_goals(), np.random.default_rng(0)
+    texts = goals + [text for each in dialogs.tasks()[:60] for _, text, _ in each.turns]
+    vectors = [vector.astype(np.float16).tobytes() for vector in embedder.embed(texts)]
+    said = [
+        StitchedTurn(str(at), "user", None, 0, Turn(str(at), "c", "user", text[:200]), embedder.model, vector)
+        for at, (text, vector) in enumerate(zip(texts, vectors, strict=True))
+    ]
+    rows = []
+    for n in range(_STORED):
+        goal, *_ = own = [said[dice.integers(len(goals))], *(said[at] for at in dice.integers(len(said), size=3))]
+        row = GoalRow("", f"e{n}", 1, f"c{n // 4}", f"s{n}", "conversation", now() - n * DAY // 300, "finalized", [])
+        row.goal, row.model, row.vector, row.tags = goal.turn.text, goal.model, goal.vector, b"[]"
+        row.outline, row.passages = encode(steps := outline(own)), pack_passages(own, goal, goal.model)
+        row.words = pack_words(own, row.goal, steps)
+        rows.append(row)
+    ConversationStore(memory.clickhouse(), MemoryStore(0, 0)).add_goals(rows)
 
 
 def _seconds(function, *arguments):

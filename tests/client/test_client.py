@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import gesa
-from tests.support.commands import run_gesa
 from tests.support.events import action, outcome, record
 
 
@@ -47,12 +46,6 @@ def test_the_short_forms_raise(store):
         store.retrieve("ops", limit=0)
 
 
-def test_a_store_has_one_user_at_a_time(store, tmp_path):
-    with pytest.raises(gesa.StoreError, match="only one"):
-        gesa.open(tmp_path / "other")
-    assert b"another process" in run_gesa("status", "--data", tmp_path / "data", code=2).stderr
-
-
 def test_a_crash_between_two_inserts_is_mended_at_the_next_start(open_store):
     script = f"""
 import os, gesa
@@ -69,7 +62,7 @@ with gesa.open("data") as store:
 def test_a_store_of_a_newer_release_is_refused(open_store):
     store = open_store()
     record(store, "a")
-    store._cold.clickhouse.command("INSERT INTO $db.migrations (version, name) VALUES (9999, 'future')")
+    store._session.store.cold.clickhouse.command("INSERT INTO $db.migrations (version, name) VALUES (9999, 'future')")
     with pytest.raises(gesa.StoreError, match="format 9999"):
         open_store()
 

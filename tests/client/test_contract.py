@@ -1,4 +1,4 @@
-"""What a client promises, whatever the transport: the same steps run embedded and over Kafka."""
+"""What a client promises, whatever the transport: the same steps run on each."""
 
 import json
 from pathlib import Path
@@ -9,22 +9,32 @@ import pytest
 import gesa
 from gesa.decoding.records import LocalRecord
 from tests.support.events import action, exported, outcome, record
+from tests.support.http import serving
 from tests.support.waiting import until
 
 WATCH = 'watch_interval = 0.1\n[[watch]]\ndomain = "watched"\ncandidates = ["good", "bad"]\n'
 CASES = Path(__file__).parents[1] / "files" / "cases"
 
 
-@pytest.fixture(params=["embedded", "kafka"])
+@pytest.fixture(params=["embedded", "guest", "http", "kafka"])
 def client(request):
     if request.param == "embedded":
-        return request.getfixturevalue("open_store")(WATCH)
+        yield request.getfixturevalue("open_store")(WATCH)
+        return
+    if request.param != "kafka":
+        Path("gesa.toml").write_text(WATCH)
+        with (
+            serving(Path.cwd(), GESA_HTTP_ADMIN="true") as (_, address),
+            gesa.open("data") if request.param == "guest" else gesa.connect(address) as client,
+        ):
+            yield client
+        return
     installation = request.getfixturevalue("installation")
     installation.configure(WATCH)
     workers = [installation.start(role, wait=False) for role in ("join", "query")]
     for worker in workers:
         installation.wait_for_log(worker, "has partitions")
-    return installation.client()
+    yield installation.client()
 
 
 def settle(client):

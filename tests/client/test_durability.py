@@ -47,7 +47,7 @@ def use_every_method(store, name, folder):
         lambda: {each.episode.id for each in store.retrieve("ops", limit=1000, **scope).matches} == model.keys(),
         lambda: store.get(id := dice.choice(list(model)), **scope).episode.outcome.success == model[id],
         lambda: store.recommend("ops", ["restart"], **scope).strategy.type == "restart",
-        lambda: store.ask({"kind": "replay", "goal": "any"} | scope).error.code == "unavailable",
+        lambda: store.replay("any", **scope).replays == (),
         lambda: store.status().complete >= len(model),
         lambda: store.overview().domain(name, "ops")["complete"] == len(model),
         lambda: isinstance(store.erasures(), list),

@@ -52,7 +52,7 @@ def test_get_says_hot_only_if_it_did_not_read_clickhouse(store, monkeypatch):
     record(store, "a")
     store.record_outcome(outcome("a", False, revision=2))
     assert store.get("a", history=True).tier == "cold"
-    monkeypatch.setattr(store._cold, "find", None)
+    monkeypatch.setattr(store._session.store.cold, "find", None)
     assert (store.get("a").tier, store.get("a").episode.outcome_revision) == ("hot", 2)
 
 

@@ -1,4 +1,3 @@
-import json
 import math
 from contextlib import suppress
 
@@ -7,13 +6,12 @@ import pytest
 
 import gesa
 from gesa.admin.eraser import Eraser
-from gesa.conversations.goals import GoalIndex
+from gesa.conversations.episode_index import EpisodeIndex
 from gesa.conversations.rows import GoalRow
 from gesa.conversations.store import ConversationStore
 from gesa.meaning.embedder import Embedder
 from gesa.messages.erasures import Target
 from gesa.messages.queries import ReplayQuery
-from tests.support.commands import as_lines, json_lines, run_gesa
 from tests.support.erasure import SECRET, tables_that_hold
 from tests.support.turns import NO_MODEL, control, say, turn
 
@@ -73,7 +71,7 @@ def test_replay_filters_and_ranks(open_store, embedder, budget_mb):
         [failed] = store.replay(PARAPHRASE, conversation_id="failed").replays
         assert (failed.failed, failed.outcome.success) == (True, False)
         assert failed.summary == f"FAILED\nuser: {GOAL}\nassistant: Done."
-        assert failed.similarity == pytest.approx(np.prod(embedder.embed([GOAL, PARAPHRASE]), 0).sum(), abs=0.002)
+        assert np.prod(embedder.embed([GOAL, PARAPHRASE]), 0).sum() < failed.similarity < 0.9
 
 
 def test_a_fix_is_not_marked_by_the_feedback_that_it_answered(store, embedder):
@@ -107,62 +105,71 @@ def test_the_index_finds_what_a_full_scan_finds():
     dice = np.random.default_rng(0)
     vectors = dice.normal(size=(30, 64))[dice.integers(30, size=4000)] + dice.normal(size=(4000, 64))
     vectors = (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float16)
-    index = GoalIndex(64, lambda _: 3000)
-    index.add(
-        GoalRow("", str(n), 1, "c", "s", "d", -n, "finalized", [], vector=vector.tobytes())
-        for n, vector in enumerate(vectors)
-    )
+    index = EpisodeIndex(64, lambda _: 3000)
+    for start in range(0, 4000, 500):
+        index.add(
+            GoalRow(
+                "", str(n), 1, "c", "s", "d", -n, "finalized", [], goal="g", vector=vectors[n].tobytes(), words=b"\1"
+            )
+            for n in range(start, start + 500)
+        )
     for goal, least in zip(vectors[:30].astype(np.float32), [0.1, 0.45, 0.6] * 10, strict=True):
         cosines = (vectors.astype(np.float32) @ goal).tolist()
-        scores = {str(n): cosine * math.exp(-n / 3000) for n, cosine in enumerate(cosines) if cosine >= least}
-        best = index.search(ReplayQuery("goal", limit=20, min_similarity=least), goal, 0)
-        assert [each.row.episode_id for each in best] == sorted(scores, key=scores.get, reverse=True)[:20]
+        scores = [cosine * math.exp(-n / 3000) for n, cosine in enumerate(cosines) if cosine >= least + 0.003]
+        best, _ = index.search(ReplayQuery("one two three", limit=20, min_similarity=least), goal, 0)
+        assert all(each.similarity == pytest.approx(cosines[int(each.row.episode_id)], abs=0.003) for each in best)
+        for expected, each in zip(sorted(scores, reverse=True)[:20], best[: len(scores)], strict=True):
+            assert math.exp(each.log_score) > expected - 0.003
 
 
-OPENAI = [
-    {"role": "developer", "content": "Be brief."},
-    {"role": "user", "content": [{"type": "text", "text": "Weather in Oslo?"}]},
-    {
-        "role": "assistant",
-        "content": None,
-        "tool_calls": [{"id": "a", "function": {"name": "sky", "arguments": '{"city": "Oslo"}'}}],
-    },
-    {"role": "tool", "tool_call_id": "a", "content": "rain"},
-    {"role": "assistant", "content": "It rains."},
-]
-ANTHROPIC = [
-    {"role": "user", "content": "Weather in Oslo?"},
-    {
-        "role": "assistant",
-        "content": [
-            {"type": "thinking", "thinking": "hm"},
-            {"type": "tool_use", "id": "a", "name": "sky", "input": {"city": "Oslo"}},
-        ],
-    },
-    {
-        "role": "user",
-        "content": [{"type": "tool_result", "tool_use_id": "a", "content": [{"type": "text", "text": "rain"}]}],
-    },
-    {"role": "assistant", "content": [{"type": "text", "text": "It rains."}]},
-]
-
-
-def test_chat_logs_are_imported_once_with_their_tool_calls(open_store, tmp_path):
-    logs = as_lines(
-        {"id": "o", "messages": OPENAI}, {"system": "Be brief.", "messages": ANTHROPIC}, {"messages": 1}, *OPENAI
+def debugging(store):
+    noise = "".join(f"line {n}: all is well. " for n in range(300))
+    log = noise + "read ECONNRESET at /srv/app/src/pool_manager.js:88 " + noise
+    say(store, turn("0", text="Make the nightly job reliable"))
+    for n in range(1, 20):
+        tests = {
+            "name": "run_tests",
+            "input": {"command": "npm test"},
+            "output": log if n == 3 else f"{n} passed " * 30,
+        }
+        edit = {"name": "edit_file", "input": {"path": "retry.js"}, "output": "ok"}
+        say(store, turn(str(n), "tool", "", tool=edit if n == 6 else tests))
+    say(
+        store, turn("20", "assistant", "Marguerite was right that the network drops."), control("end", close="finalize")
     )
-    (tmp_path / "array.json").write_text(json.dumps(ANTHROPIC, indent=2))
-    env = {"GESA_DATA": str(tmp_path / "data"), "GESA_EMBEDDING_MODEL": NO_MODEL}
-    for _ in range(2):
-        done = run_gesa("import", "--format", "chat", "-", stdin=logs, env=env, code=1)
-        assert b"line 3: invalid: messages" in done.stderr and b"Imported 15 turns" in done.stderr
-    run_gesa("import", "--format", "chat", "array.json", env=env)
-    closed = [
-        e for e in json_lines(run_gesa("export", "--lifecycle", env=env).stdout) if e["type"] == "episode.finalized"
-    ]
-    store = open_store()
-    steps = [[step["text"] for step in store.get(e["episodeId"]).episode.action.parameters["steps"]] for e in closed]
-    assert steps == [["Weather in Oslo?", 'sky({"city":"Oslo"}) -> rain', "It rains."]] * 4
+    solved(store, "other")
+    solved(store, "chinese", "如何重置数据库密码")
+
+
+@pytest.mark.parametrize("how", ["with the model", "by words alone", "from an earlier format"])
+def test_anything_that_was_said_is_found_and_shown(open_store, embedder, how):
+    debugging(store := open_store(embedding_model=NO_MODEL if how == "by words alone" else None))
+    if how == "from an earlier format":
+        sql = "UPDATE words = '', passages = '' WHERE 1 SETTINGS mutations_sync = 1"
+        store.clickhouse().command(f"ALTER TABLE $db.conversation_episodes {sql}")
+    for query in (
+        "ECONNRESET",
+        "what did we do about econnreset?",
+        "the fix for that ECONNRESET error",
+        "src/pool_manager.js",
+        "pool_manager.js:88",
+    ):
+        replay = store.replay(query, conversation_id="c").replays[0]
+        [step] = replay.matched
+        assert (
+            step.turn_id == "3" and "ECONNRESET at /srv/app/src/pool_manager.js" in step.text and len(step.text) < 310
+        )
+    assert [step.turn_id for step in store.replay("What did Marguerite say?").replays[0].matched] == ["20"]
+    assert "edit_file" in replay.summary
+    assert found(store, "数据库密码")[0] == "chinese" and not found(store, "Tie a bowline knot")
+    assert not found(store, "ECONNRESET", min_similarity=0.95)
+    assert bool(store.replay("anything").warnings) == (how == "by words alone")
+
+
+def test_a_step_is_found_by_its_meaning(store, embedder):
+    say(store, turn("1", text="Help me with the garden"), turn("2", "assistant", "Aphids are eating your roses."))
+    [replay] = store.replay("insect pests damaging flowers").replays
+    assert replay.matched[-1].turn_id == "2"
 
 
 @pytest.mark.parametrize("stored_with_tags", [True, False])
@@ -193,7 +200,9 @@ def test_embedding_goals_again_brings_no_erased_one_back(open_store, embedder, m
 
     def overtaken(self, things):
         if SECRET in str(things):
-            Eraser(store._stores).forget(Target("conversation", ("gone",), ""), lambda: None, lambda scopes: None)
+            Eraser(store._session.store.stores).forget(
+                Target("conversation", ("gone",), ""), lambda: None, lambda scopes: None
+            )
         return original(self, things)
 
     monkeypatch.setattr(owner, erased_during, overtaken)

@@ -1,16 +1,19 @@
 import gc
 import random
-import tracemalloc
 from collections import Counter, defaultdict
+from types import FunctionType, ModuleType
 
 import pytest
+from msgspec import Struct
+from msgspec.structs import astuple
 
-from gesa import QueryError, Refused
+from gesa import Refused
 from gesa.conversations.routing import Transition
 from gesa.conversations.rows import Payload
 from gesa.conversations.state import Conversation
-from gesa.conversations.store import slot_of
+from gesa.conversations.store import ConversationStore, slot_of
 from gesa.errors import Unavailable
+from gesa.join.store import JoinStore
 from gesa.messages.turns import Turn
 from gesa.stores.clickhouse import ClickHouse
 from tests.support.events import exported
@@ -52,8 +55,6 @@ def test_each_relation_has_its_effect(store):
     assert first.action.parameters["traceIds"] == tuple("01234")
     assert first.action.parameters["meta"] == {"reopenReason": "revision"}
     assert all("no embedding model" in event.reason for event in store.lifecycle() if event.relation)
-    with pytest.raises(QueryError, match="GESA_EMBEDDING_MODEL"):
-        store.replay("anything")
 
 
 def test_a_backlog_goes_by_its_own_times_and_a_live_episode_stays_open(store):
@@ -107,7 +108,7 @@ def test_bad_turns_are_kept_as_rejects_and_harm_no_others(store):
 def test_of_two_workers_that_continue_one_conversation_only_the_first_stands(store):
     say(store, turn("1", minute=None))
     store.flush()
-    traces = store._stitcher._store
+    traces = store._session.store.stitcher._store
 
     def continued(*ids):
         conversation = Conversation("", "c", chain)
@@ -120,20 +121,78 @@ def test_of_two_workers_that_continue_one_conversation_only_the_first_stands(sto
     assert [trace.id for trace in traces.chains([("", "c")])["", "c"]] == ["1", "first"]
 
 
-def test_an_idle_conversation_holds_no_memory(store):
-    def converse(numbers):
-        say(store, *(turn("1", minute=None, conversation=str(number)) for number in numbers))
-        store.flush()
-        gc.collect()
-        ours = tracemalloc.Filter(False, "*/stores/*"), tracemalloc.Filter(False, "*/routing.py")  # the hot tier's
-        return sum(each.size for each in tracemalloc.take_snapshot().filter_traces(ours).statistics("filename"))
+def held_by(stitcher):
+    """Every text that it can reach, but through the stores."""
+    seen, texts, waiting = set(), [], [stitcher]
+    while waiting:
+        each = waiting.pop()
+        if id(each) not in seen and not isinstance(
+            each, type | ModuleType | FunctionType | JoinStore | ConversationStore
+        ):
+            seen.add(id(each))
+            texts += [each if isinstance(each, bytes) else each.encode()] if isinstance(each, str | bytes) else []
+            waiting += astuple(each) if isinstance(each, Struct) else gc.get_referents(each)
+            waiting += each if isinstance(each, dict) else ()
+    return b" ".join(texts)
 
-    tracemalloc.start()
-    try:
-        before = converse(range(50))
-        assert converse(range(50, 1050)) - before < 30_000
-    finally:
-        tracemalloc.stop()
+
+def test_a_worker_holds_only_the_shape_of_long_conversations_and_only_for_a_while(store, monkeypatch):
+    stitcher = store._session.store.stitcher
+    say(store, *(turn("1", text="private", minute=None, conversation=f"short-{number}") for number in range(50)))
+    for start in 0, 120:
+        numbers = range(start, start + 120)
+        say(store, *(turn(str(n), ["user", "assistant"][n % 2], "private", None, "the-long-one") for n in numbers))
+        store.flush()
+    held = held_by(stitcher)
+    assert b"the-long-one" in held and b"short-" not in held and b"private" not in held
+    monkeypatch.setattr("gesa.conversations.long_ones._IDLE_SECONDS", 0)
+    store.status()
+    assert b"the-long-one" not in held_by(stitcher)
+
+
+def test_a_turn_of_a_long_conversation_reads_no_earlier_trace_again(store, monkeypatch):
+    say(store, *(turn(str(n), ["user", "assistant"][n % 2], f"Step {n}", None) for n in range(600)))
+    store.flush()
+    read, rows = [], ClickHouse.rows
+    monkeypatch.setattr(ClickHouse, "rows", lambda *given, **more: read.extend(found := rows(*given, **more)) or found)
+    say(store, turn("0", text="Step 0", minute=None), control("up", outcome={"success": True}, turnId="3"))
+    store.flush()
+    assert len(read) < 10 and [each.action.description for each in store.export()] == ["Step 2"]
+
+
+@pytest.mark.parametrize("model", [NO_MODEL, None])
+@pytest.mark.parametrize("thanks", ["thanks!", "Perfect, that worked. Thank you so much", "👍", "好的，谢谢"])
+def test_feedback_after_thanks_goes_to_the_task(open_store, embedder, model, thanks):
+    store = open_store(embedding_model=model)
+    say(store, turn("1", text="Undo my last commit"), turn("2", "assistant", "Run git reset."), turn("3", text=thanks))
+    say(store, control("up", outcome={"success": True}))
+    assert [(each.action.description, each.outcome.success) for each in store.export()] == [
+        ("Undo my last commit", True)
+    ]
+
+
+@pytest.mark.parametrize("model", [NO_MODEL, None])
+def test_assent_and_answers_belong_to_the_task_and_a_request_does_not(open_store, embedder, model):
+    store = open_store(embedding_model=model)
+    said = ["Upgrade the database", "Which version?\n1. 15\n2. 16", "16, the newer one", "Shall I go ahead?", "yes"]
+    said += [
+        "Half of it is done.",
+        "continue",
+        "It is upgraded. Do you want a backup?",
+        "How large is the database now?",
+    ]
+    say(store, *(turn(str(n), ["user", "assistant"][n % 2], text, minute=45 * (n > 3)) for n, text in enumerate(said)))
+    say(store, control("down", outcome={"success": False}, turnId="6"))
+    assert [each.action.parameters["traceIds"] for each in sealed(store)] == [tuple("01234567"), ("8",)]
+    [replay] = store.replay("Upgrade the database", limit=1).replays
+    assert replay.failed and replay.summary.endswith("It is upgraded. Do you want a backup?")
+
+
+def test_thanks_after_the_close_leaves_the_close_and_the_feedback_as_they_were(store):
+    say(store, turn("1", text="Renew the certificate", minute=None), turn("2", "assistant", "Done.", None))
+    say(store, control("down", outcome={"success": False}, close="finalize"), turn("3", text="ok thanks", minute=None))
+    [replay] = store.replay("certificate").replays
+    assert replay.failed and len(replay.steps) == 3
 
 
 def check_invariants(store, events):
@@ -156,7 +215,9 @@ def check_invariants(store, events):
     assert sorted(id for own in traces.values() for id in own) == sorted(e["id"] for e in events if "role" in e)
     users = [event for event in events if event.get("role") == "user"]
     assert sum(bool(event.relation) for event in lifecycle) == len(users) - len({e["conversationId"] for e in users})
-    stored = dict(store._cold.clickhouse.rows("SELECT id, episode_id FROM $db.traces WHERE kind = 'turn'"))
+    stored = dict(
+        store._session.store.cold.clickhouse.rows("SELECT id, episode_id FROM $db.traces WHERE kind = 'turn'")
+    )
     assert stored == {turn_id: id for id, own in traces.items() for turn_id in own}
     episodes = [store.get(id).episode for id in sessions]
     for each in episodes:
@@ -169,6 +230,7 @@ def check_invariants(store, events):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_invariants_hold_through_duplicates_crashes_and_restarts(open_store, monkeypatch, seed):
+    monkeypatch.setattr("gesa.conversations.long_ones._LONG", 3 if seed > 1 else 100)
     dice = random.Random(seed)
     config = f'max_turns = 5\nmerge_follow_ups = {str(seed % 2 == 0).lower()}\nembedding_model = "{NO_MODEL}"\n'
     events = list(random_events(dice, 90))

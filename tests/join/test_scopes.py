@@ -162,8 +162,8 @@ def test_a_lookup_reads_no_more_as_more_scopes_share_the_id(open_store, monkeypa
     for number in reversed(range(200)):
         store.record_action(action("1", scope=str(number)))
     store, read = open_store(), []
-    find = store._cold.find
-    monkeypatch.setattr(store._cold, "find", lambda slots: read.extend(found := find(slots)) or found)
+    find = store._session.store.cold.find
+    monkeypatch.setattr(store._session.store.cold, "find", lambda slots: read.extend(found := find(slots)) or found)
     assert [store.get("1", scope=scope).status for scope in ("0", "100", "199")] == ["complete"] * 3
     assert len(read) <= 3 * 5
     assert counts(store) == (200, 0, 0, 0)

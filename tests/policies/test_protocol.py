@@ -30,7 +30,7 @@ def distribution(policy):
 def test_every_policy_keeps_the_protocol(store, rows):
     for name in "learned", "gesa", "uniform", "always:a":
         untaught, in_order, shuffled = (
-            policy_named(name, store.settings.defaults, store._queries.cache.index("", "ops").meanings)
+            policy_named(name, store.settings.defaults, store._session.view.queries.cache.index("", "ops").meanings)
             for _ in range(3)
         )
         assert sum(distribution(untaught).values()) == pytest.approx(1), name

@@ -32,7 +32,7 @@ def stocked(store, monkeypatch):
         )
     store.record_json("action", events)
     store.flush()
-    store._queries.cache._block_rows = 20
+    store._session.view.queries.cache._block_rows = 20
     for name, value in {"loading.STRETCH_ROWS": 300, "loading._LARGE": 1500, "domain_cache._ENOUGH": 100}.items():
         monkeypatch.setattr(f"gesa.query.{name}", value)
     return store

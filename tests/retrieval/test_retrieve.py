@@ -104,7 +104,7 @@ def add_episodes(store, dice, ids, revision):
 def test_retrieval_equals_brute_force(open_store, seed, budget_mb, queries):
     dice = random.Random(seed)
     store = open_store(CONFIG, index_memory_mb=budget_mb)
-    store._queries.cache._block_rows = 24
+    store._session.view.queries.cache._block_rows = 24
     for revision, ids in (1, range(400)), (1, range(400, 600)), (2, dice.sample(range(600), 150)):
         add_episodes(store, dice, map(str, ids), revision)
         episodes = exported(store)
@@ -125,11 +125,11 @@ def test_retrieval_equals_brute_force(open_store, seed, budget_mb, queries):
             assert [match.episode.id for match in matches] == [row[2] for row in expected], query
             figures = [figure for m in matches for figure in (m.similarity, m.weight, m.score)]
             assert figures == pytest.approx([x for *_, s, w in expected for x in (s, w, s * w)], rel=1e-9, abs=1e-300)
-        assert store._queries.cache.nbytes <= budget_mb * 1e6
+        assert store._session.view.queries.cache.nbytes <= budget_mb * 1e6
 
 
 def test_ties_go_to_the_newer_and_then_to_the_lower_id(store):
-    store._queries.cache._block_rows = 2
+    store._session.view.queries.cache._block_rows = 2
     for id, days in ("b", 5), ("c", 5), ("a", 5), ("z", 6), ("d", 5):
         record(store, id, timestamp=at(days))
     assert [match.episode.id for match in store.retrieve("ops", limit=3, as_of=at(1)).matches] == ["z", "a", "b"]

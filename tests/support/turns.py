@@ -39,7 +39,7 @@ def random_events(dice, count, conversations=("a", "b", "c")):
             yield control(id, name, **when | dice.choice([close, feedback, close | feedback]))
             continue
         role = dice.choice(["user", "user", "assistant", "assistant", "tool", "system"])
-        text = dice.choice(["No, that's wrong.", "New topic: trains", "And Spain's?", "How do bees make honey?"])
+        text = dice.choice(["No, that's wrong.", "New topic: trains", "And Spain's?", "How do bees make honey?", "ok"])
         relation = dice.choice([None, None, "revision", "follow_up", "new_task"])
         turn_ids[name].append(id)
         yield turn(id, role, text, minutes[name], name, relation=relation)

@@ -71,7 +71,14 @@ def open(path: str | os.PathLike[str] | None = None, **settings: Any) -> "Client
 
 
 def connect(kafka: str | None = None, **settings: Any) -> "Client":
-    """The installation at `kafka` (default: GESA_KAFKA). Keyword arguments override settings."""
+    """The installation at `kafka` (default: GESA_KAFKA), or the `gesa serve` at an address that starts with http.
+
+    Keyword arguments override settings.
+    """
+    if kafka and kafka.lower().startswith(("http://", "https://")):
+        from gesa.client.http import HttpClient
+
+        return HttpClient(kafka, load_settings(**settings))
     from gesa.client.remote import KafkaClient
 
     return KafkaClient(load_settings(kafka=kafka, **settings))

@@ -1,5 +1,6 @@
 """Child processes that cannot outlive their parent."""
 
+import ctypes
 import logging
 import subprocess
 import time
@@ -86,3 +87,8 @@ def keep_running(children: Callable[[], Sequence[Child]]) -> Child:
             log.warning("%s ended with code %s and is started again", child.name, child.process.returncode)
             child.kill()
             child.start()
+
+
+def keep_untouched(*inherited: object) -> None:
+    """For good. A forked child must not even destroy its parent's engine or connections."""
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(inherited))

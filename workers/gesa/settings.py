@@ -146,6 +146,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     http_token: str | None = None
     http_scope: str | None = None
     http_tokens_file: str | None = None
+    http_admin: bool = False
     http_body_bytes: Annotated[int, Meta(ge=1)] = 4 << 20
     http_rate: Positive = 500
     limits: Limits = Limits()

@@ -1,6 +1,7 @@
 """What the commands share."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable
 from datetime import datetime
 from pathlib import Path
@@ -73,13 +74,16 @@ class Tally:
         self.kept = 0  # as rejects
         self.erased = 0
         self.duplicates = 0
+        self.skipped = Counter[str]()  # by kind
         self._unit = unit
 
     @property
     def remarks(self) -> str:
         dropped = f" Dropped, as their ids were erased: {self.erased:,}; use new ids." * bool(self.erased)
         duplicates = f" Of those taken, {self.duplicates:,} were duplicates." * bool(self.duplicates)
-        return dropped + f" Refused: {self.refused:,}." * bool(self.refused) + duplicates
+        kinds = ", ".join(f"{kind[:40]!r} {count:,}" for kind, count in self.skipped.most_common(10))
+        skipped = f" Skipped {self.skipped.total():,} items that are no turns: {kinds}." * bool(kinds)
+        return dropped + f" Refused: {self.refused:,}." * bool(self.refused) + duplicates + skipped
 
     @property
     def exit_code(self) -> int:

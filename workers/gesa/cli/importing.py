@@ -70,7 +70,7 @@ def import_(
 
     Importing a file twice changes nothing. If a row is refused, the exit code is 1.
     """
-    from gesa.files.chat_logs import chat_turns
+    from gesa.files.chats.file import chat_turns
     from gesa.files.formats import open_source
     from gesa.files.mapping import Mapper
     from gesa.files.rules import Rules
@@ -81,7 +81,8 @@ def import_(
     if format is Format.chat:
         if maps or sets or values:
             raise GesaError("chat logs take no --map, --set or --value; use --scope and --domain")
-        _deliver("turn", chat_turns(file, given, encoding), Tally(), data, dry_run)
+        tally = Tally()
+        _deliver("turn", chat_turns(file, given, encoding, tally.skipped), tally, data, dry_run)
     sets = [*(sets or ()), *(f"{'context.' * (name == 'domain')}{name}={value}" for name, value in given.items())]
     mapper = Mapper(Rules(maps or (), sets, missing or (), text or (), day_first, decimal, values or ()))
     with tempfile.TemporaryDirectory(prefix="gesa-import-") as scratch, _reading(file), progress_bar() as bar:

@@ -46,6 +46,7 @@ _COMMANDS: list[Callable[..., None]] = [
     running.up,
     running.worker,
     running.serve,
+    running.mcp,
     data.send,
     data.ask,
     recommend,

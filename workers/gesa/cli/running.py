@@ -14,7 +14,7 @@ from typing import Annotated
 import typer
 
 import gesa
-from gesa.cli.common import Data, say, settings_for
+from gesa.cli.common import Data, open_client, say, settings_for
 from gesa.errors import GesaError
 from gesa.logs import log_as_a_service
 from gesa.processes import Child, keep_running, stop_all
@@ -119,6 +119,18 @@ def serve(
     client = gesa.connect_async() if settings.kafka else gesa.open_async(data)
     with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
         runner.run(server.serve(client, settings, host, port, lambda address: say(f"Serving on {address}")))
+
+
+def mcp(
+    scope: Annotated[str, typer.Option(help="The one scope that its tools see and write.")] = "", data: Data = None
+) -> None:
+    """Serve the memory to an assistant, by the Model Context Protocol on stdin and stdout."""
+    try:
+        from gesa.mcp.server import make_server
+    except ImportError:
+        raise GesaError("`gesa mcp` needs the extra `mcp`: pip install '.[mcp]' in gesa's source folder") from None
+    with open_client(data) as client:
+        make_server(client, scope).run()
 
 
 def _run_all(settings: Settings) -> None:

@@ -55,7 +55,8 @@ def _examine(settings: Settings) -> Iterator[Finding]:
 
 def _examine_embedded(settings: Settings) -> Iterator[Finding]:
     from gesa.admin.doctor_tables import check_tables
-    from gesa.client.embedded import EmbeddedClient, store_folder
+    from gesa.client.embedded import EmbeddedClient
+    from gesa.embedded.folder import store_folder
 
     if not store_folder(settings).exists():
         yield Finding("warn", f"GESA_KAFKA is not set, and {settings.data} holds no embedded store yet")

@@ -13,6 +13,7 @@ from datetime import datetime
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
+from weakref import WeakSet
 
 import msgspec
 from msgspec.structs import replace
@@ -62,6 +63,8 @@ from gesa.stores.hot import MemoryStore
 
 log = logging.getLogger(__name__)
 
+_clients: "WeakSet[Client]" = WeakSet()
+
 
 class Client(ABC):
     """Use it as a context manager. It may be shared between threads."""
@@ -71,7 +74,8 @@ class Client(ABC):
         self._offsets = itertools.count(1)
         self._lock = threading.RLock()  # nothing is recorded between the last flush and the close
         self._closed = False
-        self._exiting = False
+        self._exiting = self._is_forked = False
+        _clients.add(self)
         self.listeners: set[Callable[[Recommendation], None]] = set()  # called on any thread, once `listen` has been
 
     def record_action(self, event: ActionEvent | Wire) -> None:
@@ -113,7 +117,7 @@ class Client(ABC):
 
     def export(self, **filters: Any) -> Iterator[Episode]:
         """The current complete episodes, by scope, domain and time. The filters are the fields of a Selection."""
-        return (freeze(read_episode(body)) for body in self.export_json(_selection(filters)))
+        return (freeze(read_episode(body)) for body in self.export_json(selection_of(filters)))
 
     def export_json(self, selection: Selection | None = None) -> Iterator[bytes]:
         """As `export`, without decoding."""
@@ -131,7 +135,7 @@ class Client(ABC):
         until: datetime | str | float | None = None,
     ) -> list[Evaluation]:
         """Whether following the advice pays, for each domain of each scope, or just those named."""
-        selection = _selection({"domain": domain, "scope": scope, "since": since, "until": until})
+        selection = selection_of({"domain": domain, "scope": scope, "since": since, "until": until})
         evaluations = evaluate(self._cold_store(), self.config.as_workers_have_it(), selection, policies, advance)
         lacking = self.config.lacking_by_domain()
         return [freeze(replace(each, warnings=(*lacking(each.domain), *each.warnings))) for each in evaluations]
@@ -207,10 +211,12 @@ class Client(ABC):
         """For the asyncio client. It takes one of the threads if the transport has no loop of its own."""
         return threads.submit(lambda: next(self.ask_json([query])))
 
-    def listen(self) -> None:  # noqa: B027 - an embedded store hears its own recommendations anyway
+    @abstractmethod
+    def listen(self) -> None:
         """From now on, tell the listeners of every recommendation."""
 
-    def follow_listeners(self) -> None:  # noqa: B027
+    @abstractmethod
+    def follow_listeners(self) -> None:
         """As `listen`, without waiting, and only for as long as there are listeners. Call it when they change."""
 
     def claim_rows(self, ids: RowIds, file_name: str) -> None:
@@ -290,6 +296,19 @@ class Client(ABC):
     def _check_open(self) -> None:
         if self._closed:
             raise GesaError("this client is closed")
+        if self._is_forked:
+            with self._lock:
+                if self._is_forked:
+                    self._start()
+                    self._is_forked = False
+                    self._flush_at_exit()
+
+    @abstractmethod
+    def _start(self) -> None:
+        """Makes its buffers and threads. A forked child does so anew, and leaves what was buffered to the parent."""
+
+    def _disown(self) -> None:  # noqa: B027
+        """In a forked child, at once: lets go of what is the parent's."""
 
     def _record(self, kind: InputKind, event: Message | Wire) -> None:
         rejects = self._buffer(kind, LocalRecord(next(self._offsets), times.now() // 1000, to_json(event)))
@@ -303,5 +322,16 @@ class Client(ABC):
         return self.record_json(kind, [record]).rejects
 
 
-def _selection(filters: Wire) -> Selection:
+def _after_fork() -> None:
+    for client in _clients:
+        client._lock, client._is_forked = threading.RLock(), True
+        client.listeners = set()
+        client._disown()
+
+
+os.register_at_fork(after_in_child=_after_fork)
+
+
+def selection_of(filters: Wire) -> Selection:
+    """Raises Refused."""
     return forms.read(msgspec.json.decode(to_json(filters)), Selection)

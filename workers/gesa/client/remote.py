@@ -39,6 +39,7 @@ from gesa.messages.events import fold
 from gesa.messages.losses import Loss
 from gesa.messages.rejects import Origin, Receipt, Reject
 from gesa.messages.replies import Reply, read_reply
+from gesa.processes import keep_untouched
 from gesa.query.service import refuse_query
 from gesa.settings import Settings
 from gesa.stores.hot import MemoryStore
@@ -76,7 +77,11 @@ class KafkaClient(Client):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         settings.require("kafka")
-        self._session = Session(settings, self._overhear)
+        self._start()
+        self._flush_at_exit()
+
+    def _start(self) -> None:
+        self._session = Session(self.settings, self._overhear)
         self._publisher = self._session.publisher
         self._waiting: list[tuple[str, int, Outgoing]] = []
         self._waiting_bytes = 0
@@ -94,7 +99,11 @@ class KafkaClient(Client):
         except BaseException:
             self._release()
             raise
-        self._flush_at_exit()
+
+    def _disown(self) -> None:
+        vars(self).pop("_cold", None)
+        vars(self).pop("config", None)
+        keep_untouched(self._loop, self._session)
 
     def record_json(self, kind: InputKind, records: Sequence[LocalRecord]) -> Receipt:
         self._check_open()
@@ -132,6 +141,7 @@ class KafkaClient(Client):
         return self._submit(ask())
 
     def listen(self) -> None:
+        self._check_open()
         self._is_listening = True
         self._run(self._session.recommendations.start())
 
@@ -151,6 +161,7 @@ class KafkaClient(Client):
                 await reader.stop()
 
         with suppress(GesaError):  # it is closed
+            self._check_open()
             self._submit(follow(times.now() // 1000))
 
     def flush(self) -> None:
@@ -158,6 +169,7 @@ class KafkaClient(Client):
         self._run(self._send())
 
     def status(self) -> Status:
+        self._check_open()
         # The lag is read before the counts, so that 0 means that they are whole.
         return read_status(
             self._cold, *self._run(self._unread(self.config.as_workers_have_it(), LossStore(self._cold).topic_ids()))
@@ -195,9 +207,11 @@ class KafkaClient(Client):
         )
 
     def _note_offsets(self) -> Offsets:
+        self._check_open()
         return self._run(note_offsets(self.settings))
 
     def _rewind(self, offsets: Offsets) -> None:
+        self._check_open()
         self._run(rewind(self.settings, offsets))
 
     def _release(self) -> None:

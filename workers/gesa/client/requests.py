@@ -1,11 +1,15 @@
 """From a caller's arguments to JSON, and from a reply to what the caller expects."""
 
+import json
 from collections.abc import Iterable, Mapping
 from typing import Any, TypeVar
 
+import msgspec
+
+from gesa.decoding.envelopes import mend_surrogates
 from gesa.decoding.values import as_json_values
 from gesa.errors import QueryError, Refused
-from gesa.messages.base import Message, encode
+from gesa.messages.base import Message, encode, to_builtin
 from gesa.messages.events import Action, Context
 from gesa.messages.replies import ErrorReply, GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 
@@ -51,6 +55,11 @@ def _as_context(context: ContextLike) -> Context | Wire:
 def to_json(message: Message | Wire) -> bytes:
     """Raises Refused for what JSON cannot hold."""
     try:
-        return encode(as_json_values(message))
+        try:
+            return encode(as_json_values(message))
+        except UnicodeEncodeError:  # half of an emoji, as `json.loads` lets through
+            return mend_surrogates(
+                json.dumps(msgspec.to_builtins(as_json_values(message), enc_hook=to_builtin)).encode()
+            )
     except (TypeError, ValueError, RecursionError) as error:
         raise Refused("malformed", f"expected what JSON can hold: {error}") from None

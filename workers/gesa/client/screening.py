@@ -1,14 +1,17 @@
 """What can be told of events without a store: whether they can be read, and under which key they travel."""
 
+import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from gesa.conversations.intake import take_turns
 from gesa.decoding.decode import InputKind
-from gesa.decoding.records import Input, LocalRecord
+from gesa.decoding.records import LocalRecord, local_input
 from gesa.join.intake import take_in
-from gesa.messages.rejects import NO_PARTITION, Origin, Reject
+from gesa.messages.rejects import Origin, Reject
 from gesa.settings import Settings
+
+log = logging.getLogger(__name__)
 
 
 class Screened(NamedTuple):
@@ -20,7 +23,7 @@ class Screened(NamedTuple):
 
 def screen(kind: InputKind, records: Sequence[LocalRecord], settings: Settings) -> Screened:
     """By the same decoders as the workers use."""
-    inputs = [local_input(kind, records, settings)]
+    inputs = [local_input(kind, records, settings.prefix)]
     if kind == "turn":
         turns, rejects = take_turns(inputs, settings.limits)
         return Screened([(each.event.conversation_id.encode(), each.body, each.record_time) for each in turns], rejects)
@@ -31,6 +34,10 @@ def screen(kind: InputKind, records: Sequence[LocalRecord], settings: Settings) 
     )
 
 
-def local_input(kind: InputKind, records: Sequence[LocalRecord], settings: Settings) -> Input:
-    """Records that came from a caller, as if from their topic."""
-    return Input(kind, f"{settings.prefix}.{kind}s", NO_PARTITION, records)
+def warn_of(rejects: Sequence[Reject], erased: Sequence[int]) -> None:
+    """These are found only after the call that recorded them has returned."""
+    if rejects:
+        more = f" (and {len(rejects) - 1:,} more)" * (len(rejects) > 1)
+        log.warning("an event was refused%s; see rejects(): %s: %s", more, rejects[0].reason, rejects[0].message)
+    if erased:
+        log.warning("events dropped, as their ids were erased: %d; use new ids", len(erased))

@@ -107,7 +107,10 @@ class Config:
 
     def apply(self, file: str | os.PathLike[str]) -> list[str]:
         """Sets what the file has, and leaves the rest. Returns the names in it that are not kept."""
-        values = read_file(pathlib.Path(file))
+        return self.apply_tables(read_file(pathlib.Path(file)), os.fspath(file))
+
+    def apply_tables(self, values: dict[str, Any], file: str) -> list[str]:
+        """As `apply`, of a file that has been read."""
         for name in values.keys() - Settings.__struct_fields__:
             raise SettingsError(f"{name} in {file} is not a setting; expected one such as {', '.join(SHARED)}")
         self.current()

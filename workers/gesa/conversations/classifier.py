@@ -8,11 +8,12 @@ import msgspec
 import numpy as np
 
 from gesa.conversations.evidence import EARLIER_TURNS, EmbeddedTurn, Exchange
+from gesa.conversations.outline import full_text
 from gesa.conversations.relations import Classification, RelationModel, Weights
 from gesa.conversations.rows import Payload
 from gesa.conversations.state import StitchedTurn
 from gesa.errors import SettingsError
-from gesa.meaning.embedder import Embedder, Vector
+from gesa.meaning.embedder import CHARS, Embedder, Vector
 from gesa.messages.turns import Turn
 from gesa.settings import Settings
 
@@ -41,16 +42,15 @@ class TurnClassifier:
             raise SettingsError(f"cannot read the relation weights in {source}: {error}") from None
 
     def prepare(self, conversations: Iterable[tuple[Sequence[StitchedTurn], Sequence[Turn]]]) -> None:
-        """Takes each conversation's turns so far and its new ones. Embeds what classifying those will need."""
+        """Takes each conversation's turns so far and its new ones. Embeds what classifying and replay will need."""
         texts = []
         for said, turns in conversations:
-            replies = (each.turn.words for each in context_of(said) if each.turn and each.role == "assistant")
-            reply = next(filter(None, replies), "")
-            for turn in turns:
-                if turn.role == "user":
-                    texts += [turn.words, reply] if reply and not turn.relation else [turn.words]
-                if turn.role == "user" or (turn.role == "assistant" and turn.words):
-                    reply = turn.words if turn.role == "assistant" else ""
+            reply = next(
+                (each for each in context_of(said) if each.turn and each.turn.words and each.role == "assistant"), None
+            )
+            if reply and reply.turn and not reply.vector and any(turn.role == "user" for turn in turns):
+                texts.append(reply.turn.words)  # earlier formats kept no vector of a reply
+            texts += [text for turn in turns if (text := _meant(turn)) is not None]
         texts = list(dict.fromkeys(texts))
         usable = texts and self._embedder.available
         self._vectors = dict(zip(texts, self._embedder.embed(texts), strict=True)) if usable else {}
@@ -59,9 +59,9 @@ class TurnClassifier:
         self._vectors = {}
 
     def payload(self, turn: Turn, body: bytes) -> Payload:
-        if turn.role != "user" or turn.words not in self._vectors:
+        if (text := _meant(turn)) is None or text not in self._vectors:
             return Payload(body)
-        return Payload(body, self._embedder.model, self._vectors[turn.words].astype(np.float16).tobytes())
+        return Payload(body, self._embedder.model, self._vectors[text].astype(np.float16).tobytes())
 
     def classify(self, turn: Turn, said: Sequence[StitchedTurn], gap: int) -> Classification:
         lacking = None
@@ -89,3 +89,10 @@ class TurnClassifier:
         if text not in self._vectors:
             self._vectors[text] = self._embedder.embed([text])[0]
         return self._vectors[text]
+
+
+def _meant(turn: Turn) -> str | None:
+    """What is embedded of it. A tool's output is long and means little, so words serve unless it failed."""
+    if turn.tool and turn.tool.error and turn.role == "tool":
+        return full_text(turn)[:CHARS]
+    return turn.words if turn.role == "user" or (turn.role == "assistant" and turn.words) else None

@@ -31,11 +31,30 @@ _NEW_TASK = re.compile(
     r"|\blet's (?:talk about|do|discuss) something (?:else|different)|^forget (?:about )?(?:that|it|all that)[,.!;]"
     r"|换个(?:话题|问题|任务)|换一个(?:话题|问题)|新的?(?:话题|任务)|另[外一]一?个(?:问题|话题)|[聊说]点别的|题外话"
 )
-_PLAIN_ANSWER = re.compile(
-    r"(?:(?:no|nope|yes|yeah|yep|ok|okay|sure|great|perfect|thanks|thank you|please|got it|not (?:now|really|yet)"
-    r"|that's (?:all|it|right|correct|fine|great|perfect)|i'm (?:good|fine)|for now|so much|a lot|that works"
-    r"|不用了?|不了|不需要|好的?|是的?|对的?|谢谢你?|可以|没有了?|没问题|没错)\W*)+"
+_ASSENT = (
+    r"no|nope|nah|yes|yeah|yea|yep|yup|y|ok|okay|k|sure|of course|alright|all right|agreed|exactly|absolutely"
+    r"|definitely|approved|confirm(?:ed)?|lgtm|please|pls|go(?: right)? ahead|go on|go for it|go|do (?:it|that|so)|do"
+    r"|let's (?:do (?:it|that)|go)|proceed|continue|carry on|keep (?:going|at it)|resume|next|more|ship it|make it so"
+    r"|not (?:now|really|yet)|maybe later|never ?mind|i'm (?:good|fine|done)|for now|and|then|now|oh|ah|hmm+|wow|well"
 )
+_THANKS = (
+    r"thanks?|thank you|thankyou|thx|ty|tysm|many|cheers|ta|much appreciated|(?:i )?(?:really )?appreciate (?:it|that)"
+    r"|(?:so|very) much|a (?:lot|bunch|million|ton)|mate|man|for (?:(?:all )?(?:your|the) (?:help|time|fix|answer))"
+    r"|for (?:that|this|everything)|got it|i see|understood|noted|well done|(?:good|great|nice) (?:job|work|one)"
+    r"|love it|to me|i need(?:ed)?|you(?:'re| are) (?:the best|a lifesaver|a star)|(?:good)?bye|see you|problem solved"
+    r"|have a (?:good|nice|great) (?:day|one)|thanks again|thank you again|merci|danke|gracias"
+    r"|不用了?|不了|不需要|好的?|是的?|对的?|谢谢你?|多谢|感谢|可以了?|没有了?|没问题|没错|继续|行|嗯+|明白了?|太好了|请|吧"
+)
+_PRAISE = (
+    r"(?:(?:that|this|it)(?:'s|s| is| was| would be| will be) |(?:(?:that|it) )?(?:looks|sounds) )?"
+    r"(?:very |so |really |much )?(?:great|perfect(?:ly)?|good|nice|cool|awesome|excellent|brilliant|amazing|fantastic"
+    r"|wonderful|lovely|super|neat|fine|right|correct|clear|helpful|useful|all|it|everything|enough"
+    r"|(?:exactly |just )?what i (?:needed|wanted))|much better"
+    r"|(?:(?:that|this|it) )?(?:works?|worked|helps|helped|did (?:it|the trick)|(?:fixed|solved) it|will do"
+    r"|makes sense)"
+)
+_PLAIN_PHRASE = re.compile(f"{_PRAISE}|{_THANKS}|{_ASSENT}")
+_LONGEST_PLAIN = 100
 _ELLIPSIS = re.compile(r"(?:and|what about|how about|same for|then what)\b(?:\W+[\w']+){0,4}\W*|why\W*|.{1,12}呢\W*")
 _HYPOTHETICAL = re.compile(
     r"\b(?:if|whether|unless|suppose|supposing|in case|assuming|imagine|when|whenever|don't think|not saying)\b"
@@ -45,11 +64,30 @@ _QUOTED = re.compile(r"```.*?(?:```|$)|`[^`]*`|\"[^\"]*\"|“[^”]*”|「[^」
 _SENTENCE_END = re.compile(r"[.!?;\u3002\uff01\uff1f\uff1b]")
 
 
+def is_plain_answer(text: str) -> bool:
+    """Whether it is nothing but thanks, praise, assent or a call to go on, or a sign such as a thumb."""
+    if not text.strip() or len(text) > _LONGEST_PLAIN:
+        return False
+    text = " ".join(re.findall(r"[\w']+", _tidy(text)))
+    reached = {0}
+    for start in range(len(text)):  # by every way of cutting it into phrases, as a pattern that repeats would backtrack
+        if start in reached:
+            ends = (
+                end for end in range(start + 1, len(text) + 1) if text[end : end + 1] in ("", " ") or text[start] > "z"
+            )
+            reached |= {end + (text[end : end + 1] == " ") for end in ends if _PLAIN_PHRASE.fullmatch(text, start, end)}
+    return len(text) in reached
+
+
+def _tidy(text: str) -> str:
+    return " ".join(text.lower().replace("\u2019", "'").split())
+
+
 def find_cue(text: str) -> tuple[Relation, str] | None:
     """The relation and the words that say so."""
-    text = " ".join(_QUOTED.sub(" _ ", text[:_SCANNED]).lower().replace("\u2019", "'").split())
-    if len(text) < 60 and _PLAIN_ANSWER.fullmatch(text):
+    if is_plain_answer(text):
         return "follow_up", "a plain answer"
+    text = _tidy(_QUOTED.sub(" _ ", text[:_SCANNED]))
     cues: list[tuple[Relation, re.Pattern[str]]] = [("new_task", _NEW_TASK), ("revision", _REVISION)]
     for relation, pattern in cues:
         for found in pattern.finditer(text):

@@ -10,6 +10,7 @@ import numpy as np
 from gesa.meaning.embedder import Vector
 
 EARLIER_TURNS = 3
+BEFORE_THE_VECTORS = 29  # features
 
 _READ = 2000  # characters
 _CJK = re.compile(r"[\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af]+")
@@ -37,6 +38,32 @@ _MARKS = [
     re.compile(r"\?\s*$"),
 ]
 _INVITES_MORE = re.compile(r"(?:any|some)(?:thing| ?\w*) (?:else|more|other|further)|what else|还有|其他")
+_REQUEST = re.compile(
+    r"\b(?:i(?: a|')?m (?:also )?(?:looking|searching|trying to find|interested in|in need)(?: for| to| of)?"
+    r"|i(?: will|'ll| would|'d)? (?:also |now )?(?:need|want|like)|(?:can|could|would) you (?:also |please )?\w+"
+    r"|help me|find|search for|looking for|is there|are there|where (?:is|can)|how (?:do|can) i"
+    r"|do you (?:have|know|sell))"
+    r"(?: (?:me|us|to|also|find|finding|get|book|help|with|for|some|information|info|on|about|know))*"
+    r" (?P<wanted>[^.?!,]*)"
+)
+_INDEFINITE = re.compile(r"(?:an?|any|some\w*) ")
+_DETAILS = re.compile(r"\b(?:in|on|at|from|to|for|that|which|with|near|by|after|before|leaving|called|and|please)\b")
+_GREETING = re.compile(r"^\W*(?:hi|hello|hey|howdy|good (?:morning|afternoon|evening))\b")
+_FAREWELL = re.compile(r"\b(?:(?:good)?bye|welcome|enjoy|have an? \w+ \w+|any ?time|glad|pleasure|thank you for)\b")
+_DONE = re.compile(r"\b(?:booked|reserved|confirm\w+|reference|successful\w*|done|sent|set|ordered|updated|has been)\b")
+_THANKING = re.compile(r"\b(?:thanks?|bye|goodbye)\b")
+_CORRECTING = [
+    re.compile(r", not\b|\bnot (?:that|those|this|the)\b|\b(?:isn|aren|wasn|don|doesn)'t\b|\bwrong\b|\bother\b"),
+    re.compile(
+        r"\b(?:sorry|oops|my (?:mistake|bad)|obviously|though|i (?:said|asked|wanted|was asking)|supposed|should)\b"
+    ),
+    re.compile(
+        r"^\W*(?:only|just|without|with|in|nothing|something|too|way|less|more|keep|make (?:it|that))\b|^\w+er\b"
+    ),
+    re.compile(r"^\W*(?:the|that's|those are|i'm|we)\b"),
+]
+_ASKING = re.compile(r"^\W*(?:wh(?:at|en|ere|ich|o|y)|how|is|are|can|could|do|does|did|will|would)\b")
+_FINITE = re.compile(r"\b(?:it|them|is|are|was|do|does|can|will|you|me|a|an)\b")
 
 
 class EmbeddedTurn(NamedTuple):
@@ -78,8 +105,22 @@ def awaits_answer(reply: EmbeddedTurn | None) -> bool:
     return ending.endswith(("?", "\uff1f")) and not _INVITES_MORE.search(ending)
 
 
+def asks_the_user(reply: EmbeddedTurn | None) -> bool:
+    """As `awaits_answer`, also where choices or a last remark follow the question, or it is put as a request."""
+    ending = reply.text[-300:].lower() if reply else ""
+    asks = re.search(r"[?\uff1f](?:\s|$)|\bplease (?:confirm|provide|tell|choose|specify|send|share|paste)\b", ending)
+    return bool(asks) and not _INVITES_MORE.search(ending)
+
+
+def has_a_request(text: str) -> bool:
+    """Whether it asks something of its own, beyond any answer that it gives."""
+    text = text[:_READ].lower().strip()
+    asks_back = text.endswith(("?", "\uff1f")) and bool(re.search(r"(?:^|[.,!] )" + _ASKING.pattern[4:], text))
+    return asks_back or bool(re.search(r"(?:^|[.,!] )(?:now|next|also|then|and now|please also)\b,? \w+ \w+", text))
+
+
 def features_of(exchange: Exchange) -> Vector:
-    """Measures of likeness and wording, then the embeddings of the turn and the reply. All vectors must be there."""
+    """Measures of likeness and wording, the embeddings of the turn and the reply, and signs. It needs all vectors."""
     turn, previous = exchange.turn, exchange.earlier[0]
     reply = exchange.reply or previous
     others = [reply, *exchange.earlier, *[exchange.earlier[-1]] * EARLIER_TURNS][: 1 + EARLIER_TURNS]
@@ -93,6 +134,39 @@ def features_of(exchange: Exchange) -> Vector:
     wording = [*(bool(mark.search(text)) / 3 for mark in _MARKS), awaits_answer(exchange.reply) / 3]
     # How alike two turns on one subject are depends on how much they say.
     crossed = [each * size for each in (max(cosines), cosines[0], cosines[1]) for size in (length, reply_length)]
+    turning = _of_a_request(text, exchange, max(cosines)) + _of_a_correction(text, exchange)
     return np.concatenate(
-        (likeness, [length, reply_length], wording, crossed, vectors[0], vectors[1]), dtype=np.float32
+        (likeness, [length, reply_length], wording, crossed, vectors[0], vectors[1], turning), dtype=np.float32
     )
+
+
+def _of_a_request(text: str, exchange: Exchange, likeness: float) -> list[float]:
+    """Signs of a fresh request that hold in any subject: something new is wanted, and the last matter was settled."""
+    reply, request = exchange.reply.text[-300:].lower() if exchange.reply else "", _REQUEST.search(text)
+    wanted = words_of(_DETAILS.split(request["wanted"])[0]) if request else set()
+    known = {word for each in (*exchange.earlier, *filter(None, [exchange.reply])) for word in words_of(each.text)}
+    is_new, is_indefinite = bool(wanted) and not wanted & known, bool(request and _INDEFINITE.match(request["wanted"]))
+    is_open, invites = awaits_answer(exchange.reply), bool(_INVITES_MORE.search(reply))
+    has_parted = bool(_FAREWELL.search(reply) or _THANKING.search(exchange.earlier[0].text[:_READ].lower()))
+    is_settled = invites or has_parted or bool(_DONE.search(reply))
+    stands_alone = not (points_back(text) or _THANKING.search(text) or _MARKS[8].search(text))
+    signs = [request, is_new, is_indefinite, is_new and is_indefinite, wanted & known, _GREETING.search(text)]
+    signs += [
+        invites,
+        has_parted,
+        is_settled,
+        is_settled and request,
+        is_settled and is_new,
+        is_settled and stands_alone,
+    ]
+    signs += [is_open and request, is_open and is_new, stands_alone, request and stands_alone, _THANKING.search(text)]
+    return [*(bool(each) / 3 for each in signs), likeness * bool(request), likeness * is_new]
+
+
+def _of_a_correction(text: str, exchange: Exchange) -> list[float]:
+    """A short fragment that nobody asked for mostly puts something in the place of what was just given."""
+    words, is_unasked = len(text.split()), not asks_the_user(exchange.reply)
+    is_question = bool(text.rstrip().endswith("?") or _ASKING.search(text))
+    is_remark = is_unasked and not is_question and words <= 8 and not _THANKING.search(text)
+    signs = [is_remark, is_remark and words <= 3, is_remark and not _FINITE.search(text), is_question and words <= 8]
+    return [bool(each) / 3 for each in (*signs, *(is_remark and mark.search(text) for mark in _CORRECTING))]

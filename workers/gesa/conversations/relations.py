@@ -6,11 +6,13 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from gesa.conversations.cues import find_cue
+from gesa.conversations.cues import find_cue, is_plain_answer
 from gesa.conversations.evidence import (
     Exchange,
+    asks_the_user,
     awaits_answer,
     features_of,
+    has_a_request,
     is_mostly_cjk,
     points_back,
     words_of,
@@ -22,6 +24,7 @@ from gesa.messages.turns import Relation
 _CUE_CONFIDENCE = 0.97
 _PAUSE = 10 * 60 * SECOND  # a gap of this length doubles the odds of a new task
 _TELLING_WORDS = 2
+_BARE_WORDS = 3
 
 
 class Classification(NamedTuple):
@@ -30,6 +33,7 @@ class Classification(NamedTuple):
     relation: Relation
     confidence: float
     reason: str
+    has_goal: bool = True  # else it belongs to the episode before it
 
 
 class Weights(msgspec.Struct):
@@ -49,6 +53,22 @@ class RelationModel:
 
     def classify(self, exchange: Exchange, gap: int, lacking: str | None) -> Classification:
         """`lacking` says why the exchange has no vectors that the model can use, if so."""
+        verdict, text = self._relate(exchange, gap, lacking), exchange.turn.text
+        if is_plain_answer(text):
+            return verdict._replace(has_goal=False)
+        is_answer = asks_the_user(exchange.reply) and not has_a_request(text)
+        if (
+            is_answer
+            and verdict.relation == "new_task"
+            and len(text.split()) <= _BARE_WORDS
+            and not (find_cue(text) or is_mostly_cjk(text))
+        ):
+            verdict = Classification("follow_up", 0.6, "its shortness")
+        if is_answer and verdict.relation == "follow_up":
+            return verdict._replace(reason=f"{verdict.reason}; it answers a question", has_goal=False)
+        return verdict
+
+    def _relate(self, exchange: Exchange, gap: int, lacking: str | None) -> Classification:
         text, note = exchange.turn.text, f"; {lacking}" if lacking else ""
         if cue := find_cue(text):
             return Classification(cue[0], _CUE_CONFIDENCE, cue[1] + note)
@@ -61,6 +81,7 @@ class RelationModel:
         return Classification(relation, round((1 - new_task) * max(revision, 1 - revision), 4), "the model")
 
     def chances(self, features: Vector, gap: int) -> list[float]:
+        features = features[: self._weights.shape[1] - 1]  # weights from before the last signs were added lack them
         logits = self._weights[:, :-1] @ features + self._weights[:, -1] + [math.log1p(gap / _PAUSE), 0]
         return [1 / (1 + math.exp(-logit)) for logit in logits.tolist()]
 

@@ -1,17 +1,23 @@
-"""Answers replay queries from the goal indexes of the scopes that have been asked about."""
+"""Answers replay queries from the indexes of the scopes that have been asked about."""
 
 import math
 from collections import OrderedDict, defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 
 import msgspec
 import numpy as np
+from more_itertools import chunked
+from msgspec.structs import replace
 
-from gesa.conversations.goals import GoalIndex
-from gesa.conversations.outline import summarise
+from gesa.conversations.episode_index import EpisodeIndex
+from gesa.conversations.matching import matched_steps
+from gesa.conversations.outline import full_text, step_of, summarise
+from gesa.conversations.passages import outline_shows_all, pack_passages, pack_words
 from gesa.conversations.rows import GoalRow
 from gesa.conversations.store import ConversationStore
 from gesa.decoding.decode import read_action
+from gesa.errors import GesaError
 from gesa.installation import Installation
 from gesa.join.lookup import read_episodes
 from gesa.join.ownership import scope_key
@@ -27,6 +33,8 @@ from gesa.messages.turns import CONVERSATION, Step
 from gesa.settings import Settings
 
 _MOST_SCOPES = 10_000
+_COMPLETED_AT_ONCE = 500
+_NO_MODEL = "Steps are compared by their words alone, as the embedding model cannot be loaded; the log says why."
 
 _read_steps = msgspec.json.Decoder(tuple[Step, ...]).decode
 _read_outcome = msgspec.json.Decoder(EpisodeOutcome).decode
@@ -41,25 +49,34 @@ class Replayer:
         self._modulus = installation.modulus
         self._guarded = guarded
         self._embedder = embedder
-        self._indexes: OrderedDict[str, GoalIndex] = OrderedDict()  # least recently used first
+        self._indexes: OrderedDict[str, EpisodeIndex] = OrderedDict()  # least recently used first
 
     @property
     def is_empty(self) -> bool:
         return not self._indexes
 
-    def replay(self, query: ReplayQuery) -> tuple[Replay, ...]:
-        goal = self._embedder.embed([query.goal])[0]
-        found = self._index(query.scope, len(goal)).search(query, goal, times.now())
+    def replay(self, query: ReplayQuery) -> tuple[tuple[Replay, ...], tuple[str, ...]]:
+        """The replays, and any warnings."""
+        vector = self._embedder.embed([query.goal])[0] if self._embedder.available else None
+        index = self._index(query.scope, 0 if vector is None else len(vector))
+        found, shares = index.search(query, vector, times.now())
         dropped = [each.row.episode_id for each in found if not each.row.outline]
         outlines = self._store.outlines(query.scope, dropped) if dropped else {}
+        turns = self._store.turns([each.row for each in found if not outline_shows_all(each.row.words)])
         replays = []
-        for row, similarity, log_score, outcome in found:
+        for row, similarity, log_score, outcome, cosines in found:
             steps = _read_steps(row.outline or outlines[row.episode_id])
             failed = outcome is not None and not outcome.success
             summary = summarise(steps, failed, query.max_chars)
+            whole = [
+                replace(step_of(each, each.turn), text=" ".join(full_text(each.turn).split()))
+                for each in turns[row.episode_id]
+                if each.turn and each.role != "system"
+            ]
+            matched = tuple(matched_steps(whole or steps, shares, cosines))
             names = row.episode_id, row.session_id, row.conversation_id, row.goal
-            replays.append(Replay(*names, similarity, math.exp(log_score), failed, summary, steps, outcome))
-        return tuple(replays)
+            replays.append(Replay(*names, similarity, math.exp(log_score), failed, summary, steps, outcome, matched))
+        return tuple(replays), (_NO_MODEL,) * (vector is None)
 
     def remember(self, rows: Iterable[GoalRow]) -> None:
         by_scope = defaultdict(list)
@@ -67,7 +84,11 @@ class Replayer:
             if row.scope in self._indexes:
                 by_scope[row.scope].append(row)
         for scope, own in by_scope.items():
-            self._indexes[scope].add(self._brought_up_to_date(own))
+            index = self._indexes.pop(scope)  # if this fails, it is loaded anew
+            with suppress(GesaError):
+                index.add(self._brought_up_to_date(own, index))
+                if not index.is_wasteful:
+                    self._indexes[scope] = index
         if by_scope:
             self._keep_budget()
 
@@ -89,14 +110,14 @@ class Replayer:
         ):
             self.clear()
 
-    def _index(self, scope: str, dimensions: int) -> GoalIndex:
-        if scope not in self._indexes:
+    def _index(self, scope: str, dimensions: int) -> EpisodeIndex:
+        if scope not in self._indexes or self._indexes[scope].dimensions != dimensions:
             self._cold.flush()
-            index = GoalIndex(dimensions, lambda domain: self._settings.domain(domain).tau_days * times.DAY)
+            index = EpisodeIndex(dimensions, lambda domain: self._settings.domain(domain).tau_days * times.DAY)
             for id, outcome in self._store.outcomes(scope):
                 index.add_outcome(id, _read_outcome(outcome))
             for page in self._store.goals(scope):
-                index.add(self._brought_up_to_date(page))
+                index.add(self._brought_up_to_date(page, index))
                 if index.has_outlines and index.nbytes > self._settings.replay_memory_mb * 1e6:
                     index.drop_outlines()
             self._indexes[scope] = index
@@ -104,17 +125,23 @@ class Replayer:
         self._indexes.move_to_end(scope)
         return self._indexes[scope]
 
-    def _brought_up_to_date(self, rows: Sequence[GoalRow]) -> Sequence[GoalRow]:
-        """Goals that were stitched with another model or none, or without their tags, are completed and stored so."""
-        lacking = [row for row in rows if row.goal and row.model != self._embedder.model]
-        outdated = [row for row in rows if row.goal and (row.model != self._embedder.model or not row.tags)]
+    def _brought_up_to_date(self, rows: Sequence[GoalRow], index: EpisodeIndex) -> Sequence[GoalRow]:
+        """Those of an earlier format, or of another model, are completed and stored so."""
+        rows, model = [replace(row) for row in rows], self._embedder.model
+        wordless = [row for row in rows if row.goal and not row.words]
+        lacking = [row for row in rows if row.goal and row.model != model and index.dimensions]
+        outdated = [row for row in rows if row.goal and not (row.tags and row.words)]
+        for some in chunked(wordless, _COMPLETED_AT_ONCE):
+            turns = self._store.turns(some)
+            for row in some:
+                said = turns[row.episode_id]
+                row.words = pack_words(said, row.goal, _read_steps(row.outline))
+                row.passages = pack_passages(said, None, row.model)
         if lacking:
             for row, vector in zip(lacking, self._embedder.embed([row.goal for row in lacking]), strict=True):
-                row.model, row.vector = self._embedder.model, vector.astype(np.float16).tobytes()
-        if outdated:
-            self._guarded(lambda: self._store_again(outdated))
-        for row in rows:
-            row.vector = row.vector if row.goal else b""
+                row.model, row.vector, row.passages = model, vector.astype(np.float16).tobytes(), b""
+        if changed := list({id(row): row for row in outdated + lacking}.values()):
+            self._guarded(lambda: self._store_again(changed))
         return rows
 
     def _store_again(self, rows: Sequence[GoalRow]) -> None:

@@ -7,8 +7,9 @@ from typing import Any, Literal
 import msgspec
 from xxhash import xxh3_64_intdigest
 
+from gesa.conversations.cues import is_plain_answer
 from gesa.conversations.relations import Classification
-from gesa.conversations.rows import Decision, Payload, Trace
+from gesa.conversations.rows import Decision, Payload, Status, Trace
 from gesa.conversations.sealing import goal_row, seal
 from gesa.conversations.state import LATE_TURN, Conversation, ConversationEpisode
 from gesa.decoding.decode import read_feedback, with_extra
@@ -45,6 +46,7 @@ class Transition:
         self._slot = slot
         self._decision = Decision(record_time, record_time)
         self._payload = Payload()
+        self._close_again: tuple[Status, str | None] | None = None
         self._touched: dict[str, ConversationEpisode] = {}
 
     def turn(self, turn: Turn, given: Payload, classify: Callable[[int], Classification]) -> Trace:
@@ -56,7 +58,6 @@ class Transition:
         if decision.time >= idle_at(conversation, self._settings):
             self._close_idle()
         latest = conversation.latest
-        close_again = None
         if latest is None or (turn.role == "user" and latest.goal is None and not conversation.open):
             episode = self._start(turn)
         elif turn.role == "user" and latest.goal is not None:
@@ -66,13 +67,13 @@ class Transition:
         else:
             episode = latest
             if not conversation.open:
-                close_again = episode.status, episode.close_reason
+                self._close_again = episode.status, episode.close_reason
                 self._reopen(episode, turn, LATE_TURN)
         self._emit("episode.turn_added", episode.id, episode.session_id, turn.id, turn_id=turn.id)
         said = conversation.said[-1]
         said.turn, said.model, said.vector = turn, given.model, given.vector
-        if close_again:
-            status, reason = close_again
+        if self._close_again:
+            status, reason = self._close_again
             answered_at_last = reason == _NO_REPLY and episode.has_reply
             finalize = status == "finalized" or answered_at_last
             self._close(episode, "finalize" if finalize else "abandon", _IDLE if answered_at_last else reason)
@@ -123,11 +124,17 @@ class Transition:
         gap = max(self._decision.time - self._conversation.last_time, 0)
         if turn.relation:
             return Classification(turn.relation, 1.0, "given by the producer")
-        return Classification("new_task", 1.0, "a gap of over 2 hours") if gap > NEW_TASK_AFTER else classify(gap)
+        if gap > NEW_TASK_AFTER and not is_plain_answer(turn.words):
+            return Classification("new_task", 1.0, "a gap of over 2 hours")
+        return classify(gap)
 
     def _route(self, turn: Turn, latest: ConversationEpisode, verdict: Classification) -> ConversationEpisode:
         relation = self._decision.relation = verdict.relation
-        joins = relation == "revision" or (relation == "follow_up" and self._settings.merge_follow_ups)
+        joins = (
+            relation == "revision"
+            or not verdict.has_goal
+            or (relation == "follow_up" and self._settings.merge_follow_ups)
+        )
         stays = joins and not self._is_full(latest)
         self._emit(
             "episode.relation_classified",
@@ -135,11 +142,16 @@ class Transition:
             self._name("session", turn.id) if relation == "new_task" else latest.session_id,
             turn.id,
             turn_id=turn.id,
-            **verdict._asdict(),
+            relation=relation,
+            confidence=verdict.confidence,
+            reason=verdict.reason,
         )
         if stays:
             if not self._conversation.open:
-                self._reopen(latest, turn, relation)
+                is_late = not verdict.has_goal  # so that earlier feedback, and a close that was asked for, still stand
+                if is_late and latest.close_reason not in (_IDLE, _NO_REPLY):
+                    self._close_again = latest.status, latest.close_reason
+                self._reopen(latest, turn, LATE_TURN if is_late else relation)
             return latest
         if joins:
             return self._continue(turn, latest)

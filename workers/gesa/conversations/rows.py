@@ -61,6 +61,8 @@ class GoalRow(msgspec.Struct, gc=False, array_like=True):
     vector: bytes = b""  # of the goal, in float16
     outline: bytes = b""  # a JSON array of steps
     tags: bytes = b""  # a JSON array too; format 3 did not note them
+    words: bytes = b""  # these two are explained in `passages.py`; formats up to 12 have neither
+    passages: bytes = b""
 
 
 class Payload(msgspec.Struct, omit_defaults=True):

@@ -3,6 +3,7 @@
 from typing import Any
 
 from gesa.conversations.outline import clip, outline
+from gesa.conversations.passages import pack_passages, pack_words
 from gesa.conversations.rows import GoalRow
 from gesa.conversations.state import Conversation, ConversationEpisode
 from gesa.decoding.limits import Limits
@@ -55,7 +56,9 @@ def goal_row(conversation: Conversation, episode: ConversationEpisode, version: 
     if episode.status == "finalized" and episode.goal:
         row.stale_feedback, row.reopened_at = episode.stale_feedback, episode.reopened_at
         row.goal, row.model, row.vector = _goal(episode), episode.goal.model, episode.goal.vector
-        row.outline, row.tags = encode(outline(episode.said)), encode(_tags(episode)[: limits.tags])
+        row.outline, row.tags = encode(steps := outline(episode.said)), encode(_tags(episode)[: limits.tags])
+        row.words = pack_words(episode.said, row.goal, steps)
+        row.passages = pack_passages(episode.said, episode.goal, row.model)
     return row
 
 

@@ -1,10 +1,12 @@
 """A conversation as its stored decisions leave it."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import msgspec
 
 from gesa.conversations.rows import Decision, Payload, Status, Trace
+from gesa.decoding import forms
 from gesa.messages.times import to_micros
 from gesa.messages.turns import LifecycleEvent, Relation, Role, Turn
 
@@ -22,6 +24,7 @@ class StitchedTurn(msgspec.Struct, eq=False):
     turn: Turn | None = None
     model: str = ""
     vector: bytes = b""
+    terms: Counter[int] | None = None
 
 
 class ConversationEpisode(msgspec.Struct, eq=False):
@@ -61,11 +64,23 @@ class Conversation:
         self.latest: ConversationEpisode | None = None
         self.said: list[StitchedTurn] = []
         self.last_time = self.last_record_time = -(2**63)
+        self.with_content: list[Trace | StitchedTurn] = []
+        self.extend(traces)
+
+    def extend(self, traces: Iterable[Trace]) -> None:
         for trace in traces:
             decision = decision_of(trace)
             for event in decision.events:
                 self.note(event, decision)
             self.append(trace, decision)
+
+    def drop_content(self) -> None:
+        for each in self.with_content:
+            if isinstance(each, Trace):
+                each.payload = b""
+            else:
+                each.turn, each.vector, each.terms = None, b"", None
+        self.with_content = []
 
     @property
     def open(self) -> ConversationEpisode | None:
@@ -85,6 +100,7 @@ class Conversation:
             said = StitchedTurn(event.turn_id, decision.role, decision.relation, len(self.traces))
             episode.said.append(said)
             self.said.append(said)
+            self.with_content.append(said)
             if episode.goal is None and said.role == "user":
                 episode.goal = said
         elif event.type == "episode.reopened":
@@ -99,6 +115,7 @@ class Conversation:
 
     def append(self, trace: Trace, decision: Decision) -> None:
         self.traces.append(trace)
+        self.with_content.append(trace)
         if trace.kind != "timer":
             self.by_id[trace.id] = trace
         if trace.kind == "turn":
@@ -106,6 +123,13 @@ class Conversation:
             self.last_record_time = max(self.last_record_time, decision.record_time)
         if decision.feedback:
             self.episodes[trace.episode_id].feedback += 1
+
+
+def read_content(said: StitchedTurn, payload: bytes) -> StitchedTurn:
+    """Fills it in from its trace's payload."""
+    stored = _read_payload(payload)
+    said.turn, said.model, said.vector = forms.read(msgspec.json.decode(stored.body), Turn), stored.model, stored.vector
+    return said
 
 
 def decision_of(trace: Trace) -> Decision:

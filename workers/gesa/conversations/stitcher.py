@@ -4,17 +4,19 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
 from itertools import starmap
+from operator import attrgetter
 
 import msgspec
+from more_itertools import map_reduce
 
 from gesa import metrics
 from gesa.conversations.classifier import TurnClassifier, context_of
 from gesa.conversations.intake import IncomingTurn, take_turns
+from gesa.conversations.long_ones import LongOnes
 from gesa.conversations.routing import Transition, digest_of, idle_at
 from gesa.conversations.rows import NEVER, ConversationKey, ConversationRow, GoalRow, Trace
-from gesa.conversations.state import Conversation, decision_of, payload_of
+from gesa.conversations.state import Conversation, decision_of, payload_of, read_content
 from gesa.conversations.store import ConversationStore, slot_of
-from gesa.decoding import forms
 from gesa.decoding.records import Input
 from gesa.errors import Refused
 from gesa.installation import Installation
@@ -27,6 +29,8 @@ from gesa.stores.tombstones import conversation_digest, marked
 
 _AT_ONCE = 1000
 _RECHECK = 30 * SECOND  # a worker that overlaps this one may set timers too
+
+_KEY, _POSITION = attrgetter("scope", "conversation_id"), attrgetter("position")
 
 Conversations = dict[ConversationKey, Conversation]
 
@@ -43,7 +47,7 @@ class Stitched(msgspec.Struct):
 
 
 class Stitcher:
-    """Keeps nothing between batches. Safe to interrupt anywhere, and to run twice on the same input, even at once."""
+    """Safe to interrupt anywhere, and to run twice on the same input, even at once."""
 
     def __init__(self, settings: Settings, installation: Installation, embedder: Embedder, grace: int = 0) -> None:
         """No timer is set for sooner than `grace` from now, as more of a backlog of old turns may be on its way."""
@@ -51,6 +55,7 @@ class Stitcher:
         self._cold = installation.cold
         self._store = ConversationStore(installation.cold.clickhouse, installation.hot)
         self._classifier = TurnClassifier(settings, embedder)
+        self._long_ones = LongOnes()
         self._grace = grace
         self._owners: Collection[int] = ()
         self._next_look = 0
@@ -71,6 +76,7 @@ class Stitcher:
 
     def has_work(self, owners: Collection[int], horizon: int) -> bool:
         """Whether an episode of these partitions is idle by the horizon. Usually costs no query."""
+        self._long_ones.tidy()
         if owners != self._owners:
             self._owners, self._next_look = owners, now() + self._grace if self._grace else 0
         if horizon < self._next_look or not owners:
@@ -125,19 +131,18 @@ class Stitcher:
 
     def _load(self, keys: Collection[ConversationKey]) -> Conversations:
         """With the content of the turns that sealing and classifying may need."""
-        conversations = {key: Conversation(*key, chain) for key, chain in self._store.chains(keys).items()}
-        needed = [
-            (said, conversation.traces[said.position])
-            for conversation in conversations.values()
-            if (latest := conversation.latest)
-            for said in {latest.goal, *latest.said, *context_of(conversation.said)}
-            if said
-        ]
+        conversations = {key: self._long_ones.take(key) or Conversation(*key, ()) for key in keys}
+        known = {key: each.traces[-1] for key, each in conversations.items() if each.traces}
+        needed = []
+        for key, chain in self._store.chains(keys, known).items():
+            (conversation := conversations[key]).extend(chain)
+            latest = conversation.latest
+            for said in filter(None, {latest.goal, *latest.said, *context_of(conversation.said)} if latest else ()):
+                needed.append((said, conversation.traces[said.position]))
+                conversation.with_content += needed[-1]
         self._store.read_payloads([trace for _, trace in needed])
         for said, trace in needed:
-            payload = payload_of(trace)
-            said.turn = forms.read(msgspec.json.decode(payload.body), Turn)
-            said.model, said.vector = payload.model, payload.vector
+            read_content(said, trace.payload)
         return conversations
 
     def _decide(
@@ -188,14 +193,16 @@ class Stitcher:
         owners: dict[ConversationKey, int],
     ) -> Iterator[Stitched]:
         """Yields what has not been published yet, and what was sent again, and then notes that it has been."""
-        published, again = self._store.published(conversations), {trace.link for trace in repeated}
-        traces = [
-            trace
-            for key, conversation in conversations.items()
-            for trace in conversation.traces
-            if trace.position >= published.get(key, 0)
-            or (trace.follows if trace.kind == "timer" else trace.link) in again
-        ]
+        published, again = self._store.published(conversations), map_reduce(repeated, _KEY, _POSITION)
+        traces = []
+        for key, conversation in conversations.items():
+            chain, start = conversation.traces, published.get(key, 0)
+            timers = [
+                each.position for at in again.get(key, ()) for each in chain[at + 1 : at + 2] if each.kind == "timer"
+            ]
+            own = [chain[at] for at in sorted({*again.get(key, ()), *timers}) if at < start] + chain[start:]
+            conversation.with_content += own
+            traces += own
         self._store.read_payloads([trace for trace in traces if not trace.payload])
         stitched = Stitched(rejects=rejects)
         latest: dict[str, GoalRow] = {}
@@ -216,6 +223,8 @@ class Stitcher:
         ]
         self._store.add_heads(heads)
         self._next_look = min([self._next_look, *(head.due for head in heads)])
+        for conversation in conversations.values():
+            self._long_ones.put(conversation)
 
     def _due(self, conversation: Conversation) -> int:
         """A turn that is dated in the future counts from now."""

@@ -1,14 +1,17 @@
 """Conversations in ClickHouse, with the hot tier above their payloads."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import starmap
 from typing import Any
 
 import msgspec
 from more_itertools import chunked
+from msgspec.structs import replace
 from xxhash import xxh3_64_intdigest
 
-from gesa.conversations.rows import ConversationKey, ConversationRow, GoalRow, Trace
+from gesa.conversations.rows import ConversationKey, ConversationRow, Decision, GoalRow, Trace
+from gesa.conversations.state import StitchedTurn, read_content
 from gesa.messages.turns import CONVERSATION
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import HotStore, Key
@@ -27,8 +30,11 @@ def _columns(row: type[msgspec.Struct]) -> dict[str, str]:
 _TRACES, _HEADS, _GOALS = _columns(Trace), _columns(ConversationRow) | {"owner": "UInt16"}, _columns(GoalRow)
 _CHAIN = ", ".join(list(_TRACES)[:-1])
 _AT_ONCE = 2000  # two numbers each fit the cap on a bound parameter
-_PAGE_ROWS = 8192
+_PAGE_ROWS = 4096
 _WANTED = "slot IN {slots:Array(UInt64)} AND xxh3(scope) IN {scopes:Array(UInt64)}"
+_FROM_THEIR_STARTS = (
+    "position >= {first:UInt64} AND position >= {starts:Array(UInt64)}[indexOf({slots:Array(UInt64)}, slot)]"
+)
 
 
 class _Cached(msgspec.Struct):
@@ -54,11 +60,41 @@ class ConversationStore:
         self._clickhouse = clickhouse
         self._hot = hot
 
-    def chains(self, keys: Collection[ConversationKey]) -> dict[ConversationKey, list[Trace]]:
-        """The traces that stand, in order, without their payloads."""
-        sql = f"SELECT {_CHAIN} FROM $db.traces WHERE {_WANTED} ORDER BY position, stored_at, link"
-        chains = _standing([Trace(*row) for row in self._by_keys(sql, keys)])
-        return {key: chains.get(key, []) for key in keys}
+    def chains(
+        self, keys: Collection[ConversationKey], after: Mapping[ConversationKey, Trace] | None = None
+    ) -> dict[ConversationKey, list[Trace]]:
+        """The traces that stand, in order, without their payloads; of some conversations, only those after one."""
+        after = after or {}
+        starts = {key: after[key].position + 1 if key in after else 0 for key in keys}
+        sql = f"""SELECT {_CHAIN} FROM $db.traces PREWHERE {_WANTED} AND {_FROM_THEIR_STARTS}
+            ORDER BY position, stored_at, link"""
+        chains: dict[ConversationKey, list[Trace]] = {key: [] for key in keys}
+        links = {key: after[key].link if key in after else 0 for key in keys}
+        for some in chunked(sorted(keys), _AT_ONCE // 2):
+            by_slot = {slot_of(key[1]): starts[key] for key in sorted(some, key=starts.__getitem__, reverse=True)}
+            bounds = {"slots": list(by_slot), "starts": list(by_slot.values()), "first": min(by_slot.values())}
+            for trace in starmap(Trace, self._clickhouse.rows(sql, _wanted(some) | bounds)):
+                if links.get(key := (trace.scope, trace.conversation_id)) == trace.follows:
+                    chains[key].append(trace)
+                    links[key] = trace.link
+        return chains
+
+    def turns(self, rows: Sequence[GoalRow]) -> defaultdict[str, list[StitchedTurn]]:
+        """Of these episodes of one scope, by episode id, with their content."""
+        found: defaultdict[str, list[StitchedTurn]] = defaultdict(list)
+        for some in chunked(rows, _AT_ONCE // 2):
+            wanted = _wanted([(row.scope, row.conversation_id) for row in some])
+            traces = self._clickhouse.rows(
+                f"""SELECT episode_id, id, position, decision, payload FROM $db.traces
+                PREWHERE {_WANTED} AND kind = 'turn' AND episode_id IN {{episodes:Array(String)}}
+                ORDER BY position, stored_at LIMIT 1 BY episode_id, id""",
+                wanted | {"episodes": [row.episode_id for row in some]},
+            )
+            for episode_id, id, position, json, payload in traces:
+                decision = msgspec.json.decode(json, type=Decision)
+                said = StitchedTurn(id, decision.role or "system", decision.relation, position)
+                found[episode_id].append(read_content(said, payload))
+        return found
 
     def every_chain(self) -> Iterator[list[Trace]]:
         sql = """SELECT DISTINCT slot, scope, conversation_id FROM $db.traces
@@ -88,8 +124,10 @@ class ConversationStore:
         for some in chunked((trace for trace in traces if not trace.payload), _AT_ONCE):
             found = self._clickhouse.rows(
                 """SELECT link, payload FROM $db.traces
-                PREWHERE slot IN {slots:Array(UInt64)} AND link IN {links:Array(UInt64)}""",
-                {"slots": sorted({trace.slot for trace in some}), "links": [trace.link for trace in some]},
+                PREWHERE slot IN {slots:Array(UInt64)} AND link IN {links:Array(UInt64)}
+                    AND position >= {first:UInt64}""",
+                {"slots": sorted({trace.slot for trace in some}), "links": [trace.link for trace in some]}
+                | {"first": min(trace.position for trace in some)},
             )
             payloads = dict(found)
             for trace in some:
@@ -101,7 +139,9 @@ class ConversationStore:
             return True
         self._clickhouse.insert("traces", _TRACES, traces)
         self._hot.put([_Cached(*trace_key(trace.link), trace.payload) for trace in traces])
-        chains = self.chains({(trace.scope, trace.conversation_id) for trace in traces})
+        firsts = {(trace.scope, trace.conversation_id): trace for trace in reversed(traces)}
+        before = {key: replace(each, position=each.position - 1, link=each.follows) for key, each in firsts.items()}
+        chains = self.chains(firsts, before)
         return {trace.link for trace in traces} <= {trace.link for chain in chains.values() for trace in chain}
 
     def published(self, keys: Collection[ConversationKey]) -> dict[ConversationKey, int]:
@@ -149,16 +189,9 @@ class ConversationStore:
 
     def _by_keys(self, sql: str, keys: Collection[ConversationKey]) -> Iterator[tuple[Any, ...]]:
         for some in chunked(sorted(keys), _AT_ONCE):
-            wanted = {"slots": sorted({slot_of(id) for _, id in some})}
-            wanted["scopes"] = sorted({xxh3_64_intdigest(scope.encode()) for scope, _ in some})
-            yield from self._clickhouse.rows(sql, wanted)
+            yield from self._clickhouse.rows(sql, _wanted(some))
 
 
-def _standing(traces: Sequence[Trace]) -> dict[ConversationKey, list[Trace]]:
-    """The traces must be in order of position, and then of storing."""
-    chains: dict[ConversationKey, list[Trace]] = defaultdict(list)
-    for trace in traces:
-        chain = chains[trace.scope, trace.conversation_id]
-        if trace.follows == (chain[-1].link if chain else 0):
-            chain.append(trace)
-    return chains
+def _wanted(keys: Sequence[ConversationKey]) -> dict[str, Any]:
+    scopes = {xxh3_64_intdigest(scope.encode()) for scope, _ in keys}
+    return {"slots": sorted({slot_of(id) for _, id in keys}), "scopes": sorted(scopes)}

@@ -2,6 +2,7 @@
 
 import base64
 import codecs
+import re
 from contextlib import suppress
 from json import loads
 from typing import Any
@@ -18,6 +19,8 @@ _DEEPEST_WRAPPING = 200  # envelopes add levels of their own; the event inside i
 _MOST_ENVELOPES = 4
 _CUT_SHORT = "was truncated"
 
+_ESCAPE = re.compile(rb"\\\\|\\ud[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|(\\ud[89a-f][0-9a-f]{2})", re.IGNORECASE)
+
 _read_raw = msgspec.json.Decoder(msgspec.Raw).decode
 _read_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _read_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
@@ -27,7 +30,7 @@ def unwrap(record: bytes, envelopes: int = 0) -> list[bytes]:
     """The record's events, each byte for byte. What cannot be unwrapped comes back whole, for `parse` to refuse."""
     if record[:1] == b"\0":
         record = record[_SCHEMA_REGISTRY_HEADER:]
-    record = _without_nan(record.removeprefix(codecs.BOM_UTF8).strip())
+    record = _without_nan(mend_surrogates(record.removeprefix(codecs.BOM_UTF8).strip()))
     if not _is_json(record):
         if is_one_document(record):
             return [record]
@@ -38,6 +41,13 @@ def unwrap(record: bytes, envelopes: int = 0) -> list[bytes]:
         return [record]
     items = [bytes(item) for item in _read_array(record)] if record.startswith(b"[") else [record]
     return [event for item in items for event in _open_envelope(item, envelopes)]
+
+
+def mend_surrogates(json: bytes) -> bytes:
+    """JavaScript can cut a string inside an emoji. The half that is left becomes U+FFFD."""
+    if b"\\ud" not in json and b"\\uD" not in json:
+        return json
+    return _ESCAPE.sub(lambda found: b"\\ufffd" if found[1] else found[0], json)
 
 
 def parse(json: bytes, nesting: int) -> dict[str, Any]:

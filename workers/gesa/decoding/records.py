@@ -107,3 +107,8 @@ def first_seen(headers: Headers) -> FirstSeen | None:
             if len(topic) < 256 and 0 <= partition < 2**31 and 0 <= offset < 2**63 and 0 <= item < 2**31:
                 return topic, partition, offset, item, time
     return None
+
+
+def local_input(kind: InputKind, records: Sequence[LocalRecord], prefix: str) -> Input:
+    """Records that came from a caller, as if from their topic."""
+    return Input(kind, f"{prefix}.{kind}s", NO_PARTITION, records)

@@ -11,6 +11,7 @@ from typing import IO, Any
 import ijson
 import msgspec
 
+from gesa.decoding.envelopes import mend_surrogates
 from gesa.errors import GesaError, Refused
 from gesa.files.source import Row, Source, flatten
 from gesa.files.text import LONGEST, TooLarge, lines_of, open_text
@@ -61,7 +62,7 @@ def json_lines(file: IO[str]) -> Iterator[tuple[int, Any]]:
     for number, line in enumerate(lines_of(file), 1):
         if line.strip():
             try:
-                yield number, json.loads(line.rstrip().removesuffix(","))
+                yield number, json.loads(_whole(line.rstrip().removesuffix(",")))
             except (ValueError, RecursionError) as error:
                 yield number, Refused("malformed", f"expected JSON: {error}")
 
@@ -86,6 +87,10 @@ def json_values(read: Callable[[int], str], prefix: str) -> Iterator[tuple[int, 
     except ijson.JSONError as error:
         cause = "the file is cut short" if "premature EOF" in str(error) else str(error).splitlines()[0]
         raise GesaError(f"the JSON is broken after {number:,} records: {cause}") from None
+
+
+def _whole(text: str) -> str:
+    return mend_surrogates(text.encode()).decode() if "\\u" in text else text
 
 
 def _strict(read: Callable[[int], str], size: int) -> str:

@@ -14,11 +14,15 @@ SCALARS = {str, int, float, bool, type(None)}
 class _Unlisted(tuple[()]):
     """A default that differs from an empty list, so that an empty list is not left out of the JSON."""
 
+    def __reduce__(self) -> str:
+        return "UNLISTED"
+
 
 UNLISTED = _Unlisted()
 
 
-def _to_builtin(value: Any) -> Any:
+def to_builtin(value: Any) -> Any:
+    """For what msgspec does not know."""
     if isinstance(value, Mapping):
         return dict(value)
     if type(value).__name__ in ("NAType", "NaTType"):  # pandas' missing values
@@ -30,7 +34,7 @@ def _to_builtin(value: Any) -> Any:
     raise TypeError(f"a {type(value).__name__} cannot be written as JSON")
 
 
-encode = msgspec.json.Encoder(enc_hook=_to_builtin).encode
+encode = msgspec.json.Encoder(enc_hook=to_builtin).encode
 
 
 class Message(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False):

@@ -152,10 +152,11 @@ class Replay(Message, frozen=True):
     summary: str
     steps: tuple[Step, ...]
     outcome: EpisodeOutcome | None = None
+    matched: tuple[Step, ...] = ()  # the steps that are most like the query
 
 
 class ReplayReply(Answer, frozen=True):
-    """Closed episodes with a similar goal, best first."""
+    """Closed episodes that are like the query, best first."""
 
     replays: tuple[Replay, ...]
     warnings: tuple[str, ...] = ()

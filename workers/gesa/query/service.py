@@ -224,7 +224,7 @@ class QueryService:
             if query.as_of is None:
                 metrics.TEMPERATURE.set(domain, choice.temperature)
         else:
-            job.reply = ReplayReply(id, "replay", self._unless_hung(partial(self._replayer.replay, query)))
+            job.reply = ReplayReply(id, "replay", *self._unless_hung(partial(self._replayer.replay, query)))
 
     def _unless_hung(self, read: Callable[[], T]) -> T:
         """After a read has taken long to fail, none is tried for a moment, as each would take as long."""

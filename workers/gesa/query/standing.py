@@ -51,4 +51,8 @@ class Watcher:
 
     def published(self, name: str, leader: str) -> None:
         remember(self._stores.cold.clickhouse, name, mark_of(leader))
+        self.note(name, leader)
+
+    def note(self, name: str, leader: str) -> None:
+        """That it has been announced, by whomever."""
         self._debouncers.setdefault(name, Debouncer(None)).announced = leader

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from gesa.decoding.envelopes import mend_surrogates
 from gesa.decoding.limits import MOST_SOURCE_BYTES, check_nesting
 from gesa.decoding.records import Headers
 from gesa.decoding.values import as_scalar
@@ -116,4 +117,4 @@ def _read_json(value: bytes) -> Any:
     try:
         return _decode_json(value)
     except msgspec.DecodeError:  # it may be framed, or have a byte-order mark or NaN
-        return loads(_unframe(value, (), "")[1].removeprefix(codecs.BOM_UTF8).decode())
+        return loads(mend_surrogates(_unframe(value, (), "")[1]).removeprefix(codecs.BOM_UTF8).decode())

@@ -11,6 +11,7 @@ import clickhouse_connect
 import urllib3
 from clickhouse_connect.driver import Client
 from clickhouse_connect.driver.exceptions import ClickHouseError
+from clickhouse_connect.driver.httputil import get_pool_manager
 
 from gesa.credentials import tls_context
 from gesa.errors import GesaError, SettingsError, StoreError
@@ -37,6 +38,7 @@ _REPLICA = "'/clickhouse/tables/{shard}/{database}/{table}', '{replica}'"
 _UNLOGGED = {"log_queries": "0", "log_queries_cut_to_length": "32", "log_processors_profiles": "0"}
 _ON_SHARED_STORAGE = {"select_sequential_consistency": "1", "alter_sync": "2"}
 _BYTES = dict.fromkeys(["body", "key", "original", "decision", "payload", "vector", "outline", "tags"], "bytes")
+_BYTES |= {"words": "bytes", "passages": "bytes"}
 _PATIENT_SECONDS = 3600
 _ROWS_TO_STREAM = 1000
 
@@ -186,7 +188,9 @@ class ClickHouse:
         if self._timeout is None:
             return clickhouse_connect.get_client(**self._connection)
         seconds = _PATIENT_SECONDS if patient else max(1, round(self._timeout))
-        client = clickhouse_connect.get_client(**self._connection, send_receive_timeout=seconds)
+        # A pool of its own, as the driver's shared one would be shared with a forked child too.
+        pool = get_pool_manager(ca_cert=self._connection.get("ca_cert"))
+        client = clickhouse_connect.get_client(**self._connection, send_receive_timeout=seconds, pool_mgr=pool)
         if not client.min_version(LEAST_VERSION):
             version = client.server_version
             raise StoreError(

@@ -92,7 +92,9 @@ async def stream(request: web.Request) -> web.StreamResponse:
     streams = request.app[STREAMS]
     if len(streams) >= _MOST_STREAMS:
         raise Denied(429, "rate_limited", f"{_MOST_STREAMS} streams are open already; close one")
-    subscription = request.app[CLIENT].subscribe(request.query.get("domain"), scope=scope_asked(request) or "")
+    scope = scope_asked(request)
+    scope = "" if scope is None and request.query.get("everyScope") != "true" else scope
+    subscription = request.app[CLIENT].subscribe(request.query.get("domain"), scope=scope)
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream", "X-Accel-Buffering": "no"})
     streams.add(subscription)
     try:

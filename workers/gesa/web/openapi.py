@@ -9,6 +9,7 @@ from gesa.messages.schemas import CHANNELS, json_schema
 Json = dict[str, Any]
 
 _PROBLEM = {"type": "object", "properties": {"code": {"type": "string"}, "message": {"type": "string"}}}
+_NAMES: Json = {"type": "array", "items": {"type": "string"}}
 _ERRORS = {
     "400": "The body is not JSON.",
     "401": "The token is missing or wrong.",
@@ -25,7 +26,9 @@ def document() -> Json:
     paths = {f"/v1/{name}s": {"post": _send(name)} for name in ("action", "outcome", "turn")}
     reply = {"anyOf": [_ref("answer"), _ref("recommendation")]}
     paths["/v1/queries"] = {"post": _operation("ask", "Ask one query.", _content(reply), _ref("query"))}
-    filters = [{"name": name, "in": "query", "schema": {"type": "string"}} for name in ("domain", "scope")]
+    filters = [
+        {"name": name, "in": "query", "schema": {"type": "string"}} for name in ("domain", "scope", "everyScope")
+    ]
     events = _content({"type": "string"}, "text/event-stream")
     summary = "Stream one scope's recommendations from now on, one as JSON in each server-sent event."
     paths["/v1/recommendations"] = {"get": _operation("subscribe", summary, events) | {"parameters": filters}}
@@ -36,12 +39,44 @@ def document() -> Json:
     paths["/v1/status"] = {"get": _operation("status", "Count the episodes.", _content(status))}
     values = _content({"type": "array", "items": {"type": "object", "required": ["key", "value", "origin"]}})
     paths["/v1/config"] = {"get": _operation("config", "List the domains' settings, watches and sources.", values)}
+    for path, methods in _whole_store().items():
+        paths[path] = paths.get(path, {}) | methods
     return {
         "openapi": "3.1.0",
         "info": {"title": "gesa", "version": version("gesa")},
         "paths": paths,
         "security": [{}, {"token": []}],
         "components": {"schemas": _schemas(), "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+    }
+
+
+def _whole_store() -> Json:
+    def read(id: str, summary: str, content: Json, *filters: str) -> Json:
+        parameters = [{"name": name, "in": "query", "schema": {"type": "string"}} for name in filters]
+        return {"get": _operation(id, summary, content) | {"parameters": parameters}}
+
+    def change(id: str, summary: str, **fields: Json) -> Json:
+        body = {"type": "object", "properties": fields}
+        return {"post": _operation(id, f"{summary} It needs http_admin.", _content({"type": "object"}), body)}
+
+    lines, listed = _content({"type": "string"}, "application/x-ndjson"), _content({"type": "array"})
+    span = "scope", "domain", "since", "until"
+    names = dict.fromkeys(["episode", "conversation", "domain", "subject", "scope"], _NAMES)
+    return {
+        "/v1/episodes": read("export", "Export the complete episodes.", lines, *span, "actionType", "success"),
+        "/v1/lifecycle": read("lifecycle", "Export the conversations' lifecycle events.", lines, "scope"),
+        "/v1/rejects": read("rejects", "Export the refused events.", lines, "scope"),
+        "/v1/evaluations": read("evaluate", "Say whether the advice pays.", listed, *span, "policy"),
+        "/v1/erasures": read("erasures", "List the erasures.", listed)
+        | change("forget", "Erase for good.", **names, dryRun={"type": "boolean"}),
+        "/v1/config/history": read("configHistory", "List the changes of the stored settings.", listed),
+        "/v1/config": change(
+            "configure",
+            "Set or unset a key, or apply tables.",
+            key={"type": "string"},
+            value={},
+            tables={"type": "object"},
+        ),
     }
 
 

@@ -12,7 +12,7 @@ from aiohttp.typedefs import Handler
 from gesa.client.asynchronous import AsyncClient
 from gesa.errors import GesaError, QueryError, Refused, SettingsError, Unavailable
 from gesa.settings import Settings
-from gesa.web import api, dashboard, openapi, personalizer
+from gesa.web import api, dashboard, openapi, personalizer, records
 from gesa.web.access import Denied, Gate
 from gesa.web.api import BOUND_SCOPE, CLIENT, STATUS_OF, STREAMS, json_response
 
@@ -63,7 +63,13 @@ def make_app(client: AsyncClient, gate: Gate, settings: Settings) -> web.Applica
     app, document = web.Application(middlewares=[guard], client_max_size=settings.http_body_bytes), openapi.document()
     app[CLIENT], app[STREAMS] = client, set()
     app.add_routes(
-        [*api.routes, *dashboard.routes, *personalizer.routes, web.get("/openapi.json", describe, name="openapi")]
+        [
+            *api.routes,
+            *records.routes,
+            *dashboard.routes,
+            *personalizer.routes,
+            web.get("/openapi.json", describe, name="openapi"),
+        ]
     )
     app.router.add_get("/healthz", say_healthy, name="health")
     app.on_response_prepare.append(add_headers)

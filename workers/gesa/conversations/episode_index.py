@@ -1,0 +1,237 @@
+"""One scope's closed episodes, searched by the words and the meaning of all their steps."""
+
+import math
+from collections.abc import Callable, Iterable
+from itertools import islice
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+from numpy.typing import NDArray
+
+from gesa.conversations.passages import POSTING, read_passages, to_bytes
+from gesa.conversations.rows import GoalRow
+from gesa.conversations.terms import weigh_terms
+from gesa.conversations.vector_index import VectorIndex
+from gesa.conversations.word_index import WordIndex
+from gesa.meaning.embedder import Vector
+from gesa.messages.events import EpisodeOutcome, fold
+from gesa.messages.queries import ReplayQuery
+from gesa.messages.times import to_micros
+
+Floats = NDArray[np.float64]
+
+FAILURE_WEIGHT = 0.5
+_WORDS = 0.8  # the similarity that all of a query's words give by themselves
+_CONVERSATION = 0.6  # the share of that which goes by the whole conversation, for its best episode
+_OTHERS = 0.7  # what the words count for its other episodes, which leaves room for other conversations
+_CONVEX = 1.5  # so that one word of several, met by chance, counts for little
+_PRESENCE = 0.7  # the share of a term's worth that it has however long the text is
+_STEP = 0.95  # what another step's cosine counts beside the goal's
+_FEW_TERMS_POWER = 1.15  # on the cosines of a query of a word or two, which comes close to more by chance
+_CANDIDATES = 600  # that are worked out in full, beyond those that are asked for
+_MOST_TERMS = 64
+_ROW_BYTES = 800
+
+_read_tags = msgspec.json.Decoder(list[str]).decode
+
+
+class Found(NamedTuple):
+    """An episode that is like the query."""
+
+    row: GoalRow
+    similarity: float
+    log_score: float
+    outcome: EpisodeOutcome | None
+    cosines: dict[str | None, float]  # by turn id; None is the goal
+
+
+class EpisodeIndex:
+    """Each version of an episode is a document of its own, and only the last counts."""
+
+    def __init__(self, dimensions: int, tau_of: Callable[[str], float]) -> None:
+        """With no dimensions, words alone serve."""
+        self.has_outlines, self.dimensions = True, dimensions
+        self._tau_of = tau_of
+        self._versions: dict[str, int] = {}
+        self._numbers: dict[str, int] = {}
+        self._rows: list[GoalRow | None] = []
+        self._conversations: dict[str, int] = {}
+        self._outcomes: dict[str, EpisodeOutcome] = {}
+        self._text_bytes = 0
+        self._words, self._vectors = WordIndex(), VectorIndex(dimensions)
+        self._columns: dict[str, NDArray[Any]] = {name: np.empty(0, np.int64) for name in ("domain", "conversation")}
+        self._columns |= {name: np.empty(0) for name in ("timestamp", "tau", "log_weight", "length")}
+
+    @property
+    def nbytes(self) -> int:
+        rows = len(self._versions) + len(self._outcomes)
+        return self._vectors.nbytes + self._words.nbytes + self._text_bytes + _ROW_BYTES * rows
+
+    @property
+    def is_wasteful(self) -> bool:
+        """Whether most of it is versions that no longer count."""
+        return len(self._rows) > 2 * len(self._numbers) + 10_000
+
+    def add(self, rows: Iterable[GoalRow]) -> None:
+        """A row is found only if it has a goal, which it has only if it is finalized."""
+        new: dict[str, GoalRow] = {}
+        for row in rows:
+            if row.version > self._versions.get(row.episode_id, -1):
+                self._versions[row.episode_id], new[row.episode_id] = row.version, row
+                self._remove(row.episode_id)
+        if found := [row for row in new.values() if row.goal]:
+            self._append(found)
+
+    def add_outcome(self, episode_id: str, outcome: EpisodeOutcome) -> None:
+        if episode_id not in self._outcomes or outcome.revision > self._outcomes[episode_id].revision:
+            self._outcomes[episode_id] = outcome
+            if (number := self._numbers.get(episode_id)) is not None:
+                self._columns["log_weight"][number] = self._log_weight(self._row(number))
+
+    def drop_outlines(self) -> None:
+        self.has_outlines = False
+        for row in filter(None, self._rows):
+            self._text_bytes -= len(row.outline)
+            row.outline = b""
+
+    def search(self, query: ReplayQuery, vector: Vector | None, now: int) -> tuple[list[Found], dict[int, float]]:
+        """The best, and each of the query's terms with its share of their worth."""
+        if not self._numbers:
+            return [], {}
+        columns = {name: column[: len(self._rows)] for name, column in self._columns.items()}
+        own, whole, shares = self._coverage(query.goal, columns)
+        weights = columns["log_weight"] - np.maximum(now - columns["timestamp"], 0) / columns["tau"]
+        rough = self._vectors.estimates(vector) if vector is not None else 0.0
+        rough = _combined(rough, np.maximum(own, _blended(own, whole)), vector is not None)
+        # Those that may well reach the least similarity go first, by their scores.
+        promise = np.log(np.maximum(rough, 1e-9)) + weights - 1e6 * np.maximum(query.min_similarity - 0.08 - rough, 0)
+        rows = self._eligible(query, columns, promise)
+        if not len(rows):
+            return [], shares
+        meaning, cosines, begins = np.zeros(len(rows)), np.empty(0, np.float32), np.zeros(len(rows), np.int64)
+        if vector is not None:
+            cosines, begins = self._vectors.cosines(vector, rows)
+            meaning = np.maximum(cosines[begins], _STEP * np.maximum.reduceat(cosines, begins)).clip(0, 1)
+            meaning **= _FEW_TERMS_POWER if len(shares) < 3 else 1
+        similarity = _combined(meaning, _OTHERS * own[rows], vector is not None)
+        order = np.argsort(-_combined(meaning, own[rows], vector is not None), kind="stable")
+        leaders = order[np.unique(columns["conversation"][rows][order], return_index=True)[1]]
+        similarity[leaders] = _combined(meaning, _blended(own[rows], whole[rows]), vector is not None)[leaders]
+        scores = np.log(np.maximum(similarity, 1e-9)) + weights[rows]
+
+        def found(at: int) -> Found:
+            row = self._row(int(rows[at]))
+            steps: list[str | None] = [None, *read_passages(row.passages)[0]]
+            by_step = dict(zip(steps, cosines[begins[at] :][: len(steps)].tolist(), strict=False))
+            return Found(row, float(similarity[at]), float(scores[at]), self._outcome(row), by_step)
+
+        clear = np.flatnonzero((similarity >= query.min_similarity) & ((similarity > 0) | (vector is not None)))
+        best = sorted(clear.tolist(), key=lambda at: (-scores[at], self._row(int(rows[at])).episode_id))
+        return list(map(found, best[: query.limit])), shares
+
+    def _eligible(self, query: ReplayQuery, columns: dict[str, NDArray[Any]], promise: Floats) -> NDArray[np.intp]:
+        """The most promising of those that pass the query's filters."""
+        passes = columns["log_weight"] > -math.inf
+        if query.domain:
+            passes &= columns["domain"] == hash(fold(query.domain))
+        if query.conversation_id:
+            passes &= columns["conversation"] == self._conversations.get(query.conversation_id, -1)
+        rows, most = np.flatnonzero(passes), _CANDIDATES + 2 * query.limit
+        if wanted := set(query.tags):
+            ranked = rows[np.argsort(-promise[rows])].tolist()
+            tagged = (at for at in ranked if wanted.issubset(_read_tags(self._row(at).tags or b"[]")))
+            return np.fromiter(islice(tagged, most), np.intp)
+        return rows[np.argpartition(-promise[rows], most)[:most]] if len(rows) > most else rows
+
+    def _coverage(self, text: str, columns: dict[str, NDArray[Any]]) -> tuple[Floats, Floats, dict[int, float]]:
+        """BM25+ over the most that it can be: of each episode, and of its whole conversation."""
+        lengths, conversations = columns["length"], columns["conversation"]
+        whole_lengths = np.bincount(conversations, lengths, len(self._conversations))
+        weights, optional = weigh_terms(text[:10_000])
+        terms = [(term, *self._words.postings(term)) for term in weights]
+        terms = sorted(terms, key=lambda each: len(each[1]) or math.inf)[:_MOST_TERMS]
+        own, whole, worths = np.zeros(len(lengths)), np.zeros(len(whole_lengths)), {}
+        usual, usual_whole = lengths.sum() / len(self._numbers), lengths.sum() / max(np.count_nonzero(whole_lengths), 1)
+        for term, documents, counts in terms:
+            live = lengths[documents] > 0
+            documents, counts = documents[live], counts[live]
+            if term in optional and not len(documents):
+                continue
+            met = max(len(documents), 1)  # a word that was never said tells no more than one that was said once
+            worth = worths[term] = weights[term] * math.log1p((len(self._numbers) - met + 0.5) / (met + 0.5))
+            own[documents] += worth * _saturated(counts, lengths[documents] / usual)
+            together = np.bincount(conversations[documents], counts, len(whole_lengths))
+            having = np.flatnonzero(together)
+            whole[having] += worth * _saturated(together[having], whole_lengths[having] / usual_whole)
+        total = sum(worths.values()) or 1
+        return own / total, whole[conversations] / total, {term: worth / total for term, worth in worths.items()}
+
+    def _append(self, rows: list[GoalRow]) -> None:
+        first = len(self._rows)
+        sizes = [len(row.words) // POSTING.itemsize for row in rows]
+        joined = np.frombuffer(b"".join(row.words[1:] for row in rows), POSTING)
+        documents = np.repeat(np.arange(first, first + len(rows), dtype=np.int32), sizes)
+        self._words.add(joined["term"], documents, joined["count"])
+        lengths = 1 + np.bincount(documents - first, joined["count"], len(rows))
+        passages = [read_passages(row.passages) for row in rows]
+        if self.dimensions:
+            goals = to_bytes(np.frombuffer(b"".join(row.vector for row in rows), np.float16).reshape(len(rows), -1))
+            self._vectors.add([goal.tobytes() + steps for goal, (_, steps) in zip(goals, passages, strict=True)])
+        if (lacking := first + len(rows) - len(self._columns["length"])) > 0:
+            self._columns = {name: np.pad(each, (0, max(lacking, first // 4))) for name, each in self._columns.items()}
+        for number, (row, length, (ids, _)) in enumerate(zip(rows, lengths, passages, strict=True), first):
+            conversation = self._conversations.setdefault(row.conversation_id, len(self._conversations))
+            values = (
+                hash(row.domain),
+                conversation,
+                row.timestamp,
+                self._tau_of(row.domain),
+                self._log_weight(row),
+                length,
+            )
+            for column, value in zip(self._columns.values(), values, strict=True):
+                column[number] = value
+            kept = replace(
+                row, trace_ids=[], vector=b"", words=row.words[:1], passages=msgspec.msgpack.encode((ids, b""))
+            )
+            kept.outline = row.outline if self.has_outlines else b""
+            self._numbers[row.episode_id] = number
+            self._rows.append(kept)
+            self._text_bytes += len(kept.goal) + len(kept.outline) + len(kept.passages)
+
+    def _remove(self, episode_id: str) -> None:
+        if (number := self._numbers.pop(episode_id, None)) is not None:
+            row, self._rows[number] = self._row(number), None
+            self._text_bytes -= len(row.goal) + len(row.outline) + len(row.passages)
+            self._columns["log_weight"][number], self._columns["length"][number] = -math.inf, 0
+
+    def _row(self, number: int) -> GoalRow:
+        row = self._rows[number]
+        assert row
+        return row
+
+    def _outcome(self, row: GoalRow) -> EpisodeOutcome | None:
+        """Feedback from before the last reopening was about an answer that has since been mended."""
+        outcome = self._outcomes.get(row.episode_id)
+        if outcome is None or max(each.revision for each in outcome.parts or [outcome]) <= row.stale_feedback:
+            return None
+        return outcome if row.stale_feedback or to_micros(outcome.observed_at) >= row.reopened_at else None
+
+    def _log_weight(self, row: GoalRow) -> float:
+        outcome = self._outcome(row)
+        return math.log(FAILURE_WEIGHT) if outcome and not outcome.success else 0.0
+
+
+def _saturated(counts: NDArray[Any], relative_lengths: Floats) -> Floats:
+    return np.asarray(_PRESENCE + (1 - _PRESENCE) * counts / (counts + 0.15 + 0.45 * relative_lengths))
+
+
+def _blended(own: Floats, whole: Floats) -> Floats:
+    return (1 - _CONVERSATION) * own + _CONVERSATION * whole
+
+
+def _combined(cosines: Any, words: Floats, has_meaning: bool) -> Floats:
+    """Words close a part of the gap that the cosine leaves, so either can find an episode by itself."""
+    return np.asarray(1 - (1 - np.maximum(cosines, 0)) * (1 - (_WORDS * words**_CONVEX if has_meaning else words)))

@@ -1,0 +1,57 @@
+"""What replay keeps of an episode's steps in order to search them: all their words, and their embeddings."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from gesa.conversations.outline import full_text
+from gesa.conversations.state import StitchedTurn
+from gesa.conversations.terms import count_terms
+from gesa.messages.turns import Step
+
+_MOST_TERMS = 60_000  # so that a row fits a record. The commonest go first, as the rare ones tell most
+_MOST_VECTORS = 512
+_ALL_IN_THE_OUTLINE, _MORE_IN_THE_TRACES = b"\1", b"\2"
+POSTING = np.dtype([("term", "<u4"), ("count", "u1")])
+
+_read_passages = msgspec.msgpack.Decoder(tuple[list[str], bytes]).decode
+
+
+def pack_words(said: Sequence[StitchedTurn], goal: str, outline: Sequence[Step]) -> bytes:
+    """A byte that says whether the outline shows them all, and then each term's hash and count."""
+    counts = Counter[int]()
+    for each in said:
+        if each.turn and each.role != "system":
+            each.terms = each.terms or count_terms(full_text(each.turn))
+            counts.update(each.terms)
+    is_shown = counts.keys() <= count_terms(" ".join(step.text for step in outline)).keys()
+    kept = (counts | count_terms(goal)).most_common()[-_MOST_TERMS:]
+    postings = np.array([(term, min(count, 255)) for term, count in kept], POSTING)
+    return (_ALL_IN_THE_OUTLINE if is_shown else _MORE_IN_THE_TRACES) + postings.tobytes()
+
+
+def outline_shows_all(words: bytes) -> bool:
+    """Else a matching step must be looked for among the traces."""
+    return words.startswith(_ALL_IN_THE_OUTLINE)
+
+
+def pack_passages(said: Sequence[StitchedTurn], goal: StitchedTurn | None, model: str) -> bytes:
+    """The ids and vectors of the steps other than the goal that this model has embedded."""
+    steps = {each.vector: each.id for each in said if each.vector and each.model == model and each is not goal}
+    kept = list(steps)[-_MOST_VECTORS:]
+    vectors = np.array([np.frombuffer(vector, np.float16) for vector in kept])
+    return msgspec.msgpack.encode(([steps[vector] for vector in kept], to_bytes(vectors).tobytes())) if kept else b""
+
+
+def read_passages(passages: bytes) -> tuple[list[str], bytes]:
+    """Turn ids, and their vectors end to end."""
+    return _read_passages(passages) if passages else ([], b"")
+
+
+def to_bytes(vectors: NDArray[np.floating]) -> NDArray[np.int8]:
+    """Each is scaled to fill the range, as only its direction counts."""
+    exact = vectors.astype(np.float32)
+    return np.asarray(np.rint(exact * 127 / np.maximum(np.abs(exact).max(axis=1, keepdims=True), 1e-9)), np.int8)

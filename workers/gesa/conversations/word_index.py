@@ -1,0 +1,38 @@
+"""An inverted index that grows: sorted runs of postings, merged whenever two are of a size."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+class _Run(NamedTuple):
+    terms: NDArray[np.uint32]
+    documents: NDArray[np.int32]
+    counts: NDArray[np.uint8]
+
+
+class WordIndex:
+    """Nothing is ever taken out: the caller knows which documents still count."""
+
+    def __init__(self) -> None:
+        self._runs: list[_Run] = []
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for run in self._runs for column in run)
+
+    def add(self, terms: NDArray[np.uint32], documents: NDArray[np.int32], counts: NDArray[np.uint8]) -> None:
+        merged = [_Run(terms, documents, counts)]
+        while self._runs and len(self._runs[-1].terms) <= 2 * sum(len(run.terms) for run in merged):
+            merged.insert(0, self._runs.pop())
+        columns = [np.concatenate(column) for column in zip(*merged, strict=True)]
+        order = columns[0].argsort(kind="stable")
+        self._runs.append(_Run(*(column[order] for column in columns)))
+
+    def postings(self, term: int) -> tuple[NDArray[np.int32], NDArray[np.uint8]]:
+        """The documents that have it, and how often."""
+        key = np.uint32(term)  # a Python integer would have each run converted
+        spans = [(run, slice(run.terms.searchsorted(key), run.terms.searchsorted(key, "right"))) for run in self._runs]
+        documents = np.concatenate([np.empty(0, np.int32), *(run.documents[span] for run, span in spans)])
+        return documents, np.concatenate([np.empty(0, np.uint8), *(run.counts[span] for run, span in spans)])

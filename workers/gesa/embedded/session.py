@@ -1,0 +1,96 @@
+"""What one client may do with an embedded store, from whichever process."""
+
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from gesa.admin.backup import write_backup
+from gesa.decoding.records import Input
+from gesa.embedded.store import EmbeddedStore
+from gesa.messages.erasures import Erasure, Target
+from gesa.messages.rejects import Receipt
+from gesa.messages.replies import Reply
+from gesa.settings import Settings
+
+# The settings that decide what is stored, of which a store can follow only one set at a time.
+_OF_WRITING = "limits", "idle_timeout", "max_turns", "merge_follow_ups", "embedding_model", "relation_weights"
+_OF_A_DOMAIN = "outcome_deadline", "default_reward", "combine", "attribution_window", "retention"
+
+
+class Session:
+    """Each method is safe to call again, on this store's next holder too."""
+
+    def __init__(self, store: EmbeddedStore, settings: Settings) -> None:
+        self.store = store
+        with store.lock:
+            self.view = store.enter(settings)
+        self._settings = settings
+
+    def opening(self) -> tuple[list[str], list[str]]:
+        """The migrations that opening the store took, and what the caller should be warned of."""
+        with self._working():
+            ours, held = self.view.settings, self.store.views[0].settings
+            other = [name for name in _OF_WRITING if getattr(self._settings, name) != getattr(held, name)]
+            other += [
+                name
+                for name in _OF_A_DOMAIN
+                for domain in {"", *ours.domains, *held.domains}
+                if getattr(ours.domain(domain), name) != getattr(held.domain(domain), name)
+            ]
+            warning = (
+                f"Another client holds this store, so events are stored by its {', '.join(dict.fromkeys(other))}, "
+                "and not by the values here. Give both the same."
+            )
+            migrated, self.store.migrated = self.store.migrated, []
+            return migrated, self.view.config.lacking() + [warning] * bool(other)
+
+    def join(self, inputs: Sequence[Input]) -> Receipt:
+        with self._working():
+            return self.store.join(inputs)
+
+    def answer(self, query: bytes) -> Reply:
+        with self._working():
+            self.store.keep_deadlines()
+            return self.view.queries.answer_record(query, str(uuid.uuid4()))[0].reply
+
+    def tell(self, reply: Reply) -> None:
+        self.store.tell(reply)
+
+    def flush(self) -> None:
+        with self._working():
+            self.store.cold.flush()
+
+    def settle(self) -> int:
+        """Brings the tables up to date for a reader. Returns the number of owning partitions."""
+        with self._working():
+            self.store.keep_deadlines()
+            self.store.cold.flush()
+            return self.store.stores.modulus
+
+    def forget(self, target: Target) -> Erasure:
+        with self._working():
+            self.settle()
+            return self.store.forget(target)
+
+    def backup(self, folder: Path) -> None:
+        with self._working():
+            self.settle()
+            write_backup(self.store.cold.clickhouse, folder, [])
+
+    def sql(self, method: str, *arguments: Any, **keywords: Any) -> Any:
+        """A call on the engine. It goes past the lock, so that a long read holds nobody up."""
+        result = getattr(self.store.cold.clickhouse, method)(*arguments, **keywords)
+        self.store.is_outdated |= method == "insert" and arguments[0] in ("settings", "meta")
+        return result
+
+    def close(self) -> None:
+        with self.store.lock:
+            self.store.leave(self.view)
+
+    @contextmanager
+    def _working(self) -> Iterator[None]:
+        with self.store.lock:
+            self.store.prepare()
+            yield

@@ -1,0 +1,75 @@
+"""The socket in a store's folder. Calls are pickled, so both ends make sure that the other is the same user."""
+
+import os
+import socket
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib.metadata import version
+from multiprocessing.connection import Connection
+from pathlib import Path
+
+from gesa.errors import StoreError
+from gesa.stores.migrate import scripts
+
+_LONGEST_PATH = 100  # bytes of a socket's address
+_CREDENTIALS = struct.Struct("iII")  # process, user and group
+
+
+def release() -> bytes:
+    """Both ends must run the same one."""
+    return f"{version('gesa')} with format {max(scripts())}".encode()
+
+
+def listen(folder: Path) -> socket.socket:
+    """Only for the holder of the folder's lock."""
+    with _address(folder) as address:
+        Path(address).unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        try:
+            listener.bind(address)
+            Path(address).chmod(0o600)
+            listener.listen(128)
+        except OSError:
+            listener.close()
+            raise
+    return listener
+
+
+def connect(folder: Path) -> Connection:
+    """Raises OSError if nobody listens."""
+    with _address(folder) as address, socket.socket(socket.AF_UNIX) as raw:
+        raw.settimeout(1)
+        with suppress(PermissionError):
+            raw.connect(address)
+            if connection := of_the_same_user(raw):
+                return connection
+    raise StoreError(f"another user's process has the store in {folder.parent} open; share one through `gesa serve`")
+
+
+def of_the_same_user(raw: socket.socket) -> Connection | None:
+    """It takes the socket over. Where the system does not tell, the file's mode is the only check."""
+    if option := getattr(socket, "SO_PEERCRED", None):
+        _, user, _ = _CREDENTIALS.unpack(raw.getsockopt(socket.SOL_SOCKET, option, _CREDENTIALS.size))
+        if user != os.geteuid():
+            return None
+    raw.setblocking(True)
+    return Connection(raw.detach())
+
+
+def hang_up(connection: Connection) -> None:
+    """Wakes whoever waits on it, at either end."""
+    with suppress(OSError), socket.socket(fileno=os.dup(connection.fileno())) as raw:
+        raw.shutdown(socket.SHUT_RDWR)
+
+
+@contextmanager
+def _address(folder: Path) -> Iterator[str]:
+    if len(os.fsencode(folder / "socket")) < _LONGEST_PATH:
+        yield str(folder / "socket")
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/socket"
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,1 @@
+"""`gesa import --format chat`: a small reader for each format, which all give the same `Log`."""

@@ -1,0 +1,38 @@
+"""What every reader gives."""
+
+from collections import Counter
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from gesa.files.source import plain
+
+Json = dict[str, Any]
+Skipped = Counter[str]  # what was not understood, by its type
+
+TIMES = ("timestamp", "created_at", "createdAt", "created", "create_time")
+
+
+class Log(NamedTuple):
+    """One conversation, with its messages in the form of OpenAI's or Anthropic's API."""
+
+    id: Any
+    messages: list[Any]
+    fields: Json = {}  # noqa: RUF012 - its own, such as scope, domain, system and a time
+
+
+class Line(NamedTuple):
+    """One message of a file that has one on each line. The message is None for a line that says nothing."""
+
+    conversation: Any
+    message: Json | None
+
+
+# Each gives None for a value that is not of its format.
+LogReader = Callable[[Json, Skipped], Log | None]
+LineReader = Callable[[Json, Skipped], Line | None]
+
+
+def named(fields: Json, *names: str) -> Any:
+    """The first of these that has a value, however it is spelt."""
+    spellings = {plain(name): value for name, value in reversed(fields.items()) if value is not None}
+    return next((spellings[plain(name)] for name in names if plain(name) in spellings), None)

@@ -1,0 +1,119 @@
+"""The formats."""
+
+from typing import Any
+
+from gesa.files.chats.logs import TIMES, Json, Line, LineReader, Log, LogReader, Skipped, named
+from gesa.messages.turns import first_of, text_of
+
+_CONVERSATION_IDS = "conversationId", "sessionId", "chatId", "threadId"
+_SHAREGPT_ROLES = {
+    "gpt": "assistant",
+    "chatgpt": "assistant",
+    "bing": "assistant",
+    "bard": "assistant",
+    "observation": "tool",
+}
+_CHATGPT_UNSAID = "thoughts", "reasoning_recap", "user_editable_context", "model_editable_context"
+_HARNESS_TAGS = "<command-", "<local-command-"
+
+
+def api_messages(value: Json, _: Skipped) -> Log | None:
+    """A request to OpenAI's or Anthropic's API, and OpenAI's Responses with their `input` and `output`."""
+    id = first_of(value, ("conversationId", "conversation_id", "id"))
+    if isinstance(messages := named(value, "messages"), list):
+        return Log(id, messages, value)
+    if isinstance(value.get("input"), list) or (value.get("input") and isinstance(value.get("output"), list)):
+        given = value["input"] if isinstance(value["input"], list) else [{"role": "user", "content": value["input"]}]
+        return Log(id, given + _objects(value.get("output")), value | {"system": value.get("instructions")})
+    return None
+
+
+def sharegpt(value: Json, _: Skipped) -> Log | None:
+    """`conversations`, each `from` somebody."""
+    if not isinstance(value.get("conversations"), list):
+        return None
+    messages: list[Json] = []
+    for each in _objects(value["conversations"]):
+        role, content = str(each.get("from") or each.get("role")).lower(), first_of(each, ("value", "content", "text"))
+        said = {"role": _SHAREGPT_ROLES.get(role, role), "content": content}
+        messages.append(each | ({"role": "assistant", "function_call": content} if role == "function_call" else said))
+    return Log(value.get("id"), messages, value)
+
+
+def claude_export(value: Json, _: Skipped) -> Log | None:
+    """The `conversations.json` of claude.ai. Its blocks, where it has them, hold the text too."""
+    if not isinstance(value.get("chat_messages"), list):
+        return None
+    messages = [
+        each
+        | {"role": each.get("sender"), "content": each["content"] if text_of(each.get("content")) else each.get("text")}
+        for each in _objects(value["chat_messages"])
+    ]
+    return Log(value.get("uuid"), messages, value)
+
+
+def chatgpt_export(value: Json, _: Skipped) -> Log | None:
+    """The `conversations.json` of ChatGPT: a tree, of which the branch that ends at `current_node` was kept."""
+    if not isinstance(nodes := value.get("mapping"), dict):
+        return None
+    branch: dict[str, Any] = {}
+    id = value.get("current_node") or next(reversed(nodes), None)
+    while isinstance(id, str) and isinstance(node := nodes.get(id), dict) and id not in branch:
+        branch[id], id = node.get("message"), node.get("parent")
+    messages = [found for each in _objects(list(branch.values())[::-1]) if (found := _chatgpt_message(each))]
+    return Log(first_of(value, ("conversation_id", "id")), messages, value)
+
+
+def agent_transcript(value: Json, skipped: Skipped) -> Line | None:
+    """A coding agent's: each line has `sessionId`, and a nested `message` if anything was said."""
+    if "role" in value or not (
+        isinstance(value.get("type"), str) and value.keys() & {"sessionId", "leafUuid", "snapshot"}
+    ):
+        return None
+    message = value.get("message")
+    if not isinstance(message, dict):
+        skipped[value["type"]] += 1
+    elif value.get("isSidechain"):
+        skipped["a subagent's message"] += 1
+    elif value.get("isMeta") or value.get("isCompactSummary") or _is_from_the_harness(message):
+        skipped["the agent's own note"] += 1
+    else:
+        return Line(value.get("sessionId"), {"role": value["type"], **message, "timestamp": value.get("timestamp")})
+    return Line(value.get("sessionId"), None)
+
+
+def message_line(value: Json, _: Skipped) -> Line | None:
+    """An API's message or item, which may name its conversation."""
+    if named(value, "role") is None and "call_id" not in value and not isinstance(value.get("type"), str):
+        return None
+    return Line(named(value, *_CONVERSATION_IDS), value)
+
+
+LOG_READERS: list[LogReader] = [api_messages, sharegpt, claude_export, chatgpt_export]
+LINE_READERS: list[LineReader] = [agent_transcript, message_line]
+
+
+def _chatgpt_message(message: Json) -> Json | None:
+    author, content, metadata = (_object(message.get(name)) for name in ("author", "content", "metadata"))
+    if content.get("content_type") in _CHATGPT_UNSAID or metadata.get("is_visually_hidden_from_conversation"):
+        return None
+    parts = [
+        {"type": each.get("content_type"), "text": each.get("text")} if isinstance(each, dict) else each
+        for each in content.get("parts") or [first_of(content, ("text", "result"))]
+    ]
+    said = {"role": author.get("role"), "name": author.get("name"), "timestamp": first_of(message, TIMES)}
+    if said["role"] == "assistant" and message.get("recipient") not in (None, "all"):
+        return said | {"function_call": {"name": message["recipient"], "arguments": text_of(parts)}}
+    return said | {"content": text_of(parts)}
+
+
+def _is_from_the_harness(message: Json) -> bool:
+    return isinstance(content := message.get("content"), str) and content.lstrip().startswith(_HARNESS_TAGS)
+
+
+def _object(value: Any) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def _objects(value: Any) -> list[Json]:
+    return [each for each in value if isinstance(each, dict)] if isinstance(value, list) else []
