@@ -22,6 +22,21 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     lost: list[Loss] = []
 
 
+class RoleHealth(msgspec.Struct, frozen=True):
+    """`lags` has the unread records of each of its topics, or null for one that is not there."""
+
+    role: str
+    workers: int
+    lags: dict[str, int | None]
+
+
+class Health(msgspec.Struct, frozen=True):
+    """An embedded store has no roles."""
+
+    roles: list[RoleHealth]
+    lost: list[Loss]
+
+
 def read_status(cold: JoinStore, lag: int, unnoted: Iterable[Loss] = ()) -> Status:
     """`unnoted` are losses that no worker has put on record yet."""
     domains = cold.count_episodes()

@@ -21,8 +21,8 @@ from msgspec.structs import replace
 from gesa.admin.backup import Offsets, check_restorable, load_backup, read_manifest, write_backup
 from gesa.admin.eraser import Eraser, Extent
 from gesa.admin.erasure_store import ErasureStore
-from gesa.admin.overview import Overview
-from gesa.admin.status import Status
+from gesa.admin.loss_store import LossStore
+from gesa.admin.status import Health, Status
 from gesa.client.requests import (
     Candidates,
     ContextLike,
@@ -57,6 +57,7 @@ from gesa.messages.queries import Query, Selection
 from gesa.messages.rejects import Receipt, Reject
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 from gesa.messages.turns import Control, LifecycleEvent, Turn
+from gesa.overview.service import Overview
 from gesa.settings import Settings
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import MemoryStore
@@ -229,7 +230,11 @@ class Client(ABC):
 
     def overview(self) -> Overview:
         """The dashboard's views."""
-        return Overview(self._cold_store(), self.config.current())
+        return Overview(self._installation(), self.config.as_workers_have_it())
+
+    def health(self) -> Health:
+        """How far each role is behind, and what input was lost. Unlike `status`, it counts nothing in the store."""
+        return Health([], LossStore(self._cold_store()).all())
 
     def close(self) -> None:
         """Flushes first. Closing again does nothing."""

@@ -297,8 +297,8 @@ class _Forwarded(ClickHouse):
     def _connect(self, *, patient: bool) -> NoReturn:
         raise StoreError("only the process that holds the store can do this")
 
-    def raw(self, sql: str, format: str) -> bytes:
-        return bytes(self._owner._call("sql", "raw", sql, format))
+    def raw(self, sql: str, format: str, parameters: Parameters = None) -> bytes:
+        return bytes(self._owner._call("sql", "raw", sql, format, parameters))
 
     def insert(self, table: str, types: Mapping[str, str], rows: Sequence[Row]) -> None:
         self._owner._call("sql", "insert", table, types, rows)

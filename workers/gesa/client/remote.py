@@ -17,7 +17,7 @@ from gesa.admin.backup import Offsets
 from gesa.admin.eraser import OVERLAP_SECONDS, Eraser
 from gesa.admin.loss_store import LossStore
 from gesa.admin.offsets import note_offsets, rewind
-from gesa.admin.status import Status, read_status
+from gesa.admin.status import Health, RoleHealth, Status, read_status
 from gesa.client.base import Client
 from gesa.client.screening import screen
 from gesa.client.session import Session
@@ -32,6 +32,7 @@ from gesa.join.ownership import partitions
 from gesa.join.store import JoinStore
 from gesa.kafka.progress import await_workers, progress_of
 from gesa.kafka.publisher import Outbox, Outgoing
+from gesa.kafka.topics import inputs_of, roles_of
 from gesa.kafka.wire import pack_erasure, pack_rejects
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
@@ -174,6 +175,25 @@ class KafkaClient(Client):
         return read_status(
             self._cold, *self._run(self._unread(self.config.as_workers_have_it(), LossStore(self._cold).topic_ids()))
         )
+
+    def health(self) -> Health:
+        self._check_open()
+        settings, losses = self.config.as_workers_have_it(), LossStore(self._cold)
+        topic_ids, unnoted = losses.topic_ids(), list[Loss]()
+
+        async def look(role: str) -> RoleHealth:
+            async with progress_of(role, settings) as progress:
+                committed, ends = await progress.committed(), await progress.ends()
+                lags: dict[str, Any] = dict.fromkeys(inputs_of(role, settings)) | {each.topic: 0 for each in ends}
+                for partition, lag in (await progress.lags(committed, ends)).items():
+                    lags[partition.topic] += lag
+                unnoted.extend([] if role == "query" else await progress.losses(topic_ids))
+                return RoleHealth(role, await progress.members(), lags)
+
+        async def look_at_all() -> list[RoleHealth]:
+            return await asyncio.gather(*map(look, roles_of(settings)))
+
+        return Health(self._run(look_at_all()), losses.all(unnoted))
 
     @cached_property
     def config(self) -> Config:

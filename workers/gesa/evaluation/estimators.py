@@ -26,6 +26,14 @@ def mean(values: Floats) -> Interval:
     return _around(float(values.mean()), values)
 
 
+def mean_from(count: int, average: float, deviation: float) -> Interval:
+    """As `mean`, from the number of values and their standard deviation."""
+    if count < 2 or not math.isfinite(deviation):
+        return Interval(average, None, None)
+    margin = student(count - 1) * deviation / math.sqrt(count)
+    return Interval(average, average - margin, average + margin)
+
+
 def off_policy(policy: str, weights: Floats, rewards: Floats, foreseen: Floats, direct: Floats) -> PolicyEstimate:
     """Weights are the policy's chance of each logged action over the logged chance.
 

@@ -43,15 +43,24 @@ class Trial:
         return "subject" if self._subjects else "decision"
 
     def uplift(self) -> Uplift | None:
-        """Over the time in which there was a holdout. None if there never was."""
-        held_out = np.flatnonzero(self._held_out)
-        if not len(held_out):
-            return None
-        margin = 3 * (held_out[-1] - held_out[0]) // len(held_out) + 1  # the advice just outside is as good a match
-        period = slice(max(held_out[0] - margin, 0), held_out[-1] + margin + 1)
-        _, firsts, units = np.unique(self._units[period], return_index=True, return_inverse=True)
-        rewards, order = np.bincount(units, self._rewards[period]) / np.bincount(units), firsts.argsort()
-        return compare(rewards[order], np.array(self._held_out[period], bool)[firsts][order])
+        return uplift_of(np.array(self._units), np.array(self._rewards), np.array(self._held_out, bool))
+
+
+def uplift_of(units: NDArray[np.integer], rewards: Floats, is_held_out: NDArray[np.bool_]) -> Uplift | None:
+    """Of episodes in time order, over the time in which there was a holdout. None if there never was."""
+    held_out = np.flatnonzero(is_held_out)
+    if not len(held_out):
+        return None
+    margin = 3 * (held_out[-1] - held_out[0]) // len(held_out) + 1  # the advice just outside is as good a match
+    period = slice(max(held_out[0] - margin, 0), held_out[-1] + margin + 1)
+    order = units[period].argsort()
+    ordered = units[period][order]
+    starts = np.flatnonzero(np.append(True, ordered[1:] != ordered[:-1]))
+    firsts, means = np.minimum.reduceat(order, starts), np.full(len(order), np.nan)
+    means[firsts] = np.add.reduceat(rewards[period][order], starts) / np.diff(starts, append=len(order))
+    is_first = np.zeros(len(order), bool)
+    is_first[firsts] = True
+    return compare(means[is_first], is_held_out[period][is_first])
 
 
 def compare(rewards: Floats, held_out: NDArray[np.bool_]) -> Uplift:

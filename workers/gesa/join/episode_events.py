@@ -4,6 +4,7 @@ from operator import attrgetter
 
 import msgspec
 from msgspec.structs import replace
+from xxhash import xxh3_64_intdigest
 
 from gesa.decoding.decode import (
     Event,
@@ -18,7 +19,18 @@ from gesa.join.content import first_difference
 from gesa.join.episodes import make_episode, make_header, reward_of
 from gesa.join.ownership import scope_key
 from gesa.join.parts import Parts, combine, make_part
-from gesa.join.rows import IMPLIED_SUCCESS, IMPLIED_TIME, NO_SCOPE, ActionHeader, EpisodeRow, StoredEvent
+from gesa.join.rows import (
+    ASSUMED,
+    HAS_SUBJECT,
+    HELD_OUT,
+    IMPLIED_SUCCESS,
+    IMPLIED_TIME,
+    NO_SCOPE,
+    UNTIMED_OUTCOME,
+    ActionHeader,
+    EpisodeRow,
+    StoredEvent,
+)
 from gesa.messages.base import encode
 from gesa.messages.events import ASSUMED_REVISION, MAX_REVISION, ActionEvent, Episode, Outcome, Part, SubjectOutcome
 from gesa.messages.replies import EpisodeStatus
@@ -166,14 +178,16 @@ class EpisodeEvents(msgspec.Struct, gc=False):
             assumed = _outcome_of(unnamed) if unnamed else None
             return replace(episode, outcome=outcome, outcome_revision=revision), assumed
         rows = self.parts.current() + ([unnamed] if unnamed and unnamed.revision != ASSUMED_REVISION else [])
-        by_name: dict[str, Part] = {}
+        by_name, is_timed = dict[str, Part](), True
         for row in sorted(rows, key=_KIND_AND_PART):  # on a tie, a part that was sent here beats a credit
-            part = make_part(_part_of(row), row.record_time)
+            part = make_part(given := _part_of(row), row.record_time)
+            is_timed = is_timed and given.observed_at is not None
             if part.revision >= by_name.setdefault(part.part, part).revision:
                 by_name[part.part] = part
         parts = tuple(sorted(by_name.values(), key=_TIME_AND_NAME))
         result = combine(taken.id, parts, self.parts.combine[0], revision)
-        return make_episode(taken, time, result, 0, parts if any(by_name) else ()), result
+        episode = make_episode(taken, time, result, 0, parts if any(by_name) else ())
+        return episode, result if is_timed else replace(result, observed_at=None)
 
 
 def conflict(standing: StoredEvent, new: StoredEvent) -> str | None:
@@ -263,6 +277,13 @@ def _complete_row(
     action: StoredEvent, taken: ActionEvent, episode: Episode, result: Outcome | None, version: int, sequence: int
 ) -> EpisodeRow:
     assert episode.outcome and result
+    marks, unit = ASSUMED if episode.outcome.assumed else UNTIMED_OUTCOME if result.observed_at is None else 0, 0
+    if taken.holdout:
+        marks += HELD_OUT
+    if taken.subject:
+        marks, unit = marks + HAS_SUBJECT, xxh3_64_intdigest(taken.subject.encode())
+    elif taken.action.slot is not None and taken.action.query_id:
+        unit = xxh3_64_intdigest(taken.action.query_id.encode())
     return EpisodeRow(
         episode.scope,
         episode.context.domain,
@@ -281,4 +302,6 @@ def _complete_row(
         episode.outcome.success,
         episode.action.source or "",
         (taken.timestamp is None) * IMPLIED_TIME + (result.success is None) * IMPLIED_SUCCESS,
+        marks,
+        unit,
     )

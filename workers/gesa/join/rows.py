@@ -70,6 +70,8 @@ class EpisodeRow(msgspec.Struct, gc=False, array_like=True):
     success: bool = False
     source: str = ""
     implied: int = 0  # the bits below
+    marks: int = 0  # these too; this and the next are for the dashboard
+    unit: int = 0  # a hash of what counts once in the uplift, if not the episode itself
 
     @property
     def is_withdrawn(self) -> bool:
@@ -88,6 +90,7 @@ class DeadlineRow(msgspec.Struct, gc=False):
 
 
 IMPLIED_TIME, IMPLIED_SUCCESS = 1, 2  # the sender gave none
+HELD_OUT, ASSUMED, UNTIMED_OUTCOME, HAS_SUBJECT = 1, 2, 4, 8
 STATE_ORDER: dict[State, int] = {"pending": 0, "complete": 1, "void": 2}
 
 

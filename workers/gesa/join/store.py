@@ -51,6 +51,7 @@ EPISODES = {
     "source": "String",
     "implied": "UInt8",
 }
+_WRITTEN = EPISODES | {"marks": "UInt8", "unit": "UInt64"}  # the query side reads neither
 _DEADLINES = {"owner": "UInt16", "due": "Int64", "id": "String", "settled": "Bool", "scope_key": "UInt64"}
 _REJECTS = {"topic": "String", "partition": "Int32", "offset": "Int64", "item": "UInt32", "digest": "UInt64"}
 _REJECTS |= {"record_time": "Int64"}
@@ -142,7 +143,7 @@ class JoinStore:
         return False
 
     def add_episodes(self, rows: Sequence[EpisodeRow]) -> None:
-        self.clickhouse.insert("episodes", EPISODES, rows)
+        self.clickhouse.insert("episodes", _WRITTEN, rows)
 
     def add_deadlines(self, deadlines: Sequence[DeadlineRow]) -> None:
         self.clickhouse.insert("deadlines", _DEADLINES, deadlines)

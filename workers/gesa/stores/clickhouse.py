@@ -123,10 +123,10 @@ class ClickHouse:
     def rows(self, sql: str, parameters: Parameters = None, *, patient: bool = False) -> list[tuple[Any, ...]]:
         return list(zip(*self.select(sql, parameters, patient=patient), strict=True))
 
-    def raw(self, sql: str, format: str) -> bytes:
+    def raw(self, sql: str, format: str, parameters: Parameters = None) -> bytes:
         with self._client(patient=False) as client:
             self._catch_up(client, sql)
-            return client.raw_query(self.expand(sql), fmt=format)
+            return client.raw_query(self.expand(sql), dict(parameters) if parameters else None, fmt=format)
 
     def insert(self, table: str, types: Mapping[str, str], rows: Sequence[Row]) -> None:
         """Returns once the rows are on disk. Values beyond the named columns are left out."""

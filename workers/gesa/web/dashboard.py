@@ -1,16 +1,22 @@
 """The page, and the routes that only it uses. These may change in any release."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from importlib.resources import files
 from typing import Any
 
 from aiohttp import web
 
-from gesa.admin.overview import Overview
+from gesa.client.base import Client
+from gesa.decoding import forms
 from gesa.errors import Refused
 from gesa.messages.events import fold
-from gesa.web.api import CLIENT, json_response, scope_asked
+from gesa.messages.queries import Selection
+from gesa.messages.times import to_micros
+from gesa.overview.actions import ORDERS
+from gesa.overview.episodes import OUTCOMES, Filters
+from gesa.web.access import Denied
+from gesa.web.api import BOUND_SCOPE, CLIENT, json_response, scope_asked
 
 _TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript", "svg": "image/svg+xml"}
 
@@ -18,7 +24,7 @@ routes = web.RouteTableDef()
 
 
 @routes.get("/", name="page")
-@routes.get(r"/static/{name:[a-z]+\.(?:css|js|svg)}", name="static")
+@routes.get(r"/static/{name:(?:vendor/)?[a-z]+\.(?:css|js|svg)}", name="static")
 async def static(request: web.Request) -> web.Response:
     """The page and its assets."""
     file = files("gesa.web") / "static" / request.match_info.get("name", "index.html")
@@ -27,29 +33,57 @@ async def static(request: web.Request) -> web.Response:
     return web.Response(body=file.read_bytes(), content_type=_TYPES[file.name.partition(".")[2]], charset="utf-8")
 
 
-@routes.get("/dashboard/{view:domains|domain|episodes|conversations|timeline|rejects}")
+@routes.get("/dashboard/{view}")
 async def view(request: web.Request) -> web.Response:
     """The data of one view, within the token's scope."""
-    scope, query = scope_asked(request), request.query
-    domain = fold(query.get("domain", ""))
-    views: dict[str, Callable[[Overview], Any]] = {
-        "domains": lambda overview: overview.domains(scope),
-        "domain": lambda overview: overview.domain(scope or "", domain),
-        "episodes": lambda overview: overview.episodes(
-            scope or "", domain, query.get("state", ""), _cursor(query.get("before"))
+    scope, query, name = scope_asked(request), request.query, request.match_info["view"]
+    here, start = (scope or "", fold(query.get("domain", ""))), _number(query.get("start", "0"))
+    views: dict[str, Callable[[Client], Any]] = {
+        "domains": lambda client: client.overview().domains(scope) | {"boundScope": request[BOUND_SCOPE]},
+        "domain": lambda client: client.overview().domain(*here),
+        "actions": lambda client: client.overview().actions(
+            *here, _one_of(query, "order", ORDERS) or "episodes", "ascending" in query, start
         ),
-        "conversations": lambda overview: overview.conversations(scope),
-        "timeline": lambda overview: overview.timeline(scope or "", query.get("id", "")),
-        "rejects": lambda overview: overview.rejects(scope),
+        "history": lambda client: client.overview().history(*here),
+        "contexts": lambda client: client.overview().contexts(*here),
+        "example": lambda client: client.overview().example(*here),
+        "episodes": lambda client: client.overview().episodes(*here, _filters(query)),
+        "conversations": lambda client: client.overview().conversations(scope, start),
+        "timeline": lambda client: client.overview().timeline(here[0], query.get("id", ""), query.get("episode", "")),
+        "rejects": lambda client: client.overview().rejects(scope, query.get("reason", ""), start),
+        "causes": lambda client: client.overview().causes(scope),
     }
-    return json_response(
-        await request.app[CLIENT].run(lambda client: views[request.match_info["view"]](client.overview()))
-    )
+    of_every_scope: dict[str, Callable[[Client], Any]] = {
+        "health": lambda client: client.health(),
+        "unattributed": lambda client: client.overview().unattributed(),
+        "orphans": lambda client: client.overview().orphans(),
+    }
+    if name in of_every_scope and request[BOUND_SCOPE] is not None:
+        raise Denied(403, "forbidden", "this is about every scope, and this token is bound to one")
+    if not (read := (views | of_every_scope).get(name)):
+        raise web.HTTPNotFound
+    return json_response(await request.app[CLIENT].run(read))
 
 
-def _cursor(text: str | None) -> tuple[int, str]:
-    if not text:
-        return 2**63 - 1, ""
-    if not (found := re.fullmatch(r"(-?\d{1,18}):(.*)", text, re.DOTALL | re.ASCII)):
-        raise Refused("invalid", "before is not a position; expected the `next` of an earlier page")
-    return int(found[1]), found[2]
+def _filters(query: Mapping[str, str]) -> Filters:
+    filters = Filters(_one_of(query, "outcome", OUTCOMES), query.get("action", ""), query.get("subject", ""))
+    span = forms.read({name: query[name] for name in ("since", "until") if query.get(name)}, Selection)
+    since, ends = to_micros(span.since) if span.since else filters.since, [filters.before]
+    ends += [(to_micros(span.until), "")] if span.until else []
+    if text := query.get("before"):
+        if not (found := re.fullmatch(r"(-?\d{1,18}):(.*)", text, re.DOTALL | re.ASCII)):
+            raise Refused("invalid", "before is not a position; expected the `next` of an earlier page")
+        ends.append((int(found[1]), found[2]))
+    return filters._replace(since=since, before=min(ends))
+
+
+def _one_of(query: Mapping[str, str], name: str, choices: Collection[str]) -> str:
+    if (value := query.get(name, "")) and value not in choices:
+        forms.refuse(name, value, f"one of {', '.join(filter(None, choices))}")
+    return value
+
+
+def _number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text):
+        forms.refuse("start", text, "a whole number")
+    return int(text)

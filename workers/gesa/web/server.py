@@ -11,6 +11,7 @@ from aiohttp.typedefs import Handler
 
 from gesa.client.asynchronous import AsyncClient
 from gesa.errors import GesaError, QueryError, Refused, SettingsError, Unavailable
+from gesa.overview.service import NoSuchDomain
 from gesa.settings import Settings
 from gesa.web import api, dashboard, openapi, personalizer, records
 from gesa.web.access import Denied, Gate
@@ -105,6 +106,8 @@ def _explain(error: Exception, settings: Settings) -> tuple[int, str, str]:
             return STATUS_OF[error.reason], error.reason, str(error)
         case QueryError():
             return STATUS_OF[error.code], error.code, str(error)
+        case NoSuchDomain():
+            return 404, "not_found", str(error)
         case Unavailable():
             return 503, "unavailable", str(error)
         case web.HTTPRequestEntityTooLarge():

@@ -1,52 +1,62 @@
-import { amount, badge, card, count, h, meter, moment, onSubmit, percent, soft, table } from "./dom.js";
-import { episodeLink, verdict } from "./episodes.js";
-import { ask } from "./server.js";
+// The form lives in the address, with the query's id, so that coming back or sharing it gives the same answer.
+import { badge, card, count, field, go, h, json, meter, moment, onSubmit, percent, problem, prose, soft, table, verdict, withInterval } from "./dom.js";
+import { episodeLink } from "./episodes.js";
+import { ask, parse, view } from "./server.js";
 
-const field = (name, control) => h("label", {}, name, control);
+const CITED = 10;
+const answers = new Map(); // so that coming back asks, and publishes, nothing again
 
 export async function advice(place) {
   const { scope, domain } = place;
-  const example = (await ask({ kind: "retrieve", scope, context: { domain }, limit: 1 })).matches[0]?.episode.context ?? {};
-  const answer = h("div", { class: "card" }, soft("The form starts from a recent episode. Asking records nothing."));
-  const submit = async (form) => {
-    try {
-      const context = { domain, dimension: form.dimension || null, driftScore: form.drift || null, features: readFeatures(form.features) };
-      const candidates = form.candidates.split(",").map((each) => each.trim()).filter(Boolean);
-      answer.replaceChildren(await explain(place, await ask({ kind: "recommend", scope, context, candidates: candidates.length ? candidates : null })));
-    } catch (error) {
-      answer.replaceChildren(h("p", { class: "error", role: "alert" }, error.message));
-    }
-  };
+  const { context: example } = await view("example", { scope, domain });
+  const form = place.ask ? place : { ...example, features: example.features && JSON.stringify(example.features, null, 2) };
+  const submit = (given) => go({ page: "advice", scope, domain, ...given, ask: Date.now().toString(36) });
+  const area = (name, rows, more) => h("textarea", { name, rows, ...more }, form[name]);
   return h("div", { class: "row" },
     card("The situation", h("form", { onsubmit: onSubmit(submit) },
-      field("Dimension", h("input", { name: "dimension", value: example.dimension })),
-      field("Drift score", h("input", { name: "drift", type: "number", step: "any", value: example.driftScore })),
-      field("Features, as JSON", h("textarea", { name: "features" }, JSON.stringify(example.features ?? {}, null, 2))),
-      field("Candidates, with commas between; empty means those seen so far", h("input", { name: "candidates" })),
-      h("button", {}, "Recommend"))),
-    answer);
+      field("Text", area("text", 2)),
+      field("Features, as JSON", area("features", 6, { class: "code" })),
+      h("div", { class: "fields" },
+        field("Dimension", h("input", { name: "dimension", value: form.dimension })),
+        field("Drift score", h("input", { name: "driftScore", type: "number", step: "any", value: form.driftScore })),
+        field("How many to choose", h("input", { name: "count", type: "number", min: 1, placeholder: 1, value: form.count }))),
+      field("Candidates: one on each line, or a catalogue as a JSON array. Empty means those seen so far", area("candidates", 3, { class: "code" })),
+      h("button", { id: "recommend" }, "Recommend"))),
+    place.ask ? await answerTo(place).then((found) => explain(place, found), problem) : card(null, soft("The form starts from a recent episode. Asking records nothing, but subscribers hear the answer.")));
 }
 
-function readFeatures(text) {
+function read(name, text) {
   try {
-    return JSON.parse(text.trim() || "{}");
+    return parse(text);
   } catch (error) {
-    throw new Error(`The features are not JSON: ${error.message}`);
+    throw new Error(`The ${name} are not JSON: ${error.message}`);
   }
 }
 
-async function explain(place, reply) {
-  const refs = (reply.wouldChoose ?? reply).episodeRefs.slice(0, 10);
-  const cited = await Promise.all(refs.map((episodeId) => ask({ kind: "get", scope: place.scope, episodeId })));
-  return h("div", { id: "answer" },
-    h("small", {}, "Recommendation ", reply.coldStart && badge("cold start")),
-    h("span", { class: "figure" }, reply.strategy?.type ?? "None"),
-    h("p", {}, reply.reasoning),
-    ...(reply.warnings ?? []).map((warning) => h("p", { class: "error" }, warning)),
-    table(["Action", "Expected reward", "Episodes", "Chance", ""], reply.alternativesConsidered.slice(0, 8).map((each) => [
-      each.type, amount(each.expectedReward), count(each.support), percent(each.probability), meter(each.probability),
-    ])),
-    cited.length > 0 && table(["Most similar episodes", "Time, UTC", "Outcome"], cited.filter((each) => each.episode).map(({ episode }) => [
-      episodeLink(place, episode.id), moment(episode.timestamp), verdict(episode.outcome?.success),
-    ])));
+async function answerTo({ scope, domain, ask: id, text, dimension, driftScore, count, features = "", candidates = "" }) {
+  const listed = /^\s*\[\s*["{\]]/.test(candidates) ? read("candidates", candidates) : candidates.trim() ? candidates.split(/\r?\n/).filter((each) => each.trim()) : null;
+  const context = { domain, text, dimension, driftScore, features: features.trim() ? read("features", features) : null };
+  const query = { kind: "recommend", id: `dashboard-${id}`, scope, context, candidates: listed, count: count && Number(count), alternatives: 20 };
+  const key = JSON.stringify(query);
+  if (!answers.has(key)) {
+    const reply = await ask(query);
+    const cited = await Promise.all((reply.wouldChoose ?? reply).episodeRefs.slice(0, CITED).map((episodeId) => ask({ kind: "get", scope, episodeId })));
+    answers.set(key, { reply, cited: cited.map((each) => each.episode).filter(Boolean) });
+  }
+  return answers.get(key);
 }
+
+const bounded = ({ expectedReward, interval }) => expectedReward != null && { value: expectedReward, low: interval?.[0], high: interval?.[1] };
+
+const explain = (place, { reply, cited }) =>
+  h("section", { class: "card", id: "answer" },
+    h("small", {}, "Recommendation ", reply.coldStart && badge("cold start"), reply.holdout && badge("held out")),
+    h("span", { class: "figure" }, reply.strategy?.type ?? "None"),
+    reply.strategy?.parameters && json(reply.strategy.parameters),
+    h("p", {}, reply.reasoning),
+    (reply.warnings ?? []).map((warning) => h("p", { class: "warning" }, prose(warning))),
+    reply.slots?.length > 1 && table(["Slot", "Action", "Chance"], reply.slots.map((slot, at) => [at + 1, slot.strategy.type, percent(slot.probability)])),
+    reply.alternativesConsidered.length > 0 && table(["Action", "Expected reward", "Episodes", "Chance"], reply.alternativesConsidered.map((each) => [
+      each.type, withInterval(bounded(each)), count(each.support), [percent(each.probability), meter(each.probability)],
+    ])),
+    cited.length > 0 && table(["Cited episode", "Time, UTC", "Outcome"], cited.map((episode) => [episodeLink(place, episode.id), moment(episode.timestamp), verdict(episode.outcome)])));

@@ -1,61 +1,102 @@
 import { advice } from "./advice.js";
+import { dropCharts } from "./charts.js";
 import { conversations } from "./conversations.js";
-import { card, count, h, link, onSubmit, soft } from "./dom.js";
+import { card, count, field, h, link, onSubmit, problem, prose, scopeLabel, soft } from "./dom.js";
 import { episodes } from "./episodes.js";
-import { overview } from "./overview.js";
+import { health } from "./health.js";
+import { learned } from "./learned.js";
+import { paying } from "./paying.js";
+import { arrive, leave } from "./places.js";
 import { rejects } from "./rejects.js";
-import { view } from "./server.js";
+import { token, view } from "./server.js";
 
-const OF_A_DOMAIN = new Map([["overview", ["Overview", overview]], ["episodes", ["Episodes", episodes]], ["advice", ["Ask", advice]]]);
-const OF_ALL = new Map([["conversations", ["Conversations", conversations]], ["rejects", ["Rejects", rejects]]]);
-const [main, nav] = [document.querySelector("main"), document.querySelector("nav")];
-let domains;
+const OF_A_DOMAIN = new Map([
+  ["overview", ["Is it paying?", paying]],
+  ["learned", ["What has it learned?", learned]],
+  ["advice", ["Why this advice?", advice]],
+  ["episodes", ["What happened?", episodes]],
+]);
+const OF_ALL = new Map([["conversations", ["Conversations", conversations]], ["rejects", ["Rejects", rejects]], ["health", ["Is it healthy?", health]]]);
+const LISTED_MILLISECONDS = 10_000;
+const [main, nav, menu] = ["main", "nav", "#menu"].map((selector) => document.querySelector(selector));
+let listing, listedAt, shown = {};
 let visits = 0;
 
-async function content(place) {
-  if (!domains?.length) domains = await view("domains");
-  else view("domains").then((fresh) => (domains = fresh), () => {});
-  const general = OF_ALL.get(place.page);
-  if (!general && !place.domain && domains.length) Object.assign(place, { scope: domains[0].scope, domain: domains[0].domain });
-  const { scope, domain } = place;
-  nav.replaceChildren(
-    h("h2", {}, "Domains"),
-    ...domains.map((each) =>
-      link({ scope: each.scope, domain: each.domain }, !general && each.domain === domain && each.scope === scope,
-        h("span", {}, each.domain, each.scope && h("small", {}, ` ${each.scope}`)), h("small", {}, count(each.complete)))),
-    h("h2", {}, "Input"),
-    ...[...OF_ALL].map(([page, [title]]) => link({ page }, page === place.page, title)));
+const heading = (...children) => h("h1", { tabindex: -1 }, children);
+const current = (is) => ({ "aria-current": is && "page" });
 
-  if (general) return [h("h1", {}, general[0]), await general[1](place)];
-  if (!domain) return [h("h1", {}, "Nothing is stored yet"), card(null, soft("Send actions and outcomes, or run gesa import on a file of past decisions."))];
-  const current = OF_A_DOMAIN.has(place.page) ? place.page : "overview";
+async function listDomains() {
+  if (!listing?.domains.length || Date.now() > listedAt + LISTED_MILLISECONDS) [listing, listedAt] = [await view("domains"), Date.now()];
+  return listing;
+}
+
+function navigation(place, { domains, total }) {
+  const isGeneral = OF_ALL.has(place.page);
+  const signOut = () => (token.drop(), (listing = null), show());
   return [
-    h("header", {},
-      h("h1", {}, domain, scope && h("small", {}, ` ${scope}`)),
-      h("div", { class: "tabs" }, [...OF_A_DOMAIN].map(([page, [title]]) => link({ page, scope, domain }, page === current, title)))),
-    await OF_A_DOMAIN.get(current)[1](place),
+    h("h2", {}, "Domains"),
+    domains.map(({ scope, domain, complete }) =>
+      link({ page: isGeneral ? null : place.page, scope, domain }, [h("span", {}, domain, scope && h("small", {}, ` ${scope}`)), h("small", {}, count(complete))],
+        current(!isGeneral && domain === place.domain && scope === place.scope))),
+    total > domains.length && h("small", {}, `The largest of ${count(total)}. Reach another by its name in the address.`),
+    h("h2", {}, "Input"),
+    [...OF_ALL].map(([page, [title]]) => link({ page }, title, current(page === place.page))),
+    token.get() && h("button", { type: "button", onclick: signOut }, "Sign out"),
   ];
 }
 
-function tokenForm() {
-  const keep = onSubmit((form) => {
-    sessionStorage.setItem("token", form.token.replace(/[^!-~]/g, ""));
-    show();
-  });
+async function content(place, listed) {
+  if (OF_ALL.has(place.page)) {
+    const [title, draw] = OF_ALL.get(place.page);
+    return [heading(title), await draw(place, listed)];
+  }
+  if (!place.domain) {
+    const [largest] = (await listed).domains;
+    if (!largest) return [heading("Nothing is stored yet"), card(null, soft(prose("Send actions and outcomes, or run `gesa import` on a file of past decisions.")))];
+    Object.assign(place, { scope: largest.scope, domain: largest.domain });
+  }
+  place.scope = (await listed).boundScope && !place.scope ? (await listed).boundScope : place.scope;
+  const { scope, domain } = place;
+  const page = OF_A_DOMAIN.has(place.page) ? place.page : "overview";
+  return [
+    h("header", {},
+      heading(domain, " ", scope && scopeLabel(scope)),
+      h("div", { class: "tabs" }, [...OF_A_DOMAIN].map(([each, [title]]) => link({ page: each, scope, domain }, title, { id: `tab-${each}`, ...current(each === page) })))),
+    await OF_A_DOMAIN.get(page)[1](place),
+  ];
+}
+
+function signIn() {
+  const wasWrong = token.get() != null;
+  token.drop();
   return card("This server needs a token",
-    h("form", { class: "inline", onsubmit: keep }, h("input", { name: "token", type: "password", "aria-label": "Token" }), h("button", {}, "Open")));
+    wasWrong && h("p", { class: "error", role: "alert" }, "That token is wrong."),
+    h("form", { class: "inline", onsubmit: onSubmit((form) => (token.set(form.token), show())) },
+      field("Token", h("input", { name: "token", type: "password", autocomplete: "off" })), h("button", {}, "Open")));
 }
 
 async function show() {
   const visit = ++visits;
-  main.setAttribute("aria-busy", "true");
+  const previous = leave(shown.address);
   const place = { scope: "", ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
-  const shown = await content(place).catch((error) =>
-    error.status === 401 ? tokenForm() : h("p", { class: "card error", role: "alert" }, error.message));
+  const listed = listDomains();
+  main.setAttribute("aria-busy", "true");
+  const [drawn, domains] = await Promise.all([
+    content(place, listed).catch((error) => (error.status === 401 ? signIn() : [heading(error.status === 404 ? "Not found" : "That did not work"), problem(error)])),
+    listed.catch(() => null),
+  ]);
   if (visit !== visits) return;
-  main.replaceChildren(...[shown].flat(Infinity));
+  nav.replaceChildren(...(domains ? navigation(place, domains) : []).flat().filter(Boolean));
+  main.replaceChildren(...[drawn].flat(Infinity).filter(Boolean));
+  dropCharts();
+  menu.setAttribute("aria-expanded", "false");
+  document.title = ["gesa", place.id, place.domain].filter(Boolean).reverse().join(" · ");
+  const name = JSON.stringify([place.page, place.scope, place.domain, place.id]);
+  arrive(location.hash, previous, name === shown.name);
+  shown = { address: location.hash, name };
   main.setAttribute("aria-busy", "false");
 }
 
+menu.addEventListener("click", () => menu.setAttribute("aria-expanded", menu.getAttribute("aria-expanded") !== "true"));
 addEventListener("hashchange", show);
 show();

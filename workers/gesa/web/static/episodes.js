@@ -1,36 +1,60 @@
-import { address, amount, badge, card, h, json, link, moment, onSubmit, soft, table } from "./dom.js";
+import { amount, badge, card, exact, field, go, h, json, link, moment, onSubmit, pages, soft, table, verdict } from "./dom.js";
 import { ask, view } from "./server.js";
 
-export const verdict = (success) => (success == null ? badge("pending") : success ? badge("success", "good") : badge("failure", "bad"));
-export const episodeLink = ({ scope, domain }, id) => link({ page: "episodes", scope, domain, id }, false, id);
+const OUTCOMES = { "": "any", success: "success", failure: "failure", assumed: "none came: assumed", pending: "pending", complete: "all but pending" };
+
+export const episodeLink = ({ scope, domain }, id, text = id) => link({ page: "episodes", scope, domain, id }, text);
 
 export async function episodes(place) {
-  const { scope, domain, state, before, id } = place;
+  const { scope, domain, action, subject, before, id } = place;
   if (id) return episode(scope, id);
-  const here = { page: "episodes", scope, domain };
-  const found = await view("episodes", { scope, domain, state, before });
-  const find = onSubmit((form) => (location.hash = address({ ...here, id: form.id })));
+  const outcome = place.outcome ?? place.state;
+  const [since, until] = [place.since, place.until].map((time) => time && `${time}${time.length === 16 ? ":00" : ""}Z`);
+  const found = await view("episodes", { scope, domain, outcome, action, subject, since, until, before });
+  const input = (name, more) => h("input", { name, value: place[name], ...more });
   return [
-    h("header", {},
-      h("div", { class: "tabs" }, ["", "complete", "pending"].map((each) => link({ ...here, state: each }, each === (state ?? ""), each || "all"))),
-      h("form", { class: "inline", onsubmit: find }, h("input", { name: "id", placeholder: "Episode id", "aria-label": "Episode id" }), h("button", {}, "Find"))),
+    card(null, h("form", { class: "fields", onsubmit: onSubmit((form) => go({ page: "episodes", scope, domain, ...form })) },
+      field("Action", input("action")),
+      field("Outcome", h("select", { name: "outcome" }, Object.entries(OUTCOMES).map(([value, text]) => h("option", { value, selected: value === outcome && "" }, text)))),
+      field("Subject", input("subject")),
+      field("Episode id", input("id")),
+      field("From, UTC", input("since", { type: "datetime-local" })),
+      field("Before, UTC", input("until", { type: "datetime-local" })),
+      h("button", { id: "find" }, "Find"))),
     card(null,
-      table(["Time, UTC", "Episode", "Action", "Outcome", "Reward", "Revisions"], found.episodes.map((each) => {
+      found.episodes.length ? table(["Episode", "Time, UTC", "Action", "Outcome", "Reward", "Revisions"], found.episodes.map((each) => {
         const done = each.state === "complete";
-        return [moment(each.timestamp), episodeLink(place, each.id), each.type, verdict(done ? each.success : null),
-          amount(done ? each.reward : null), `${each.actionRevision} / ${done ? each.outcomeRevision : "–"}`];
-      })),
-      !found.episodes.length && soft("There are none."),
-      found.next && h("p", {}, link({ ...here, state, before: found.next }, false, "Older episodes"))),
+        return [episodeLink(place, each.id), moment(each.timestamp), each.type, verdict(done && each), amount(done ? each.reward : null),
+          `${exact(each.actionRevision)} / ${done ? exact(each.outcomeRevision) : "–"}`];
+      })) : soft("No episode matches."),
+      pages(place, before && { before: null }, found.next && { before: found.next })),
   ];
 }
 
 async function episode(scope, id) {
-  const found = await ask({ kind: "get", scope, episodeId: id, history: true });
-  if (!found.episode) return card(id, soft(found.status === "orphan" ? "Only its outcome has come." : "There is no such episode in this scope."));
-  return h("div", { class: "row" },
-    card([id, " ", verdict(found.episode.outcome?.success), " ", h("small", {}, `${found.tier} tier`)], json(found.episode)),
-    card("Revisions", found.history.map((past) =>
-      h("details", { open: past.kind === "outcome" && "" },
-        h("summary", {}, `${past.kind} ${past.revision} `, h("small", {}, moment(past.recordedAt))), json(past.event)))));
+  const { episode, status, history, warnings = [] } = await ask({ kind: "get", scope, episodeId: id, history: true });
+  if (!episode) return card(id, h("p", {}, status === "orphan" ? "Only its outcome has come." : "There is no such episode in this scope."));
+  const { action, outcome, subject, context } = episode;
+  const conversation = action.type === "conversation" && action.parameters?.conversationId;
+  const facts = [
+    ["Action", [action.type, " ", episode.holdout ? badge("held out") : action.source === "gesa_recommended" && badge("advised")]],
+    ["Time, UTC", moment(episode.timestamp)],
+    ["Domain", link({ scope, domain: context.domain }, context.domain)],
+    subject && ["Subject", link({ page: "episodes", scope, domain: context.domain, subject }, subject)],
+    outcome && ["Reward", outcome.reward],
+    conversation && ["Conversation", link({ page: "conversations", scope, id: conversation, episode: id }, conversation)],
+  ];
+  return [
+    card([id, " ", verdict(outcome)],
+      h("dl", {}, facts.filter(Boolean).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)])),
+      outcome?.assumed && soft("No outcome came before the deadline, so gesa assumed one. A real one replaces it."),
+      outcome?.parts && table(["Part", "Observed, UTC", "Reward", "Metrics", "Revision"], outcome.parts.map((part) => [
+        part.part || h("small", {}, "unnamed"), moment(part.observedAt), part.reward ?? "–", part.metrics ? JSON.stringify(part.metrics) : "–", part.revision,
+      ]))),
+    h("div", { class: "row" },
+      card("As it stands", json(episode)),
+      card("Every revision, as sent", warnings.map((warning) => h("p", { class: "warning" }, warning)), history.map((past) =>
+        h("details", { open: past.kind === "outcome" && history.length < 20 && "" },
+          h("summary", {}, `${past.kind} ${exact(past.revision)} `, past.event.part && badge(past.event.part), " ", h("small", {}, moment(past.recordedAt))), json(past.event))))),
+  ];
 }

@@ -1,0 +1,78 @@
+"""Conversations, and each one episode by episode."""
+
+import msgspec
+from more_itertools import map_reduce
+
+from gesa.conversations.outline import clip, full_text
+from gesa.conversations.rows import Trace
+from gesa.conversations.state import Conversation, decision_of, payload_of
+from gesa.conversations.store import ConversationStore
+from gesa.decoding import forms
+from gesa.installation import Installation
+from gesa.join.lookup import read_episodes
+from gesa.join.ownership import scope_key
+from gesa.messages.times import from_micros
+from gesa.messages.turns import Turn
+from gesa.overview.domain import IN_SCOPE, PAGE, Json, within
+from gesa.stores.clickhouse import ClickHouse
+
+_EPISODES_SHOWN = 25
+_TEXT_CHARS = 4000
+
+
+def conversations(clickhouse: ClickHouse, scope: str | None, start: int) -> Json:
+    """A page, by the start of their latest episodes."""
+    page = clickhouse.rows(
+        f"""SELECT xxh3(scope) + xxh3(conversation_id) * 3 AS name, max(timestamp) AS latest
+        FROM $db.conversation_episodes WHERE {IN_SCOPE}
+        GROUP BY name ORDER BY latest DESC, name LIMIT {start}, {PAGE + 1}""",
+        within(scope),
+    )
+    rows = clickhouse.rows(
+        f"""SELECT scope, conversation_id, max(timestamp) AS latest, count(), sum(turns),
+            argMinIf(opening, timestamp, opening != '')
+        FROM (SELECT scope, conversation_id, timestamp, length(trace_ids) AS turns, leftUTF8(goal, 200) AS opening
+            FROM $db.conversation_episodes
+            PREWHERE {IN_SCOPE} AND xxh3(scope) + xxh3(conversation_id) * 3 IN {{names:Array(UInt64)}}
+            ORDER BY version DESC LIMIT 1 BY scope, episode_id)
+        GROUP BY scope, conversation_id ORDER BY latest DESC, conversation_id""",
+        within(scope) | {"names": [name for name, _ in page[:PAGE]]},
+    )
+    names = "scope", "id", "timestamp", "episodes", "turns", "opening"
+    listed = [dict(zip(names, row, strict=True)) | {"timestamp": from_micros(row[2])} for row in rows]
+    return {"conversations": listed, "next": start + PAGE if len(page) > PAGE else None}
+
+
+def timeline(stores: Installation, scope: str, id: str, around: str) -> Json:
+    """The page of its episodes that has the one named, else the last. Feedback stands with what it rates."""
+    store = ConversationStore(stores.cold.clickhouse, stores.hot)
+    conversation = Conversation(scope, id, store.chains([(scope, id)])[scope, id])
+    ids = list(conversation.episodes)
+    start = (ids.index(around) if around in ids else max(len(ids) - 1, 0)) // _EPISODES_SHOWN * _EPISODES_SHOWN
+    shown = ids[start : start + _EPISODES_SHOWN]
+    traces = map_reduce((each for each in conversation.traces if each.kind != "timer"), lambda each: each.episode_id)
+    store.read_payloads([trace for each in shown for trace in traces[each]])
+    joined = read_episodes(stores.cold, stores.modulus, [(scope_key(scope), each) for each in shown])
+    episodes = []
+    for number, episode in enumerate(map(conversation.episodes.__getitem__, shown), start + 1):
+        events = joined[scope_key(scope), episode.id]
+        sealed = events.episode() if events.action else None
+        episodes.append(
+            {"id": episode.id, "number": number, "status": episode.status, "reason": episode.close_reason}
+            | {"domain": sealed and sealed.context.domain, "outcome": sealed and sealed.outcome}
+            | {"traces": list(map(_shown, traces[episode.id]))}
+        )
+    later = ids[start + _EPISODES_SHOWN :]
+    return {"episodes": episodes, "earlier": ids[start - 1] if start else None, "later": later[0] if later else None}
+
+
+def _shown(trace: Trace) -> Json:
+    decision, given = decision_of(trace), msgspec.json.decode(payload_of(trace).body)
+    text = full_text(forms.read(given, Turn)) if trace.kind == "turn" else ""
+    verdict = next((event for event in decision.events if event.relation), None)
+    said = {"text": clip(text, _TEXT_CHARS), "leftOut": max(len(text) - _TEXT_CHARS, 0), "verdict": verdict}
+    return {
+        "role": decision.role,
+        "timestamp": from_micros(decision.time),
+        "feedback": given.get("outcome") if decision.feedback else None,
+    } | said

@@ -1,0 +1,50 @@
+"""What happened to this one?"""
+
+from typing import NamedTuple
+
+from gesa.messages.times import from_micros
+from gesa.overview.domain import CURRENT, IS_ASSUMED, PAGE, Domain, Json
+
+Position = tuple[int, str]
+
+OUTCOMES = {
+    "": "state != 'void'",
+    "complete": "state = 'complete'",
+    "pending": "state = 'pending'",
+    "success": "state = 'complete' AND success",
+    "failure": f"state = 'complete' AND NOT success AND NOT {IS_ASSUMED}",
+    "assumed": f"state = 'complete' AND {IS_ASSUMED}",
+}
+_OF_THE_SUBJECT = """(timestamp, id) IN (SELECT timestamp, id FROM $db.subject_actions FINAL WHERE rank % 2 = 0
+    AND subject = xxh3(concat(toString(xxh3({scope:String})), ':', toString(xxh3({domain:String})), ':',
+        {subject:String})))"""
+_NAMES = "id", "timestamp", "state", "type", "reward", "success", "assumed", "actionRevision", "outcomeRevision"
+
+
+class Filters(NamedTuple):
+    """An empty text lets all pass. `before` is not included."""
+
+    outcome: str = ""
+    action: str = ""
+    subject: str = ""
+    since: int = -(2**63)
+    before: Position = (2**63 - 1, "")
+
+
+def episodes(domain: Domain, filters: Filters) -> Json:
+    """A page, newest first."""
+    conditions = [OUTCOMES[filters.outcome], "(timestamp, id) < ({time:Int64}, {id:String})"]
+    conditions += ["action_type = {action:String}"] * bool(filters.action) + [_OF_THE_SUBJECT] * bool(filters.subject)
+    rows = domain.rows(
+        f"""SELECT id, timestamp, toString(state), action_type, reward, success, toBool({IS_ASSUMED}),
+            action_revision, outcome_revision
+        {CURRENT} AND timestamp BETWEEN {{since:Int64}} AND {{time:Int64}} AND {" AND ".join(conditions)}
+        ORDER BY timestamp DESC, id DESC LIMIT {PAGE + 1}""",
+        action=filters.action,
+        subject=filters.subject,
+        since=filters.since,
+        time=filters.before[0],
+        id=filters.before[1],
+    )
+    listed = [dict(zip(_NAMES, row, strict=True)) | {"timestamp": from_micros(row[1])} for row in rows[:PAGE]]
+    return {"episodes": listed, "next": f"{rows[PAGE - 1][1]}:{rows[PAGE - 1][0]}" if len(rows) > PAGE else None}

@@ -1,0 +1,91 @@
+"""The dashboard's views. A scope of None is every scope."""
+
+from difflib import get_close_matches
+
+from gesa.errors import GesaError
+from gesa.installation import Installation
+from gesa.join.rows import read_episode
+from gesa.overview import actions, contexts, conversations, episodes, paying, rejects
+from gesa.overview.domain import HERE, IN_SCOPE, Domain, Json, within
+from gesa.overview.episodes import Filters
+from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, steady_temperature
+from gesa.policies.signals import COLD_START_EPISODES
+from gesa.retrieval.store import DomainStore
+from gesa.settings import Settings
+
+_MOST_DOMAINS = 500
+
+
+class NoSuchDomain(GesaError):
+    """It must not look like an empty one."""
+
+
+class Overview:
+    """Of one installation."""
+
+    def __init__(self, stores: Installation, settings: Settings) -> None:
+        self._stores, self._settings = stores, settings
+        self._clickhouse = stores.cold.clickhouse
+
+    def domains(self, scope: str | None) -> Json:
+        rows = self._clickhouse.rows(
+            f"""SELECT scope, domain, countIf(state = 'complete') AS complete, count() OVER ()
+            FROM $db.episodes FINAL WHERE {IN_SCOPE} AND state != 'void'
+            GROUP BY scope, domain ORDER BY complete DESC, scope, domain LIMIT {_MOST_DOMAINS}""",
+            within(scope),
+        )
+        listed = [dict(zip(("scope", "domain", "complete"), row, strict=False)) for row in rows]
+        return {"domains": listed, "total": rows[0][3] if rows else 0}
+
+    def domain(self, scope: str, name: str) -> Json:
+        found, settings = paying.paying(self._domain(scope, name)), self._settings.domain(name)
+        temperature = steady_temperature(settings.cooling, found["complete"])
+        if settings.cooling == "adaptive":
+            firsts = DomainStore(self._stores.cold, scope, name).first_completed(FOLLOWED)
+            temperature = AdaptiveCooling(firsts).temperature(found["complete"], None)
+        return found | {"coldStart": COLD_START_EPISODES, "temperature": temperature, "cooling": settings.cooling}
+
+    def actions(self, scope: str, name: str, order: str, is_ascending: bool, start: int) -> Json:
+        return actions.actions(self._domain(scope, name), order, is_ascending, start)
+
+    def history(self, scope: str, name: str) -> Json:
+        return actions.history(self._domain(scope, name))
+
+    def contexts(self, scope: str, name: str) -> Json:
+        return contexts.contexts(self._domain(scope, name))
+
+    def example(self, scope: str, name: str) -> Json:
+        """A recent context, to start a question from."""
+        latest = contexts.latest_bodies(self._domain(scope, name), 1)
+        return {"context": read_episode(latest[0]).context if latest else {}}
+
+    def episodes(self, scope: str, name: str, filters: Filters) -> Json:
+        return episodes.episodes(self._domain(scope, name), filters)
+
+    def conversations(self, scope: str | None, start: int) -> Json:
+        return conversations.conversations(self._clickhouse, scope, start)
+
+    def timeline(self, scope: str, id: str, around: str) -> Json:
+        return conversations.timeline(self._stores, scope, id, around)
+
+    def rejects(self, scope: str | None, reason: str, start: int) -> Json:
+        return rejects.rejects(self._clickhouse, scope, reason, start)
+
+    def causes(self, scope: str | None) -> Json:
+        return {"causes": rejects.causes(self._clickhouse, scope)}
+
+    def unattributed(self) -> Json:
+        return {"count": self._stores.cold.count_unattributed()}
+
+    def orphans(self) -> Json:
+        return {"count": self._stores.cold.count_orphans()}
+
+    def _domain(self, scope: str, name: str) -> Domain:
+        domain = Domain(self._clickhouse, scope, name, self._settings.domain(name))
+        if not domain.rows(f"SELECT 1 FROM $db.episodes WHERE {HERE} AND state != 'void' LIMIT 1"):
+            close = get_close_matches(name, [each["domain"] for each in self.domains(scope)["domains"]], 1)
+            where = f" in the scope {scope!r}" * bool(scope)
+            raise NoSuchDomain(
+                f"There is no domain {name!r}{where}." + "".join(f" Did you mean {each!r}?" for each in close)
+            )
+        return domain
