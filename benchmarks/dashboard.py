@@ -46,8 +46,8 @@ def _store(installation, count):
     """All are advised or held out, with four to a subject. There are conversations and rejects too."""
     command = installation.clickhouse.command
     command(
-        f"""INSERT INTO episodes (domain, timestamp, id, action_revision, state, action_type, outcome_revision, observed,
-            reward, success, source, implied, marks, unit, body)
+        f"""INSERT INTO episodes (domain, timestamp, id, action_revision, state, action_type, outcome_revision,
+            observed, reward, success, source, implied, marks, unit, body)
         WITH 'customer-' || toString(number % {count // 4}) AS subject, number % {count // 4} % 10 = 0 AS held_out,
             '"' || replace(toString(fromUnixTimestamp64Micro(time, 'UTC')), ' ', 'T') || 'Z"' AS written,
             rand(1) % 6 AS region

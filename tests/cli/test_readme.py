@@ -33,6 +33,19 @@ def test_the_python_snippets_run():
     )
 
 
+def test_the_guide_for_agents_finds_its_error_message():
+    assert "raised the timeout" in run(sys.executable, "-c", *snippets("python", "docs/guides/agents.md"))
+
+
+def test_every_link_in_the_docs_leads_somewhere():
+    for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
+        for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+            target = page.parent / path if path else page
+            assert target.exists(), (page, path)
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE) if anchor else [""]
+            assert anchor in [re.sub(r"[^\w -]", "", each).replace(" ", "-") for each in headings], (page, anchor)
+
+
 def test_three_commands_lead_from_a_csv_to_an_explained_recommendation():
     rows = [
         f"{n},{['billing', 'login'][n % 2]},{'AB'[n // 2 % 2]},{['no', 'yes'][n % 2 == n // 2 % 2]}" for n in range(60)

@@ -57,8 +57,8 @@ def test_a_token_can_be_bound_to_a_scope(tmp_path):
         blue("/v1/actions", action("ours", outcome={"success": True}))
         assert blue("/v1/queries", {"kind": "get", "episodeId": "ours"})["episode"]["scope"] == "team blue"
         assert blue("/v1/queries", {"kind": "get", "episodeId": "theirs"})["status"] == "unknown"
-        assert [each["domain"] for each in blue("/dashboard/domains")] == ["ops"]
-        assert not blue("/dashboard/rejects")["latest"]
+        assert [each["domain"] for each in blue("/dashboard/domains")["domains"]] == ["ops"]
+        assert not blue("/dashboard/rejects")["rejects"]
         blue("/v1/outcomes", outcome("theirs"))
         blue("/v1/actions", action("theirs", revision=2))
         assert blue("/v1/queries", {"kind": "get", "episodeId": "theirs"})["status"] == "complete"

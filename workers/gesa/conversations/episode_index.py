@@ -30,6 +30,7 @@ _CONVEX = 1.5  # so that one word of several, met by chance, counts for little
 _PRESENCE = 0.7  # the share of a term's worth that it has however long the text is
 _STEP = 0.95  # what another step's cosine counts beside the goal's
 _FEW_TERMS_POWER = 1.15  # on the cosines of a query of a word or two, which comes close to more by chance
+_LIFT = 0.87  # a power that puts the line between related and unrelated at the default of `minSimilarity`
 _CANDIDATES = 600  # that are worked out in full, beyond those that are asked for
 _MOST_TERMS = 64
 _ROW_BYTES = 800
@@ -234,4 +235,5 @@ def _blended(own: Floats, whole: Floats) -> Floats:
 
 def _combined(cosines: Any, words: Floats, has_meaning: bool) -> Floats:
     """Words close a part of the gap that the cosine leaves, so either can find an episode by itself."""
-    return np.asarray(1 - (1 - np.maximum(cosines, 0)) * (1 - (_WORDS * words**_CONVEX if has_meaning else words)))
+    gap = (1 - np.maximum(cosines, 0)) * (1 - (_WORDS * words**_CONVEX if has_meaning else words))
+    return np.asarray(np.maximum(1 - gap, 0) ** _LIFT)

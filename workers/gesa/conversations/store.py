@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from gesa.conversations.rows import ConversationKey, ConversationRow, Decision, GoalRow, Trace
 from gesa.conversations.state import StitchedTurn, read_content
-from gesa.messages.turns import CONVERSATION
+from gesa.messages.turns import CONVERSATION, Turn
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import HotStore, Key
 
@@ -95,6 +95,19 @@ class ConversationStore:
                 said = StitchedTurn(id, decision.role or "system", decision.relation, position)
                 found[episode_id].append(read_content(said, payload))
         return found
+
+    def openings(self, keys: Sequence[ConversationKey]) -> dict[ConversationKey, Turn | None]:
+        """The first user turn of each, if it is among the first few traces."""
+        found = self._clickhouse.rows(
+            f"""SELECT scope, conversation_id, id, position, payload FROM $db.traces
+            PREWHERE {_WANTED} AND position < 20 AND JSONExtractString(decision, 'role') = 'user'
+            ORDER BY position, stored_at LIMIT 1 BY scope, conversation_id""",
+            _wanted(keys),
+        )
+        return {
+            (scope, conversation): read_content(StitchedTurn(id, "user", None, position), payload).turn
+            for scope, conversation, id, position, payload in found
+        }
 
     def every_chain(self) -> Iterator[list[Trace]]:
         sql = """SELECT DISTINCT slot, scope, conversation_id FROM $db.traces

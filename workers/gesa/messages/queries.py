@@ -71,7 +71,7 @@ class ReplayQuery(BaseQuery, frozen=True, tag="replay"):
     domain: Name | None = None
     conversation_id: Name | None = None
     limit: Annotated[int, Meta(ge=1, le=1000)] = 5
-    min_similarity: Annotated[float, Meta(ge=-1, le=1)] = 0.4
+    min_similarity: Annotated[float, Meta(ge=-1, le=1)] = 0.45
     max_chars: Annotated[int, Meta(ge=1, le=1_000_000)] = 800
     tags: tuple[str, ...] = ()
 

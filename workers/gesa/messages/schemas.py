@@ -64,6 +64,12 @@ def json_schema(channel: Channel) -> dict[str, Any]:
 
 
 def _asyncapi() -> dict[str, Any]:
+    source = {
+        "address": "{topic}",
+        "description": "A topic of your own, which the role `sources` maps to actions, outcomes, turns or queries.",
+        "parameters": {"topic": {"description": "The `topic` of a source in the settings."}},
+        "messages": {"record": {"description": "JSON, or Avro or Protobuf in Confluent's framing, of any shape."}},
+    }
     return {
         "asyncapi": "3.0.0",
         "info": {"title": "gesa", "version": version("gesa")},
@@ -76,11 +82,13 @@ def _asyncapi() -> dict[str, Any]:
                 "messages": {channel.schema: {"payload": {"$ref": f"./{channel.schema}.schema.json"}}},
             }
             for name, channel in CHANNELS.items()
-        },
+        }
+        | {"sources": source},
         "operations": {
             name: {"action": "receive" if channel.inbound else "send", "channel": {"$ref": f"#/channels/{name}"}}
             for name, channel in CHANNELS.items()
-        },
+        }
+        | {"sources": {"action": "receive", "channel": {"$ref": "#/channels/sources"}}},
     }
 
 

@@ -14,14 +14,14 @@ from gesa.join.ownership import scope_key
 from gesa.messages.times import from_micros
 from gesa.messages.turns import Turn
 from gesa.overview.domain import IN_SCOPE, PAGE, Json, within
-from gesa.stores.clickhouse import ClickHouse
 
 _EPISODES_SHOWN = 25
 _TEXT_CHARS = 4000
 
 
-def conversations(clickhouse: ClickHouse, scope: str | None, start: int) -> Json:
+def conversations(stores: Installation, scope: str | None, start: int) -> Json:
     """A page, by the start of their latest episodes."""
+    clickhouse = stores.cold.clickhouse
     page = clickhouse.rows(
         f"""SELECT xxh3(scope) + xxh3(conversation_id) * 3 AS name, max(timestamp) AS latest
         FROM $db.conversation_episodes WHERE {IN_SCOPE}
@@ -29,17 +29,20 @@ def conversations(clickhouse: ClickHouse, scope: str | None, start: int) -> Json
         within(scope),
     )
     rows = clickhouse.rows(
-        f"""SELECT scope, conversation_id, max(timestamp) AS latest, count(), sum(turns),
-            argMinIf(opening, timestamp, opening != '')
-        FROM (SELECT scope, conversation_id, timestamp, length(trace_ids) AS turns, leftUTF8(goal, 200) AS opening
+        f"""SELECT scope, conversation_id, max(timestamp) AS latest, count(), sum(turns)
+        FROM (SELECT scope, conversation_id, timestamp, length(trace_ids) AS turns
             FROM $db.conversation_episodes
             PREWHERE {IN_SCOPE} AND xxh3(scope) + xxh3(conversation_id) * 3 IN {{names:Array(UInt64)}}
             ORDER BY version DESC LIMIT 1 BY scope, episode_id)
         GROUP BY scope, conversation_id ORDER BY latest DESC, conversation_id""",
         within(scope) | {"names": [name for name, _ in page[:PAGE]]},
     )
-    names = "scope", "id", "timestamp", "episodes", "turns", "opening"
+    names = "scope", "id", "timestamp", "episodes", "turns"
+    openings = ConversationStore(clickhouse, stores.hot).openings([row[:2] for row in rows])
     listed = [dict(zip(names, row, strict=True)) | {"timestamp": from_micros(row[2])} for row in rows]
+    for each in listed:
+        turn = openings.get((each["scope"], each["id"]))
+        each["opening"] = clip(turn.words, 200) if turn else ""
     return {"conversations": listed, "next": start + PAGE if len(page) > PAGE else None}
 
 

@@ -63,7 +63,7 @@ class Overview:
         return episodes.episodes(self._domain(scope, name), filters)
 
     def conversations(self, scope: str | None, start: int) -> Json:
-        return conversations.conversations(self._clickhouse, scope, start)
+        return conversations.conversations(self._stores, scope, start)
 
     def timeline(self, scope: str, id: str, around: str) -> Json:
         return conversations.timeline(self._stores, scope, id, around)
