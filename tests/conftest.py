@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -48,8 +49,17 @@ def proxy(stack):
     made.close()
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """Copying one takes a quarter of the time that making one does."""
+    folder = tmp_path_factory.mktemp("empty") / "data"
+    (folder.parent / "gesa.toml").touch()
+    gesa.open(folder, config=folder.parent / "gesa.toml", kafka=None).close()
+    return folder
+
+
 @pytest.fixture
-def open_store(tmp_path):
+def open_store(tmp_path, empty_store):
     """Opens this test's embedded store, with these lines as gesa.toml."""
     opened = []
 
@@ -57,6 +67,8 @@ def open_store(tmp_path):
         for client in opened:
             client.close()
         (tmp_path / "gesa.toml").write_text(config)
+        if not (tmp_path / "data").exists():
+            shutil.copytree(empty_store, tmp_path / "data", symlinks=True)
         opened.append(gesa.open(tmp_path / "data", **settings))
         return opened[-1]
 

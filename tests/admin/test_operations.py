@@ -89,6 +89,8 @@ def test_a_restore_takes_the_workers_back_to_the_backup(installation, monkeypatc
     installation.clickhouse.command(f"DROP DATABASE {installation.prefix} SYNC")
     assert "worker is running" in call_gesa("restore", "copy", code=2)[1]
     worker.stop()
+    group = f"{installation.prefix}.join"  # without its tables the worker exits, and Kafka finds that out later
+    until(lambda: not installation.admin.describe_consumer_groups([group])[group].result().members)
     call_gesa("restore", "copy")
     assert len(call_gesa("export")[0].splitlines()) == 1
     installation.start("join", wait=False)

@@ -21,7 +21,7 @@ def test_send_ask_export_and_status():
     assert [episode["id"] for episode in json_lines(run_gesa("export").stdout)] == ["a"]
     assert [reject["original"] for reject in json_lines(run_gesa("rejects").stdout)] == ['{"id": "bad"}']
     assert json.loads(run_gesa("status", "--json").stdout) == {
-        **{"complete": 1, "pending": 1, "orphans": 1, "rejects": 1, "lag": 0},
+        **{"complete": 1, "pending": 1, "orphans": 1, "unattributed": 0, "rejects": 1, "lag": 0},
         "domains": {"ops": {"complete": 1, "pending": 1}},
     }
 

@@ -45,7 +45,7 @@ def test_a_turn_s_text_may_have_the_name_that_a_chat_api_gives_it(open_store, sa
     store = open_store(embedding_model=NO_MODEL)
     say(store, turn("1", text=None) | said, control("2", close="finalize", outcome={"success": True}))
     assert [episode.action.description for episode in store.export()] == ["It is down"]
-    assert store.overview().timeline("", "c")["traces"][0]["text"] == "It is down"
+    assert store.overview().timeline("", "c", "")["episodes"][0]["traces"][0]["text"] == "It is down"
 
 
 def test_get_says_hot_only_if_it_did_not_read_clickhouse(store, monkeypatch):

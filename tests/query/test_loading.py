@@ -51,7 +51,7 @@ def test_a_search_reads_and_scores_only_what_could_win_and_is_still_exact(stocke
             found.append([each.episode.id for each in stocked.retrieve(context, as_of=at(1), limit=5, **more).matches])
         return found
 
-    quick, cache = answers(), stocked._queries.cache
+    quick, cache = answers(), stocked._session.view.queries.cache
     assert cache._policies["", "years"].index.count_complete(None) < 700
     assert any("sketch" in vars(block) for block in cache.index("", "hour").blocks)
     record(stocked, "older than what was read", domain="years", timestamp=at(-3000))
@@ -77,7 +77,7 @@ def test_a_query_waits_only_for_its_own_domain_and_nothing_that_came_meanwhile_i
     monkeypatch.setattr(DomainStore, "pages", held_up)
     loaders, stores = Loaders(lambda: None), stocked._installation()
     service = QueryService(stocked.settings, stores, Embedder("/none"), loaders.awaited, loaders=loaders)
-    monkeypatch.setattr(stocked._queries, "apply", service.apply)
+    monkeypatch.setattr(stocked._session.view.queries, "apply", service.apply)
     assert not ask("years") and reading.wait(60)
     assert until(lambda: ask("small")).cold_start
 
