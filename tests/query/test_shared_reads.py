@@ -49,7 +49,7 @@ def test_a_backlog_takes_few_trips_and_gets_the_same_answers(answerer, proxy, mo
     assert answerer.answer_records(backlog) == alone
     assert 1 <= proxy.requests["up"] <= len(backlog) // 5
 
-    monkeypatch.setattr("gesa.retrieval.store.RESULT_BYTES", 1000)
+    monkeypatch.setattr("gesa.join.store._LOOKUP_BYTES", 1000)
     proxy.requests.clear()
     assert answerer.answer_records(backlog) == alone
     assert proxy.requests["up"] > len(backlog)

@@ -3,6 +3,7 @@ import { badge, card, count, field, go, h, json, meter, moment, onSubmit, percen
 import { episodeLink } from "./episodes.js";
 import { ask, parse, view } from "./server.js";
 
+const ALTERNATIVES_SHOWN = 8;
 const CITED = 10;
 const answers = new Map(); // so that coming back asks, and publishes, nothing again
 
@@ -56,7 +57,12 @@ const explain = (place, { reply, cited }) =>
     h("p", {}, reply.reasoning),
     (reply.warnings ?? []).map((warning) => h("p", { class: "warning" }, prose(warning))),
     reply.slots?.length > 1 && table(["Slot", "Action", "Chance"], reply.slots.map((slot, at) => [at + 1, slot.strategy.type, percent(slot.probability)])),
-    reply.alternativesConsidered.length > 0 && table(["Action", "Expected reward", "Episodes", "Chance"], reply.alternativesConsidered.map((each) => [
-      each.type, withInterval(bounded(each)), count(each.support), [percent(each.probability), meter(each.probability)],
-    ])),
+    alternatives(reply.alternativesConsidered.slice(0, ALTERNATIVES_SHOWN)),
+    reply.alternativesConsidered.length > ALTERNATIVES_SHOWN &&
+      h("details", {}, h("summary", {}, "The other actions"), alternatives(reply.alternativesConsidered.slice(ALTERNATIVES_SHOWN))),
     cited.length > 0 && table(["Cited episode", "Time, UTC", "Outcome"], cited.map((episode) => [episodeLink(place, episode.id), moment(episode.timestamp), verdict(episode.outcome)])));
+
+const alternatives = (actions) =>
+  actions.length > 0 && table(["Action", "Expected reward", "Episodes", "Chance"], actions.map((each) => [
+    each.type, withInterval(bounded(each)), count(each.support), [percent(each.probability), meter(each.probability)],
+  ]));

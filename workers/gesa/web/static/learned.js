@@ -27,9 +27,9 @@ function features(place, { episodes, compared, features }) {
         h("summary", {}, h("span", { class: "feature" }, h("b", {}, feature.name), meter(feature.share / features[0].share), h("small", {}, `explains ${(100 * feature.share).toFixed(1)}%`))),
         table(["Where it is", "Episodes", "Leading action", "Its mean reward", "Next", ""], feature.values.map(({ label, example, episodes, leaders }) => [
           String(exact(label)), count(episodes), lead(leaders), withInterval(leaders[0]?.reward),
-          leaders[1] ? `${leaders[1].type}, ${amount(leaders[1].reward.value)}` : "–", link(question(place, feature.place, example), "Ask"),
+          leaders[1] ? `${leaders[1].type}, ${amount(leaders[1].reward.value)} (at least ${amount(leaders[1].reward.low)})` : "–", link(question(place, feature.place, example), "Ask"),
         ])))),
-    features.length > 0 && soft("A feature explains that share of the reward's variance, beyond what the action does. This is what happened, one feature at a time; the advice weighs them all together, so ask to see it."));
+    features.length > 0 && soft("A feature explains that share of the reward's variance, beyond what the action does. The leader is the action whose interval starts highest. This is what happened, one feature at a time; the advice weighs them all together, so ask to see it."));
 }
 
 const changes = ({ series, changes, offChart }) =>
