@@ -10,14 +10,17 @@ COMPILE_WHAT_IS_USED := import chdb, pandas, redis, rich.console, filelock, gesa
 QUICK_TESTS := $(addprefix tests/,cli client/test_contract.py conversations/test_replay.py decoding files mcp messages \
 	sources/test_translator.py stores/test_stores.py web/test_http.py test_settings.py)
 
-.PHONY: demo test test-lowest lint check-release soak bench bench-learning bench-conversations weights install schemas lock clean
+.PHONY: demo test test-slow test-lowest lint check-release soak bench bench-learning bench-conversations weights install schemas lock clean
 
 demo: install
 	@$(BIN)/gesa demo
 
 # OpenBLAS's threads spin for a while in every process that imports numpy.
 test: .venv/dev.installed
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m 'not slow'
+
+test-slow: .venv/dev.installed
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m slow
 
 # With the lowest version that pyproject.toml allows of each dependency, in an environment of its own.
 test-lowest: $(BIN)/uv

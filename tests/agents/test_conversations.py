@@ -1,6 +1,8 @@
 import random
 import signal
 
+import pytest
+
 from tests.support.events import exported
 from tests.support.turns import control, random_events, say, turn
 from tests.support.waiting import until
@@ -22,6 +24,7 @@ def by_conversation(lifecycle):
     return sorted(first.items(), key=lambda item: item[1][0])
 
 
+@pytest.mark.slow
 def test_kill_9_in_mid_conversation_changes_nothing(installation, store, embedder, tmp_path):
     events = list(random_events(random.Random(7), 120))
     events += [

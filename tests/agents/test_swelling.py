@@ -36,6 +36,7 @@ def test_a_batch_is_read_in_pieces_and_a_huge_record_cut(codec):
     assert {tuple(each.headers) for each in records} == {(("name", b"value"),)}
 
 
+@pytest.mark.slow
 def test_a_backlog_that_inflates_a_thousandfold_is_joined_within_the_memory_limit(installation):
     packed = producer(installation, "zstd")
     for number in range(1500):

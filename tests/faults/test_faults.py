@@ -8,6 +8,7 @@ from tests.support.forked import Forked
 
 
 @pytest.mark.parametrize("group", GROUPS)
+@pytest.mark.slow
 def test_nothing_is_lost(stack, tmp_path, group):
     with scene_on(stack, tmp_path, seed=group, launch=Forked) as scene:
         for name, fault in GROUPS[group].items():
@@ -18,6 +19,7 @@ def test_nothing_is_lost(stack, tmp_path, group):
         assert scene.traffic.ledger.events > 500
 
 
+@pytest.mark.slow
 def test_the_checker_notices_a_commit_before_the_write(stack, tmp_path):
     with scene_on(stack, tmp_path, seed=1, joiners=1, launch=Forked) as scene:
         scene.catch_up()

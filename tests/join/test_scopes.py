@@ -141,6 +141,7 @@ def test_forget_asks_which_scope_s_episode_is_meant(store):
     assert store.forget(episode="1").episodes == 1
 
 
+@pytest.mark.slow
 def test_forget_takes_several_names_in_one_pass(monkeypatch):
     with gesa.open() as store:
         for id, scope in zip("abcdef", ["", "", "", "x", "y", "z"], strict=True):
@@ -170,6 +171,7 @@ def test_a_lookup_reads_no_more_as_more_scopes_share_the_id(open_store, monkeypa
 
 
 @pytest.mark.parametrize(("seed", "ours"), [(0, "acme"), (1, "acme"), (2, "")])
+@pytest.mark.slow
 def test_whatever_other_scopes_send_or_erase_a_scope_sees_the_same(open_store, seed, ours):
     dice = random.Random(seed)
     own, others = random_steps(dice, ours, 70, erasures=1), {"", "acme", "globex"} - {ours}

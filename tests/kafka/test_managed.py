@@ -159,6 +159,7 @@ def check_wrong_logins_are_named(login):
         gesa.connect(**hooked, kafka_token_provider="no.such:function")
 
 
+@pytest.mark.slow
 def test_every_role_works_with_the_least_rights(managed, tmp_path):
     open_address, login = managed
     check_wrong_logins_are_named(login)

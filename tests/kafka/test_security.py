@@ -18,6 +18,7 @@ def failures(env, **changes):
     return " | ".join(each.text for each in examine(load_settings(env, **changes)) if each.level == "FAIL")
 
 
+@pytest.mark.slow
 def test_every_connection_takes_tls_and_a_password_and_shows_neither(stack, tmp_path, monkeypatch):
     with secured_servers(tmp_path, stack.clickhouse) as env:
         env |= {"GESA_PREFIX": "secured", "GESA_PARTITIONS": "2", "GESA_LOG_LEVEL": "debug"}

@@ -41,6 +41,7 @@ def running_stack(stop_signal, *options):
         up.kill()
 
 
+@pytest.mark.slow
 def test_up_keeps_its_data_and_leaves_nothing_running():
     with running_stack(signal.SIGTERM, "--no-workers") as env:
         run_gesa("send", "actions", "-", stdin=as_lines(action("a", outcome={"success": True})), env=env)
