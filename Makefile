@@ -23,11 +23,12 @@ test-slow: .venv/dev.installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m slow
 
 # With the lowest version that pyproject.toml allows of each dependency, in an environment of its own.
+# An older msgspec orders a schema's alternatives differently.
 test-lowest: $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/lowest
 	$(BIN)/uv pip install --quiet --python .venv/lowest/bin/python --resolution lowest-direct \
 		--editable '.[local,embeddings,files,sources,mcp,dev]'
-	OPENBLAS_NUM_THREADS=1 .venv/lowest/bin/pytest $(QUICK_TESTS)
+	OPENBLAS_NUM_THREADS=1 .venv/lowest/bin/pytest $(QUICK_TESTS) -k 'not schemas_are_current'
 
 lint: .venv/dev.installed
 	$(BIN)/ruff check .

@@ -38,7 +38,9 @@ def as_json_values(value: Any, within: str = "") -> Any:
 
 def as_scalar(value: Any) -> Any:
     """A decimal is a number, a duration its seconds, and bytes are their text, or else hexadecimal."""
-    if isinstance(value, timedelta | np.timedelta64):
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if isinstance(value, np.timedelta64):
         return float(value / np.timedelta64(1, "s"))
     if isinstance(value, Decimal | np.floating):
         return float(str(value))  # by its digits, so that a float32 of 0.1 is 0.1
