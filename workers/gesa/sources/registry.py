@@ -1,5 +1,6 @@
 """A schema registry with Confluent's API."""
 
+import base64
 from typing import Any
 from urllib.parse import quote, unquote
 
@@ -49,7 +50,9 @@ class Registry:
                 settings.schema_registry_username or unquote(user),
                 settings.schema_registry_password or unquote(password),
             )
-            headers = urllib3.make_headers(basic_auth=f"{user}:{password}", basic_auth_encoding="utf-8") if user else {}
+            headers = (
+                {"Authorization": "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()} if user else {}
+            )
             self._servers.append((url._replace(auth=None).url.rstrip("/"), headers))
         trust = tls_context("schema_registry", settings.schema_registry_ca_file, None, None) if self._servers else None
         self._pool = urllib3.PoolManager(ssl_context=trust, timeout=5, retries=False)
