@@ -39,7 +39,7 @@ def conversations(stores: Installation, scope: str | None, start: int) -> Json:
     )
     names = "scope", "id", "timestamp", "episodes", "turns"
     openings = ConversationStore(clickhouse, stores.hot).openings([row[:2] for row in rows])
-    listed = [dict(zip(names, row, strict=True)) | {"timestamp": from_micros(row[2])} for row in rows]
+    listed: list[Json] = [dict(zip(names, row, strict=True)) | {"timestamp": from_micros(row[2])} for row in rows]
     for each in listed:
         turn = openings.get((each["scope"], each["id"]))
         each["opening"] = clip(turn.words, 200) if turn else ""
