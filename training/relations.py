@@ -60,7 +60,8 @@ def hear(some, embedder):
     return {text: EmbeddedTurn(text, vector) for text, vector in zip(texts, embedder.embed(texts), strict=True)}
 
 
-def examples(some, heard):
+def exchanges(some, heard):
+    """Each labelled turn's source and label, and what the stitcher would know of it."""
     for dialog in some:
         earlier, reply = [], None
         for role, text, label in dialog.turns:
@@ -68,8 +69,12 @@ def examples(some, heard):
                 reply = heard[text]
                 continue
             if label:
-                yield dialog.source, label, features_of(Exchange(heard[text], reply, earlier))
+                yield dialog.source, label, Exchange(heard[text], reply, earlier)
             earlier, reply = [heard[text], *earlier][:EARLIER_TURNS], None
+
+
+def examples(some, heard):
+    return ((source, label, features_of(exchange)) for source, label, exchange in exchanges(some, heard))
 
 
 def joined(some):

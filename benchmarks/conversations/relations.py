@@ -9,7 +9,6 @@ import numpy as np
 from sklearn.metrics import f1_score, precision_recall_fscore_support, roc_auc_score
 
 from benchmarks.harness import print_table, progress
-from gesa.conversations.evidence import EARLIER_TURNS, Exchange
 from gesa.conversations.relations import RelationModel, Weights
 from gesa.meaning.embedder import Embedder
 from gesa.settings import Settings
@@ -20,17 +19,8 @@ _FOLDS = 3
 
 def classify(weights, some, heard):
     """The label, relation and confidence of each labelled turn, by the cues and the model as the stitcher has them."""
-    model, found = RelationModel(msgspec.convert(weights, Weights)), []
-    for dialog in some:
-        earlier, reply = [], None
-        for role, text, label in dialog.turns:
-            if role == "assistant":
-                reply = heard[text]
-                continue
-            if label:
-                found.append((label, *model.classify(Exchange(heard[text], reply, earlier), 0, None)[:2]))
-            earlier, reply = [heard[text], *earlier][:EARLIER_TURNS], None
-    return found
+    model = RelationModel(msgspec.convert(weights, Weights))
+    return [(label, *model.classify(each, 0, None)[:2]) for _, label, each in relations.exchanges(some, heard)]
 
 
 def of_new_tasks(found):
