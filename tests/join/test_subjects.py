@@ -7,8 +7,11 @@ import pytest
 import gesa
 from gesa.decoding.records import Input, LocalRecord
 from gesa.join.joiner import Joiner
+from gesa.join.lookup import read_episodes
+from gesa.join.ownership import scope_key
 from gesa.join.store import JoinStore
 from gesa.join.subjects.store import SubjectStore
+from gesa.messages.base import encode
 from gesa.messages.rejects import NO_PARTITION
 from gesa.stores.hot import MemoryStore
 from tests.support.erasure import files_that_hold, tables_that_hold
@@ -96,12 +99,23 @@ def test_it_is_read_in_the_ordinary_forms_and_refused_by_name(store):
             store.record_outcome(order() | {name: None})
 
 
+@pytest.mark.parametrize("fields", [{}, {"observedAt": None}, {"reward": None, "success": True, "revision": 7}])
+def test_an_episode_with_one_part_is_stored_as_the_rule_for_many_gives_it(store, fields):
+    named = {"episodeId": "b", "part": "click", "reward": 1, "observedAt": at(1), "metrics": {"cost": 2}} | fields
+    shown_at = None if "observedAt" in fields else at(0)
+    send(store, action("a", subject="ann", timestamp=shown_at), action("b"), order(**fields), named)
+    store.flush()
+    rows = store.clickhouse().rows("SELECT id, version, body FROM $db.episodes FINAL WHERE state = 'complete'")
+    episodes = read_episodes(JoinStore(store.clickhouse()), 1, [(scope_key(""), id) for id in "ab"]).values()
+    assert sorted(rows) == sorted((each.action.id, each.version, encode(each.episode())) for each in episodes)
+
+
 def test_a_busy_subjects_past_is_not_read_again_for_each_outcome(store, monkeypatch):
     events = [json.dumps(shown(f"e{number}", number / 20_000)).encode() for number in range(20_000)]
     store.record_json("action", [LocalRecord(0, 0, event) for event in events])
     store.flush()
     read, original = [], SubjectStore.actions
-    monkeypatch.setattr(SubjectStore, "actions", lambda *given: read.extend(rows := original(*given)) or rows)
+    monkeypatch.setattr(SubjectStore, "actions", lambda *given: read.extend(rows := list(original(*given))) or rows)
     for number in 5, 19_000, 700:
         send(store, order(f"o{number}", number / 20_000, number))
         store.flush()

@@ -140,19 +140,19 @@ class EpisodeEvents(msgspec.Struct, gc=False):
     def row(self) -> EpisodeRow:
         """The current row of `episodes`. There must be an action."""
         assert self.action
-        action, outcome = self.action, self.outcome
-        if outcome is None and (self.parts is None or not self.is_answered):
-            return _pending_row(action, self.parts.revision if self.parts else 0)
+        action, outcome, parts = self.action, self.outcome, self.parts
+        if outcome is None and (parts is None or parts.named + parts.credited == 0):
+            return _pending_row(action, parts.revision if parts else 0)
         taken = _action_of(action)
-        if outcome and self.parts is None:
+        if outcome and parts is None:
             result = _outcome_of(outcome)
             episode = make_episode(taken, action.record_time, result, outcome.record_time)
             row = _complete_row(action, taken, episode, result, version_of(action, outcome), outcome.sequence)
+        elif parts and len(parts.rows) == 1 and not (outcome or self.earlier):
+            return _row_with_one_part(action, taken, parts)
         else:
             row = _complete_row(action, taken, *self._with_parts(taken), self.version, 0)
-        if self.parts and len(self.parts.rows) == 1 and not (outcome or self.earlier):
-            row.sequence = max(action.sequence, *[each.sequence for each in self.parts.rows.values()])
-        elif self.earlier or self.parts:
+        if self.earlier or parts:
             first_action = min(self.revisions("action").values(), key=_SEQUENCE)
             first_outcome = min(self.outcomes(), key=_SEQUENCE)
             row.sequence = max(first_action.sequence, first_outcome.sequence)
@@ -271,6 +271,18 @@ def _pending_row(action: StoredEvent, outcome_revision: int) -> EpisodeRow:
         0,
         action.sequence,
     )
+
+
+def _row_with_one_part(action: StoredEvent, taken: ActionEvent, parts: Parts) -> EpisodeRow:
+    """The usual case, in which there is nothing to choose, order or combine."""
+    [only] = parts.rows.values()
+    given, revision = _part_of(only), min(parts.revision, MAX_REVISION)
+    named = (make_part(given, only.record_time),)
+    episode = make_episode(taken, action.record_time, result := combine(taken.id, named, "sum", revision), 0, named)
+    if given.observed_at is None:
+        result = replace(result, observed_at=None)
+    version = (version_of(action, action) + parts.digest + revision) % 2**64
+    return _complete_row(action, taken, episode, result, version, only.sequence)
 
 
 def _complete_row(

@@ -14,6 +14,7 @@ from gesa.join.episodes import make_header
 from gesa.join.ownership import OWNER_SHIFT, outcome_key, outcome_slot, part_key, scope_key, slots
 from gesa.join.rows import NO_SCOPE, StoredEvent
 from gesa.join.subjects.notes import Notes
+from gesa.join.subjects.timelines import Claim, claim_of
 from gesa.messages.events import ActionEvent, Outcome, fold
 from gesa.messages.rejects import NO_PARTITION, Origin, Reject
 from gesa.messages.times import LATEST, now
@@ -32,6 +33,7 @@ class IncomingEvent(msgspec.Struct, gc=False):
     item: int
     key: bytes | None
     original: bytes
+    claim: Claim | None = None  # of an outcome that names a subject
 
     @property
     def origin(self) -> Origin:
@@ -62,8 +64,9 @@ def take_in(inputs: Sequence[Input], limits: Limits, modulus: int) -> Intake:
         _decode(source, limits, batch, intake)
     for incoming, slot in zip(batch, slots([incoming.event.id for incoming in batch], modulus), strict=True):
         event, own = incoming.event, intake.owned
-        if event.kind == "subject_outcome":
-            slot, own = outcome_slot(slot, event.part), intake.by_subject
+        if incoming.claim:
+            slot = incoming.claim.slot = outcome_slot(slot, event.part)
+            own = intake.by_subject
         event.slot = slot
         for carried in incoming.carried:
             carried.slot = slot
@@ -98,7 +101,7 @@ def _decode(source: Input, limits: Limits, batch: list[IncomingEvent], intake: I
                 continue
             original = value if body is value or (len(events) == 1 and len(value) <= limits.event_bytes) else body
             carried: Sequence[StoredEvent] = ()
-            digest = xxh3_64_intdigest(body)
+            digest, claim = xxh3_64_intdigest(body), None
             if event.extra and not is_counted:
                 intake.unknown_fields += len(event.extra)
             if isinstance(event, Outcome):
@@ -114,12 +117,15 @@ def _decode(source: Input, limits: Limits, batch: list[IncomingEvent], intake: I
                 if event.outcome:
                     carried = [_carried(stored, *each) for each in carried_outcomes(body, event)]
             else:
-                key, part = scope_key(event.scope), outcome_key(event.scope, fold(event.domain), event.id)
+                key, part = scope_key(event.scope), outcome_key(event.scope, domain := fold(event.domain), event.id)
                 stored = StoredEvent(
                     0, event.id, "subject_outcome", event.revision, digest, time, 0, body, None, key, part
                 )
+                claim = claim_of(event, domain, stored)
             batch.append(
-                IncomingEvent(stored, carried, source.partition, topic, partition, offset, item, record.key, original)
+                IncomingEvent(
+                    stored, carried, source.partition, topic, partition, offset, item, record.key, original, claim
+                )
             )
 
 

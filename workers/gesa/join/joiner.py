@@ -5,7 +5,6 @@ from functools import partial
 from operator import attrgetter
 
 import msgspec
-from xxhash import xxh3_64_intdigest
 
 from gesa import metrics
 from gesa.decoding.decode import read_outcome, read_subject_outcome
@@ -15,7 +14,7 @@ from gesa.join.deadlines import deadline_of
 from gesa.join.episode_events import EpisodeEvents, header_of
 from gesa.join.intake import IncomingEvent, take_in
 from gesa.join.ownership import OWNER_SHIFT
-from gesa.join.parts import COMBINE_PART
+from gesa.join.parts import combine_row
 from gesa.join.rows import NO_SCOPE, DeadlineRow, EpisodeRow, StoredEvent
 from gesa.join.shared_ids import SharedId, look_up
 from gesa.join.store import JoinStore
@@ -79,7 +78,7 @@ class Joiner:
 
     def store(self, new: list[StoredEvent], touched: Sequence[EpisodeEvents]) -> Joined:
         """Write the new halves, then all that follows from the episodes. `events` comes first: the rest derives."""
-        new = new + [mark for episode in touched if episode.parts and (mark := self._note_combine(episode))]
+        new = new + self._note_combines([episode for episode in touched if episode.parts])
         first = max(now(), self._sequence + 1)
         for sequence, event in enumerate(sorted(new, key=attrgetter("record_time")), first):
             event.sequence = sequence
@@ -183,17 +182,18 @@ class Joiner:
                 touched[id(episode)] = episode
         return self.store(new, list(touched.values()))
 
-    def _note_combine(self, episode: EpisodeEvents) -> StoredEvent | None:
-        if not (episode.action and episode.parts):
-            return None
-        action, (held, revision) = episode.action, episode.parts.combine
-        if held == (wanted := self.settings.domain(header_of(action).domain).combine):
-            return None
-        body, key = wanted.encode(), episode.scope_key
-        digest = xxh3_64_intdigest(body)
-        return episode.add(
-            StoredEvent(action.slot, action.id, "combine", revision + 1, digest, 0, 0, body, None, key, COMBINE_PART)
-        )
+    def _note_combines(self, episodes: Sequence[EpisodeEvents]) -> list[StoredEvent]:
+        """An action is read for its domain only if the domains differ."""
+        settings, marks = self.settings, []
+        usual = settings.defaults.combine
+        differ = episodes and any(each.combine != usual for each in settings.domains.values())
+        for episode in episodes:
+            if (action := episode.action) and episode.parts:
+                held, revision = episode.parts.combine
+                wanted = settings.domain(header_of(action).domain).combine if differ else usual
+                if held != wanted:
+                    marks.append(episode.add(combine_row(action, episode.scope_key, wanted, revision + 1)))
+        return marks
 
     def _has_expired(self, event: StoredEvent) -> bool:
         retention = event.header and self.settings.domain(event.header.domain).retention

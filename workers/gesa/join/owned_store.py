@@ -3,10 +3,8 @@
 A lookup by random id costs more the more is stored. So the worker keeps a filter of the slots that exist, a table
 of those that hold only an action, whose copy is in Redis, and the other halves that it stored last. None of them
 assumes that it writes alone: before each lookup it has ClickHouse count its partitions' rows, which the index alone
-can do.
-
-Rows are only ever added, erasures aside, so if that is the number it
-knows of, it knows them all. If not, it forgets everything. And fewer rows than before is an outage, not the truth.
+can do. Rows are only ever added, erasures aside, so if that is the number it knows of, it knows them all. If not, it
+forgets everything. And fewer rows than before is an outage, not the truth.
 """
 
 import time

@@ -13,6 +13,7 @@ from fractions import Fraction
 from typing import Any
 
 import msgspec
+from xxhash import xxh3_64_intdigest
 
 from gesa.join.episodes import in_utc, reward_of
 from gesa.join.rows import StoredEvent
@@ -68,6 +69,12 @@ class Parts(msgspec.Struct, gc=False):
 
     def current(self) -> list[StoredEvent]:
         return [row for row in self.highest.values() if row.body and row.kind != "combine"]
+
+
+def combine_row(action: StoredEvent, scope_key: int, how: str, revision: int) -> StoredEvent:
+    """It is filed beside the action."""
+    digest = xxh3_64_intdigest(body := how.encode())
+    return StoredEvent(action.slot, action.id, "combine", revision, digest, 0, 0, body, None, scope_key, COMBINE_PART)
 
 
 def make_part(outcome: Outcome | SubjectOutcome, record_time: int) -> Part:

@@ -48,8 +48,7 @@ class EpisodeRow(msgspec.Struct, gc=False, array_like=True):
     """A row of `episodes`: the state of one episode at one position, (scope, domain, timestamp, id).
 
     Of the rows at a position the highest by `rank_of` holds, so they may be written in any order and any number of
-    times.
-    A void row says that a correction has moved the episode elsewhere, or that it was erased.
+    times. A void row says that a correction has moved the episode elsewhere, or that it was erased.
     """
 
     scope: str

@@ -5,7 +5,7 @@
 - `erased_outcome`: its tombstone.
 """
 
-from collections.abc import Collection
+from collections.abc import Iterable
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -13,13 +13,13 @@ from xxhash import xxh3_64_intdigest
 from gesa.decoding.decode import read_subject_outcome
 from gesa.errors import Refused
 from gesa.join.episode_events import conflict
-from gesa.join.ownership import part_key, subject_key
 from gesa.join.rows import StoredEvent
 from gesa.join.store import JoinStore
 from gesa.join.subjects.notes import OutcomeKey
-from gesa.join.subjects.timelines import Claim
+from gesa.join.subjects.timelines import Claim, claim_of
 from gesa.messages.events import fold
-from gesa.messages.times import to_micros
+
+Lot = tuple[int, StoredEvent | None]  # the last decision that changed what an episode has, and that
 
 
 class Attribution(msgspec.Struct, gc=False):
@@ -31,7 +31,10 @@ class Attribution(msgspec.Struct, gc=False):
     decisions: dict[int, bytes] = {}
     erased: bool = False
     scope_key: int = 0
-    lots: dict[str, tuple[int, StoredEvent | None]] | None = None  # what `credits` last gave
+    is_filed: bool = True  # whether its claim is in `subject_outcomes`
+    is_forced: bool = False  # whether a decision is stored even if it is the same
+    _claim: Claim | None = None
+    _credits: dict[str, Lot] | None = None
 
     def restore(self, event: StoredEvent) -> None:
         self.scope_key = event.scope_key
@@ -41,41 +44,44 @@ class Attribution(msgspec.Struct, gc=False):
             self.decisions.setdefault(event.revision, event.body)
         self.erased |= event.kind == "erased_outcome"
 
-    def admit(self, event: StoredEvent) -> bool:
-        """Whether it is new. Raises Refused."""
+    def admit(self, event: StoredEvent, claim: Claim | None) -> bool:
+        """Whether it is new. The claim is that of this revision by itself. Raises Refused."""
         standing = self.revisions.setdefault(event.revision, event)
-        if standing is not event and (reason := conflict(standing, event)):
+        if standing is event:
+            self.scope_key, self.is_filed = event.scope_key, False
+            self._claim = claim if len(self.revisions) == 1 else None
+        elif reason := conflict(standing, event):
             raise Refused("conflict", reason)
-        self.scope_key = event.scope_key
         return standing is event
 
     def claim(self) -> Claim:
         """The lowest revision gives the time. Higher ones may correct the subject and the type."""
-        time = type = None
-        for number in sorted(self.revisions):
-            outcome = read_subject_outcome((event := self.revisions[number]).body)
-            if time is None:
-                time = event.record_time if outcome.observed_at is None else to_micros(outcome.observed_at)
-            type = outcome.action_type or type
-        domain = fold(outcome.domain)
-        subject = subject_key(outcome.scope, domain, outcome.subject)
-        return Claim(subject, time or 0, part_key(type), self.slot, self.part, domain, self.scope_key)
+        if self._claim is None:
+            claim, *higher = [_claim_of(event) for _, event in sorted(self.revisions.items())]
+            for each in higher:
+                claim.subject, claim.action_type = each.subject, each.action_type or claim.action_type
+            self._claim = claim
+        return self._claim
 
-    def decide(self, episode_id: str | None, now: int, *, is_forced: bool) -> StoredEvent | None:
+    def decide(self, episode_id: str | None, now: int) -> StoredEvent | None:
         """The row to store, unless the last decision says the same."""
-        body = b"" if episode_id is None else b"%d %b" % (max(self.revisions), episode_id.encode())
-        number = max(self.decisions, default=0) + 1
-        if body == self.decisions.get(number - 1) and not is_forced:
-            return None
-        self.decisions[number], self.lots = body, None
+        revision = max(self.revisions)
+        body = b"" if episode_id is None else b"%d %b" % (revision, episode_id.encode())
+        if self.decisions:
+            number, self._credits = max(self.decisions) + 1, None
+            if body == self.decisions[number - 1] and not self.is_forced:
+                return None
+        else:
+            number, self._credits = 1, {} if episode_id is None else {episode_id: (1, self.revisions[revision])}
+        self.decisions[number] = body
         digest = xxh3_64_intdigest(body)
         return StoredEvent(self.slot, "", "decision", number, digest, now, 0, body, None, self.scope_key, self.part)
 
-    def credits(self) -> dict[str, tuple[int, StoredEvent | None]]:
-        """For each episode that was ever chosen: the last decision that changed its lot, and the revision it has."""
-        if self.lots is not None:
-            return self.lots
-        credits = self.lots = {}
+    def credits(self) -> dict[str, Lot]:
+        """For each episode that was ever chosen."""
+        if self._credits is not None:
+            return self._credits
+        credits = self._credits = {}
         holder, before = "", b""
         for number, body in sorted(self.decisions.items()):
             if body != before:
@@ -91,7 +97,12 @@ class Attribution(msgspec.Struct, gc=False):
         return StoredEvent(self.slot, "", "erased_outcome", 0, 0, now, now, b"", None, self.scope_key, self.part)
 
 
-def read_attributions(cold: JoinStore, keys: Collection[OutcomeKey]) -> dict[OutcomeKey, Attribution]:
+def _claim_of(event: StoredEvent) -> Claim:
+    outcome = read_subject_outcome(event.body)
+    return claim_of(outcome, fold(outcome.domain), event)
+
+
+def read_attributions(cold: JoinStore, keys: Iterable[OutcomeKey]) -> dict[OutcomeKey, Attribution]:
     """One that is not stored has no revisions. Raises ResultTooLarge."""
     found = {key: Attribution(*key) for key in keys}
     for event in cold.find({slot for slot, _ in found}) if found else ():

@@ -1,6 +1,6 @@
 """Decides whom outcomes are credited to, and which must be decided again when actions arrive."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
 from xxhash import xxh3_64_intdigest
@@ -13,7 +13,7 @@ from gesa.join.rows import NO_SCOPE, StoredEvent
 from gesa.join.store import JoinStore
 from gesa.join.subjects.attribution import Attribution, read_attributions
 from gesa.join.subjects.notes import Credit, OutcomeKey, Review
-from gesa.join.subjects.timelines import Claim, Position, SubjectAction, Timelines, spans_of
+from gesa.join.subjects.timelines import Claim, Position, SubjectAction, latest_before, spans_of
 from gesa.messages.times import SECOND, now
 from gesa.settings import Settings
 
@@ -38,95 +38,83 @@ class Attributor:
 
     def add_actions(self, episodes: Iterable[EpisodeEvents]) -> list[Review]:
         """Of episodes whose actions are stored. Returns the outcomes that they may win or lose."""
-        rows: dict[tuple[int, int, str], SubjectAction] = {}
-        changes, domains = [], set()
+        rows, changes, domains = list[SubjectAction](), list[SubjectAction](), set[str]()
         for episode in episodes:
-            earlier = (
-                (*episode.revisions("action").values(), *episode.outrun) if episode.earlier or episode.outrun else ()
-            )
-            for action in (episode.action, *(each for each in earlier if each is not episode.action)):
-                if action and action.scope_key != NO_SCOPE and header_of(action).subject:  # format 3 had no subjects
-                    changes.append(row := _row_of(action, has_moved=action is not episode.action))
-                    held = rows.setdefault(position := (row.subject, row.timestamp, row.id), row)
-                    if held.has_moved and held.rank < row.rank:
-                        rows[position] = row
-                    domains.add(header_of(action).domain)
+            if episode.earlier or episode.outrun:
+                places = _places_of(episode, domains)
+                changes += places
+                rows += _one_for_each_position(places)
+            elif episode.action and (row := _row_of(episode.action, domains, has_moved=False)):
+                changes.append(row)
+                rows.append(row)
         if not changes:
             return []
-        self._cold.subjects.add_actions(list(rows.values()))
+        self._cold.subjects.add_actions(rows)
         windows = self._windows(domains)
         claims = self._cold.subjects.claims(
-            spans_of((row.subject, row.timestamp) for row in changes), max(windows.values())
+            spans_of([(row.subject, row.timestamp) for row in changes]), max(windows.values())
         )
         if not claims:
             return []
-        changed, corrected = Timelines(changes), {row.subject for row in changes if row.has_moved}
-        rivals = {claim: rival for claim in claims if (rival := changed.latest(claim, windows[claim.domain]))}
+        rivals = latest_before(claims, [row.placed for row in changes], windows)
+        contested = [(claim, rival) for claim, rival in zip(claims, rivals, strict=True) if rival]
+        corrected = {row.subject for row in changes if row.has_moved}
         return [
             Review((claim.slot, claim.part), claim.subject in corrected)
-            for (claim, rival), winner in zip(rivals.items(), self._winners(rivals), strict=True)
+            for (claim, rival), winner in zip(contested, self._winners([each for each, _ in contested]), strict=True)
             if winner is None or rival >= winner
         ]
 
     def attribute(self, batch: Sequence[IncomingEvent], reviews: Sequence[Review]) -> Decided:
         """Stores the outcomes and the decisions. Raises ResultTooLarge."""
-        keys = {(each.event.slot, each.event.part) for each in batch} | {each.outcome for each in reviews}
-        decided, new = Decided(read_attributions(self._cold, keys)), []
-        for incoming in batch:
-            attribution = decided.attributions[incoming.event.slot, incoming.event.part]
+        keys = [(each.event.slot, each.event.part) for each in batch]
+        decided, new = Decided(read_attributions(self._cold, keys + [each.outcome for each in reviews])), []
+        for incoming, key in zip(batch, keys, strict=True):
+            attribution = decided.attributions[key]
             try:
                 if attribution.erased:
                     decided.erased.append(incoming)
-                elif attribution.admit(incoming.event):
+                elif attribution.admit(incoming.event, incoming.claim):
                     new.append(incoming.event)
             except Refused as refusal:
                 decided.refused.append((incoming, refusal))
         decided.stored = len(new)
+        for review in reviews:
+            decided.attributions[review.outcome].is_forced |= review.is_forced
 
-        unsettled, forced = decided.attributions, {each.outcome for each in reviews if each.is_forced}
-        unclaimed = {(event.slot, event.part) for event in new}
-        while rows := new + self._decide(unsettled, unclaimed, forced):
+        unsettled = decided.attributions
+        while rows := new + self._decide(unsettled.values()):
             self._cold.add_events(rows)
             if self._cold.has_written_alone(rows):
                 break
             # An overlapping worker may have stored a revision or a decision first, and then that stands.
-            unsettled = read_attributions(self._cold, {(row.slot, row.part) for row in rows})
-            unclaimed = {
-                key for key, each in unsettled.items() if _digests(each) != _digests(decided.attributions[key])
-            }
+            unsettled, new = read_attributions(self._cold, [(row.slot, row.part) for row in rows]), []
+            for key, each in unsettled.items():
+                each.is_filed = _digests(each) == _digests(decided.attributions[key])
             decided.attributions |= unsettled
-            new, forced = [], set()
 
         # All that were ever chosen are told, as an earlier delivery may have been cut short.
-        chosen = [(key, each, id) for key, each in decided.attributions.items() for id in each.credits()]
-        homes = slots([id for *_, id in chosen], self._modulus)
-        decided.credits = [
-            Credit(key, home, id, each.scope_key) for (key, each, id), home in zip(chosen, homes, strict=True)
-        ]
+        chosen = [(key, id, each.scope_key) for key, each in decided.attributions.items() for id in each.credits()]
+        homes = slots([id for _, id, _ in chosen], self._modulus)
+        decided.credits = [Credit(key, home, id, scope) for (key, id, scope), home in zip(chosen, homes, strict=True)]
         return decided
 
-    def _decide(
-        self,
-        attributions: Mapping[OutcomeKey, Attribution],
-        unclaimed: Collection[OutcomeKey],
-        forced: Collection[OutcomeKey],
-    ) -> list[StoredEvent]:
-        claims = {key: each.claim() for key, each in attributions.items() if each.revisions and not each.erased}
-        self._cold.subjects.add_claims([claim for key, claim in claims.items() if key in unclaimed])
-        time = now()
+    def _decide(self, attributions: Iterable[Attribution]) -> list[StoredEvent]:
+        stored = [each for each in attributions if each.revisions and not each.erased]
+        claims, time = [each.claim() for each in stored], now()
+        self._cold.subjects.add_claims([claim for claim, each in zip(claims, stored, strict=True) if not each.is_filed])
         return [
             row
-            for key, winner in zip(claims, self._winners(claims.values()), strict=True)
-            if (row := attributions[key].decide(winner and winner[1], time, is_forced=key in forced))
+            for each, winner in zip(stored, self._winners(claims), strict=True)
+            if (row := each.decide(winner and winner[1], time))
         ]
 
-    def _winners(self, claims: Collection[Claim]) -> list[Position | None]:
+    def _winners(self, claims: Sequence[Claim]) -> list[Position | None]:
         if not claims:
             return []
         windows = self._windows({claim.domain for claim in claims})
-        spans = spans_of((claim.subject, claim.time) for claim in claims)
-        timelines = Timelines(self._cold.subjects.actions(spans, max(windows.values())))
-        return [timelines.latest(claim, windows[claim.domain]) for claim in claims]
+        spans = spans_of([(claim.subject, claim.time) for claim in claims])
+        return latest_before(claims, self._cold.subjects.actions(spans, max(windows.values())), windows)
 
     def _windows(self, domains: Iterable[str]) -> dict[str, int]:
         return {domain: round(self._settings.domain(domain).attribution_window * SECOND) for domain in domains}
@@ -139,10 +127,31 @@ def credit_row(action: StoredEvent, part: int, decision: int, outcome: StoredEve
     return StoredEvent(action.slot, action.id, "credit", decision, digest, time, 0, body, None, action.scope_key, part)
 
 
-def _row_of(action: StoredEvent, *, has_moved: bool) -> SubjectAction:
+def _row_of(action: StoredEvent, domains: set[str], *, has_moved: bool) -> SubjectAction | None:
+    """Its domain is added to the set."""
     head = header_of(action)
-    subject, rank = subject_key(head.scope, head.domain, head.subject or ""), 2 * action.revision + has_moved
+    if not head.subject or action.scope_key == NO_SCOPE:  # format 3 had no subjects
+        return None
+    domains.add(head.domain)
+    subject, rank = subject_key(head.scope, head.domain, head.subject), 2 * action.revision + has_moved
     return SubjectAction(subject, head.timestamp, action.id, part_key(head.type), action.scope_key, rank)
+
+
+def _places_of(episode: EpisodeEvents, domains: set[str]) -> list[SubjectAction]:
+    """Where its action is, and then where it has been."""
+    current = episode.action
+    earlier = [each for each in (*episode.revisions("action").values(), *episode.outrun) if each is not current]
+    rows = (_row_of(each, domains, has_moved=each is not current) for each in (current, *earlier) if each)
+    return [row for row in rows if row]
+
+
+def _one_for_each_position(places: Sequence[SubjectAction]) -> Iterable[SubjectAction]:
+    rows: dict[tuple[int, int], SubjectAction] = {}
+    for row in places:
+        held = rows.setdefault(position := (row.subject, row.timestamp), row)
+        if held.has_moved and held.rank < row.rank:
+            rows[position] = row
+    return rows.values()
 
 
 def _digests(attribution: Attribution) -> dict[int, tuple[int, int]]:

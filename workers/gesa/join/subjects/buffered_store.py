@@ -1,10 +1,10 @@
 """The subjects' tables for embedded mode, whose writes wait in memory."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from gesa.join.stored_keys import StoredKeys
 from gesa.join.subjects.store import SubjectStore
-from gesa.join.subjects.timelines import Claim, Span, SubjectAction
+from gesa.join.subjects.timelines import Claim, Placed, Span, SubjectAction
 from gesa.stores.clickhouse import ClickHouse
 
 
@@ -38,11 +38,11 @@ class BufferedSubjectStore(SubjectStore):
         for row in rows:
             self._claims.setdefault(row.subject, []).append(row)
 
-    def actions(self, spans: Mapping[int, Span], window: int) -> list[SubjectAction]:
+    def actions(self, spans: Mapping[int, Span], window: int) -> Iterator[Placed]:
         if self._has_corrections:  # only the table knows what they outrank
             self._flush()
-        stored = super().actions({subject: spans[subject] for subject in self._with_actions.among(spans)}, window)
-        return stored + [row for subject in spans for row in self._actions.get(subject, ())]
+        yield from super().actions({subject: spans[subject] for subject in self._with_actions.among(spans)}, window)
+        yield from (row.placed for subject in spans for row in self._actions.get(subject, ()))
 
     def claims(self, spans: Mapping[int, Span], window: int) -> list[Claim]:
         stored = super().claims({subject: spans[subject] for subject in self._with_claims.among(spans)}, window)

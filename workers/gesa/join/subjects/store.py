@@ -5,7 +5,7 @@ from typing import Any
 
 from more_itertools import chunked
 
-from gesa.join.subjects.timelines import Claim, Span, SubjectAction
+from gesa.join.subjects.timelines import Claim, Placed, Span, SubjectAction
 from gesa.stores.clickhouse import NUMBERS_PER_QUERY, ClickHouse
 
 _ACTIONS = {"subject": "UInt64", "timestamp": "Int64", "id": "String", "action_type": "UInt64"}
@@ -29,13 +29,14 @@ class SubjectStore:
     def add_claims(self, rows: Sequence[Claim]) -> None:
         self._clickhouse.insert("subject_outcomes", _CLAIMS, rows)
 
-    def actions(self, spans: Mapping[int, Span], window: int) -> list[SubjectAction]:
+    def actions(self, spans: Mapping[int, Span], window: int) -> Iterator[Placed]:
         """Those within the span, and of each type the last before it, so that a busy subject's past stays here."""
         sql = f"""SELECT subject, timestamp, id, action_type FROM $db.subject_actions FINAL
             WHERE subject IN {_SUBJECTS} AND timestamp BETWEEN {{first:Int64}} - {window} AND {{last:Int64}}
                 AND rank % 2 = 0 AND timestamp <= {_EACH % "lasts"}
             ORDER BY timestamp DESC, id DESC LIMIT 1 BY subject, action_type, greatest(timestamp, {_EACH % "firsts"})"""
-        return [row for columns in self._select(sql, spans) for row in map(SubjectAction, *columns)]
+        for subjects, times, ids, types in self._select(sql, spans):
+            yield from zip(subjects, types, zip(times, ids, strict=True), strict=True)
 
     def claims(self, spans: Mapping[int, Span], window: int) -> list[Claim]:
         """From the start of the span until a window after its end."""

@@ -1,16 +1,20 @@
 """The rule: which action an outcome is credited to."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections import defaultdict
-from collections.abc import Iterable
-from operator import itemgetter
+from collections.abc import Iterable, Mapping, Sequence
 
 import msgspec
+
+from gesa.join.ownership import part_key, subject_key
+from gesa.join.rows import StoredEvent
+from gesa.messages.events import SubjectOutcome
+from gesa.messages.times import to_micros
 
 ANY_TYPE = 0
 Position = tuple[int, str]  # timestamp and episode id; the greater wins
 Span = tuple[int, int]  # first and last time
-_TIME = itemgetter(0)
+Placed = tuple[int, int, Position]  # an action's subject, type and position
 
 
 class SubjectAction(msgspec.Struct, gc=False, array_like=True):
@@ -27,8 +31,12 @@ class SubjectAction(msgspec.Struct, gc=False, array_like=True):
     def has_moved(self) -> bool:
         return self.rank % 2 == 1
 
+    @property
+    def placed(self) -> Placed:
+        return self.subject, self.action_type, (self.timestamp, self.id)
 
-class Claim(msgspec.Struct, frozen=True, gc=False, array_like=True):
+
+class Claim(msgspec.Struct, gc=False, array_like=True):
     """A row of `subject_outcomes`: where an outcome looks for its action. Those that it has left stay."""
 
     subject: int
@@ -40,28 +48,44 @@ class Claim(msgspec.Struct, frozen=True, gc=False, array_like=True):
     scope_key: int = 0
 
 
-class Timelines:
-    """Some subjects' actions, in order."""
+def claim_of(outcome: SubjectOutcome, domain: str, event: StoredEvent) -> Claim:
+    """Of one revision by itself. The domain is folded."""
+    time = event.record_time if outcome.observed_at is None else to_micros(outcome.observed_at)
+    subject, type = subject_key(outcome.scope, domain, outcome.subject), part_key(outcome.action_type)
+    return Claim(subject, time, type, event.slot, event.part, domain, event.scope_key)
 
-    def __init__(self, actions: Iterable[SubjectAction]) -> None:
-        self._lines = defaultdict[tuple[int, int], list[Position]](list)
-        for action in actions:
-            position = action.timestamp, action.id
-            self._lines[action.subject, ANY_TYPE].append(position)
-            self._lines[action.subject, action.action_type].append(position)
-        for line in self._lines.values():
+
+def latest_before(
+    claims: Sequence[Claim], actions: Iterable[Placed], windows: Mapping[str, int]
+) -> list[Position | None]:
+    """For each claim, the last of the actions that is within its domain's window."""
+    lines: dict[int, defaultdict[int, list[Position]]] = {  # by type, then by subject
+        type: defaultdict(list) for type in {ANY_TYPE, *[claim.action_type for claim in claims]}
+    }
+    of_any_type = lines[ANY_TYPE]
+    for subject, type, position in actions:
+        of_any_type[subject].append(position)
+        if type in lines:
+            lines[type][subject].append(position)
+    for of_type in lines.values():
+        for line in of_type.values():
             line.sort()
-
-    def latest(self, claim: Claim, window: int) -> Position | None:
-        line = self._lines.get((claim.subject, claim.action_type), ())
-        at = bisect_right(line, claim.time, key=_TIME)
-        return line[at - 1] if at and line[at - 1][0] >= claim.time - window else None
+    latest: list[Position | None] = []
+    for claim in claims:
+        line = lines[claim.action_type][claim.subject]
+        at = bisect_left(line, (claim.time + 1, ""))
+        latest.append(line[at - 1] if at and line[at - 1][0] >= claim.time - windows[claim.domain] else None)
+    return latest
 
 
 def spans_of(times: Iterable[tuple[int, int]]) -> dict[int, Span]:
     """From pairs of a subject and a time."""
     spans: dict[int, Span] = {}
     for subject, time in times:
-        span = spans.get(subject)
-        spans[subject] = (min(span[0], time), max(span[1], time)) if span else (time, time)
+        if (span := spans.get(subject)) is None:
+            spans[subject] = time, time
+        elif time > span[1]:
+            spans[subject] = span[0], time
+        elif time < span[0]:
+            spans[subject] = time, span[1]
     return spans
