@@ -107,7 +107,7 @@ def test_debeziums_envelope_is_opened_and_a_deletion_counts_only_if_it_is_asked_
     assert translated(undoing, [created, deleted]) == [EXPECTED | {"reward": 0, "revision": 7}]
 
 
-def test_avro_with_references_logical_types_a_key_and_a_schema_that_evolves(registry):
+def test_avro_with_references_logical_types_a_key_and_a_schema_that_evolves(registry, has_guids=True):
     customer = record_schema("shop.Customer", id="long")
     client_of(registry).register_schema("customer", Schema(json.dumps(customer), "AVRO"))
     types = {"order_id": "int", "customer": "shop.Customer"}
@@ -120,7 +120,7 @@ def test_avro_with_references_logical_types_a_key_and_a_schema_that_evolves(regi
 
     old = avro(registry, record_schema("Order", **types), value, references)
     value |= {"at": NOON, "day": date(2026, 3, 3), "token": uuid.UUID(int=1)}
-    in_header = {"schema.id.serializer": header_schema_id_serializer}
+    in_header = {"schema.id.serializer": header_schema_id_serializer} if has_guids else {}
     new = avro(registry, record_schema("Order", **types | later), value, references, headers=headers, **in_header)
     key = avro(registry, record_schema("Key", tenant="string"), {"tenant": "acme"}, side=MessageField.KEY)
 
