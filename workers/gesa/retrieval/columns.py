@@ -24,7 +24,8 @@ Counts = Counter[tuple[int, str]]  # by state and action type
 
 PENDING, COMPLETE = STATE_ORDER["pending"], STATE_ORDER["complete"]
 
-UNDATED, DETAILED, STATED = 1, 2, 4  # traits: it has no time; it has a description or parameters; it stated success
+# Traits: it has no time; it has a description or parameters; it stated success; its outcome came in several steps.
+UNDATED, DETAILED, STATED, STAGED = 1, 2, 4, 8
 
 # None: the narrowest unsigned type that holds the values. Drift and temperature are NaN where unknown.
 _TYPES: dict[str, Any] = {
@@ -72,7 +73,9 @@ def traits_of(row: EpisodeRow, episode: Episode) -> int:
     action = episode.action
     undated = row.implied & IMPLIED_TIME and not action.query_id and action.source != "gesa_recommended"
     detailed = action.description or action.parameters
-    return bool(undated) * UNDATED + bool(detailed) * DETAILED + (not row.implied & IMPLIED_SUCCESS) * STATED
+    stated, parts = not row.implied & IMPLIED_SUCCESS, episode.outcome.parts if episode.outcome else ()
+    staged = bool(parts) and (len(parts) > 1 or parts[0].revision > 1)
+    return bool(undated) * UNDATED + bool(detailed) * DETAILED + stated * STATED + staged * STAGED
 
 
 class Columns:

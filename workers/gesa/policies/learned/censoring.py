@@ -25,14 +25,6 @@ class Pending(NamedTuple):
     each: int  # how many pending episodes each of these stands for
 
 
-def thinning(timestamps: NDArray[np.int64], observed: NDArray[np.int64], success: NDArray[np.bool_]) -> Floats:
-    """Weights below 1 for young episodes of the kind that is heard of sooner, lest the newest seem to differ."""
-    delays, ages = observed - timestamps, observed.max() - timestamps
-    kinds = _by_kind(delays, ages, success)
-    heard = 1.05 - np.array([later[own.searchsorted(ages, "right")] for own, later in kinds])
-    return np.asarray(heard.min(0) / np.where(success, heard[1], heard[0]))
-
-
 class Delays:
     """Of the episodes that a model has fitted. `since` is when their record begins."""
 
@@ -55,7 +47,7 @@ class Delays:
         self._mature = np.bincount(arms, ages > self._longest, arm_count)
         # Late news of actions from before the record began stands in for as many that are pending now.
         self._stand_ins = np.bincount(arms, timestamps < since, arm_count) if since else np.zeros(arm_count)
-        self._kinds = _by_kind(delays, ages, success)
+        self._kinds = by_kind(delays, ages, success)
 
     def rates(self, pending: Pending, now: int, arm_count: int) -> tuple[Floats, Floats] | None:
         """Each arm's success rate as seen and as it is likely to end; None if there is nothing to allow for."""
@@ -93,12 +85,12 @@ class Delays:
         return max(float(shares.min(initial=pooled)) * rarer / (rarer + _TRUSTED_AFTER), _LEAST_SILENCE)
 
 
-def _by_kind(
-    delays: NDArray[np.int64], ages: NDArray[np.int64], success: NDArray[np.bool_]
+def by_kind(
+    delays: NDArray[np.int64], ages: NDArray[np.int64], marked: NDArray[np.bool_]
 ) -> list[tuple[NDArray[np.int64], Floats]]:
-    """Failures, then successes. A long delay can only have been seen of an old action, so it stands for more."""
+    """Those without the mark, then those with. A long delay is seen only of an old action, so it stands for more."""
     weights = len(ages) / np.maximum(len(ages) - np.sort(ages).searchsorted(delays), len(ages) / 20)
-    return [_survival(delays[success == kind], weights[success == kind]) for kind in (False, True)]
+    return [_survival(delays[marked == kind], weights[marked == kind]) for kind in (False, True)]
 
 
 def _survival(delays: NDArray[np.int64], weights: Floats) -> tuple[NDArray[np.int64], Floats]:

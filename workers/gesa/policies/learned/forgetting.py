@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gesa.policies.learned.design import Design
+from gesa.policies.learned.regression import Regression
+from gesa.policies.learned.rewards import BULK
 from gesa.policies.learned.timeline import block_of, block_starts
 from gesa.retrieval.columns import Rows
 from gesa.retrieval.features import Floats
@@ -60,16 +62,17 @@ class _Hypothesis(NamedTuple):
 
 
 def find_changes(
-    design: Design, rewards: Floats, predicted: Floats, weights: Floats, freedom: float, moves: Rows
+    design: Design, rewards: Floats, regression: Regression, weights: Floats, moves: Rows, settled: int
 ) -> list[Change]:
-    """`freedom` is the regression's effective number of parameters. Where the level `moves`, a change is likelier."""
-    ranks, changes = design.table.ranks, []
-    starts = block_starts(len(ranks), 20, 1.35)
+    """Where the level `moves`, a change is likelier."""
+    ranks, predicted, changes = design.table.ranks, regression.left_out[:, BULK], []
+    starts = block_starts(settled, 20, 1.35)
     if len(starts) < 4:
         return []
     starts = np.union1d(starts, moves[-_MOST_MOVES:])
     timing = np.log(1 / len(starts) + np.isin(starts[1:], moves) / max(len(moves), 1))
-    blocks, residuals, families = block_of(starts, ranks), rewards - predicted, list(_families(design, predicted))
+    blocks, residuals = block_of(starts, ranks), rewards - predicted
+    families, freedom = list(_families(design, regression.fitted())), max(regression.freedom, 1)
     height = np.maximum(predicted - np.quantile(rewards[:: len(rewards) // 999 + 1], 0.01), 0)
     for _ in range(_ROUNDS):
         noise = float(np.average(residuals**2, weights=weights)) + 1e-9
@@ -85,7 +88,7 @@ def find_changes(
         chances = _chances(best)  # by start and group
         # What is kept is worth as much as a prior whose variance is the jump's, and nothing if that undoes the signal.
         before = np.bincount(blocks, weights).cumsum()[:-1, None]
-        lost = chances * (1 - max(1 - best.jump / signal / 2, 0) / (1 + best.jump * before / (noise * max(freedom, 1))))
+        lost = chances * (1 - max(1 - best.jump / signal / 2, 0) / (1 + best.jump * before / (noise * freedom)))
         kept = 1 - np.pad(lost[::-1].cumsum(0)[::-1], ((0, 1), (0, 0))).clip(0, 1)[blocks, groups]
         feature = None if best.by_arm else best.family.feature
         changes.append(Change(int(starts[1 + chances.sum(1).argmax()]), kept, feature))

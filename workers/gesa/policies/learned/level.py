@@ -32,12 +32,12 @@ def steady(targets: int) -> Levels:
     return Levels(np.zeros(1, np.intp), np.zeros((1, targets)), np.ones(1), np.ones(1), 0)
 
 
-def find_levels(targets: Floats, predicted: Floats, weights: Floats, arms: Rows, ranks: Rows) -> Levels:
+def find_levels(targets: Floats, predicted: Floats, weights: Floats, arms: Rows, ranks: Rows, settled: int) -> Levels:
     """`predicted` is by a regression that has no term for time."""
     floor = targets[:, 0].min()
     rewards, expected = targets[:, 0] - floor, np.maximum(predicted[:, 0] - floor, 0)
     residuals = targets[:, 0] - predicted[:, 0]
-    starts = level_starts(residuals - np.average(residuals, weights=weights), weights, ranks)
+    starts = level_starts(residuals - np.average(residuals, weights=weights), weights, ranks, settled)
     if len(starts) == 1:
         return steady(targets.shape[1])
     stretches, noise = block_of(starts, ranks), float(np.average(residuals**2, weights=weights))
@@ -53,7 +53,7 @@ def find_levels(targets: Floats, predicted: Floats, weights: Floats, arms: Rows,
     contrasts = expected - means(expected)[stretches]
     slopes = ((means(contrasts * rewards) + prior * least) / (means(contrasts**2) + prior + 1e-12)).clip(least, most)
     offsets = np.array([means(own) - slopes * means(each) for own, each in zip(targets.T, predicted.T, strict=True)]).T
-    recent = np.sort(offsets[stretches[ranks >= len(ranks) - max(_RECENT * len(ranks), 150)], 0])
+    recent = np.sort(offsets[stretches[(ranks >= settled - max(_RECENT * settled, 150)) & (ranks < settled)], 0])
     usual = int(np.flatnonzero(offsets[:, 0] == recent[len(recent) // 2])[-1])
     return Levels(starts, offsets, slopes, np.minimum(slopes**2 / least, 1), usual)
 

@@ -8,12 +8,13 @@ import numpy as np
 from gesa.messages.events import Action
 from gesa.policies.learned import remarks
 from gesa.policies.learned.calibration import Calibration
-from gesa.policies.learned.censoring import Delays, thinning
+from gesa.policies.learned.censoring import Delays
 from gesa.policies.learned.design import Design
 from gesa.policies.learned.examples import Example, FeatureVector, slot_of
 from gesa.policies.learned.forgetting import Change, find_changes
 from gesa.policies.learned.level import Levels, find_levels, steady
 from gesa.policies.learned.likeness import Catalogue
+from gesa.policies.learned.maturity import Maturity, believable_times, maturity_of
 from gesa.policies.learned.positions import Positions
 from gesa.policies.learned.precedents import Precedents
 from gesa.policies.learned.regression import Regression
@@ -28,6 +29,7 @@ from gesa.retrieval.features import ACTION, SLOT, Floats
 _LEAST_WEIGHT = 1e-9
 _LEAST_FOR_TIME = 60  # episodes
 _PASSES = 2
+_NEARLY_ALL = 0.98  # of the episodes; if so many are mature, the rest are not worth another fit
 _CALIBRATED = 5000  # the latest episodes
 
 
@@ -78,10 +80,11 @@ class Model:
         self.exploration = 0.0  # the share of decisions that a fall in rewards calls for
         self._levels, self._kept = steady(targets.shape[1]), np.ones(count)
         changes: list[Change] = []
-        regression = None
+        regression, observed = None, believable_times(table)
         if count >= _LEAST_FOR_TIME and times[0] < times[-1] and targets[:, BULK].any():
-            shares = thinning(table.times, arrays["observed"], successes)
-            changes, regression = self._follow_time(design, targets, weights, shares, room)
+            maturity = maturity_of(table, observed, successes, targets[:, BULK])
+            if maturity.settled >= _LEAST_FOR_TIME:
+                changes, regression = self._follow_time(design, targets, weights, maturity, room)
         stretches = block_of(self._levels.starts, ranks)
         weights = np.maximum(weights * self._kept * self._levels.weights[stretches], _LEAST_WEIGHT)
         ordinary = self._levels.ordinary(targets, stretches)
@@ -99,7 +102,7 @@ class Model:
 
         current = self._kept > 0.5
         since = max([table.since or 0, *(int(times[c.rank]) for c in changes if not current[ranks < c.rank].any())])
-        known = table.times[current], arrays["observed"][current], successes[current], table.arms[current]
+        known = table.times[current], observed[current], successes[current], table.arms[current]
         self.delays = Delays(*known, len(table.types), since or None)
         rewards = targets[:, BULK] + (targets[:, TAIL] if self._tail else 0)
         typical = [rewards[kind].mean() if kind.any() else 0 for kind in (current & successes, current & ~successes)]
@@ -114,7 +117,7 @@ class Model:
 
     @property
     def nbytes(self) -> int:
-        return self._regression.nbytes + self.precedents.nbytes + self.trials.nbytes + 56 * len(self._times)
+        return self._regression.nbytes + self.precedents.nbytes + self.trials.nbytes + 64 * len(self._times)
 
     @property
     def warnings(self) -> list[str]:
@@ -176,24 +179,28 @@ class Model:
         )
 
     def _follow_time(
-        self, design: Design, targets: Floats, weights: Floats, shares: Floats, room: int
+        self, design: Design, targets: Floats, weights: Floats, maturity: Maturity, room: int
     ) -> tuple[list[Change], Regression | None]:
-        """Finds the levels, and what to forget. Also returns its last regression, if that needs neither."""
-        change, self.exploration = examine_falls(design, targets[:, BULK], shares)
-        changes = [change] if change else []
+        """Finds the levels, and what to forget. Also returns its last regression, if that can serve as it is."""
+        shares, settled = maturity
+        change, self.exploration = examine_falls(design, targets[:, BULK], shares, settled)
+        changes, is_skewed = [change] if change else [], shares.mean() < _NEARLY_ALL
         self._kept = change.kept if change else self._kept
         for number in range(_PASSES + 1):
             kept = np.maximum(weights * self._kept, _LEAST_WEIGHT)
-            regression = Regression(design, targets, kept, room, self.catalogue)
-            self._levels = find_levels(targets, regression.left_out, kept * shares, design.arms, design.table.ranks)
-            if number == _PASSES or not (found := _changes(design, targets, regression, self._levels, kept * shares)):
+            mature = np.maximum(kept * shares, _LEAST_WEIGHT)
+            regression = Regression(design, targets, mature if is_skewed else kept, room, self.catalogue)
+            self._levels = find_levels(targets, regression.left_out, mature, design.arms, design.table.ranks, settled)
+            if number == _PASSES or not (found := _changes(design, targets, regression, self._levels, mature, settled)):
                 break
             changes += found
             self._kept = self._kept * np.prod([each.kept for each in found], 0)
-        return changes, regression if len(self._levels.starts) == 1 else None
+        return changes, regression if len(self._levels.starts) == 1 and not is_skewed else None
 
 
-def _changes(design: Design, targets: Floats, regression: Regression, levels: Levels, weights: Floats) -> list[Change]:
+def _changes(
+    design: Design, targets: Floats, regression: Regression, levels: Levels, weights: Floats, settled: int
+) -> list[Change]:
     stretches = block_of(levels.starts, design.table.ranks)
     rewards, weights = levels.ordinary(targets, stretches)[:, BULK], weights * levels.weights[stretches]
-    return find_changes(design, rewards, regression.left_out[:, BULK], weights, regression.freedom, levels.starts[1:])
+    return find_changes(design, rewards, regression, weights, levels.starts[1:], settled)

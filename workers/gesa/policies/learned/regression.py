@@ -60,6 +60,8 @@ class Regression:
         unexplained = np.maximum(unexplained, 0.05)
         self.freedom = float((1 - unexplained).sum())
         self._left_out = targets - residuals / unexplained[:, None]
+        self._fitted = (targets[:, 0] - residuals[:, 0]).astype(np.float32)
+        self._own_pull = (self._fitted - self._left_out[:, 0]).astype(np.float32)
         squares = np.bincount(design.arms, weights * np.square(residuals[:, 0]) / unexplained)
         mass = np.bincount(design.arms, weights)
         typical = max(float(squares.sum() / mass.sum()), 1e-6)
@@ -92,6 +94,11 @@ class Regression:
         """Each episode's targets, about as a fit without it would predict them."""
         self._neighbours.add_left_out(self._left_out)
         return self._left_out
+
+    def fitted(self) -> Floats:
+        """The first target, to group episodes by. `left_out` would order equal episodes by their own rewards."""
+        equals = np.unique(self._fitted, return_inverse=True)[1]
+        return (np.bincount(equals, self.left_out[:, 0] + self._own_pull) / np.bincount(equals))[equals]
 
     def predict(self, values: Floats, candidates: Rows, described: Floats | None) -> Prediction:
         """Arm -1 is any action that has not been seen. `described` has the candidates' rows in the catalogue."""

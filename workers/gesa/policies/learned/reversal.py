@@ -35,13 +35,13 @@ class Fall(NamedTuple):
     exploration: float = 0.0  # a share of the decisions
 
 
-def examine_falls(design: Design, rewards: Floats, weights: Floats) -> Fall:
+def examine_falls(design: Design, rewards: Floats, weights: Floats, settled: int) -> Fall:
     """The latest that is a reversal counts."""
     ranks = design.table.ranks
-    starts = level_starts(rewards - np.average(rewards, weights=weights), weights, ranks)
+    starts = level_starts(rewards - np.average(rewards, weights=weights), weights, ranks, settled)
     if len(starts) == 1:
         return Fall()
-    in_time = np.argsort(ranks)
+    in_time = np.argsort(ranks)[:settled]
     rewards, stretches = rewards - rewards.min(), block_of(starts, ranks)
     means = np.bincount(stretches, weights * rewards) / np.bincount(stretches, weights + 1e-12) + 1e-9
     depths = np.append(0, 1 - means[1:] / means[:-1]) * (starts >= _LEAST_BEFORE)

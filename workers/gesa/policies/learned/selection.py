@@ -25,6 +25,7 @@ _HOMELESS, _AT_HOME = 4, 3  # further standard errors without a success, and the
 _SOFTNESS = 0.15  # in standard errors
 _CLEAR_LEAD = 1.0  # in standard errors
 _TOLD_APART = 1.645  # in standard errors
+_NEVER_SURE = 0.05  # near certainty, odds would be all noise
 _Z = 1.96
 _LEAST_EXPLORATION = 0.003
 _HOT_EXPLORATION = 0.2
@@ -119,7 +120,12 @@ def _from_history(query: RecommendQuery, model: Model) -> dict[str, Action]:
 
 
 def _allow_for_pending(chances: Floats, seen: Floats, final: Floats) -> Floats:
-    return np.where(final < seen, chances * final / seen, 1 - (1 - chances) * (1 - final) / (1 - seen))
+    """Outcomes of one kind that are missing multiply the odds, alike in every situation."""
+    early = np.where(final < seen, [chances, seen, final], [1 - chances, 1 - seen, 1 - final])  # the other kind's
+    own, before, after = early / (1 - early + _NEVER_SURE)
+    odds = own * after / before
+    allowed = (1 + _NEVER_SURE) * odds / (1 + odds)
+    return np.asarray(np.where(final < seen, allowed, 1 - allowed))
 
 
 def _softmax_of_bounds(bounds: Floats, errors: Floats, uniform: float) -> Floats:

@@ -40,9 +40,9 @@ def block_of(starts: Rows, ranks: Rows) -> Rows:
     return np.repeat(np.arange(len(starts)), np.diff(starts, append=len(ranks)))[ranks]
 
 
-def level_starts(values: Floats, weights: Floats, ranks: Rows) -> Rows:
+def level_starts(values: Floats, weights: Floats, ranks: Rows, settled: int) -> Rows:
     """The ranks at which the mean of these centred values moves, and 0: optimal partitioning (Jackson, 2005)."""
-    starts = block_starts(len(values), 200, 1.1)
+    starts = block_starts(settled, 200, 1.1)
     blocks, weighted = block_of(starts, ranks), weights * values
     mass, sums, squares = (np.bincount(blocks, each) for each in (weights, weighted, weighted * values))
     # A block is trusted no more than its own scatter allows, so that a few large values are no move.

@@ -1,0 +1,84 @@
+"""A shop whose newest episodes are unfinished, and whose offers follow what it has learned."""
+
+import random
+import time
+
+import pytest
+
+HOUR, HOURS = 3600, 12
+FAVOURITES = {"runner": "shoes", "reader": "books", "cook": "pans"}
+LATER_FAVOURITES = {"runner": "books", "reader": "pans", "cook": "shoes"}
+OFFERS = ["voucher", "gadget", *FAVOURITES.values()]
+DEADLINE = '[domains.shop]\noutcome_deadline = "4h"\n'
+
+
+def at_once(is_clicked, dice):
+    """Parts: a name, a reward, and the hours that it takes."""
+    return [("click", float(is_clicked), 0)]
+
+
+def only_clicks(is_clicked, dice):
+    return [("click", 1, 0.01)] * is_clicked
+
+
+def orders_later(is_clicked, dice):
+    return [("view", 0.01, 0)] + [("order", dice.uniform(20, 40), dice.uniform(0, 4))] * is_clicked
+
+
+def always_some(is_clicked, dice):
+    return [("score", 1 + is_clicked + dice.random(), 0)]
+
+
+def trade(store, visits, parts_of, changed_at=HOURS):
+    """Up to now. Offers are random at first; then come gadgets, then favourites, with a fifth held out."""
+    dice, now = random.Random(0), time.time()
+    for number in range(visits):
+        hour, segment = HOURS * number / visits, dice.choice(list(FAVOURITES))
+        offer = dice.choice(OFFERS) if hour < 2 or hour > changed_at else "gadget" if hour < 3 else FAVOURITES[segment]
+        offer = "voucher" if dice.random() < 0.2 else offer
+        moment, context = now - (HOURS - hour) * HOUR, {"domain": "shop", "features": {"segment": segment}}
+        store.record_action({"id": str(number), "timestamp": moment, "context": context, "action": {"type": offer}})
+        favourite = (LATER_FAVOURITES if hour > changed_at else FAVOURITES)[segment]
+        is_clicked = dice.random() < {favourite: 0.8, "voucher": 0.25, "gadget": 0.6}.get(offer, 0.1)
+        for part, reward, hours in parts_of(is_clicked, dice):
+            if (observed := moment + hours * HOUR) < now:
+                store.record_outcome({"episodeId": str(number), "part": part, "reward": reward, "observedAt": observed})
+    return now
+
+
+def advice(store, as_of=None):
+    """The leaders, and the warnings."""
+    contexts = {each: {"domain": "shop", "features": {"segment": each}} for each in FAVOURITES}
+    replies = {each: store.recommend(context, OFFERS, as_of=as_of) for each, context in contexts.items()}
+    return {each: reply.alternatives_considered[0].type for each, reply in replies.items()}, replies["cook"].warnings
+
+
+def test_following_the_advice_is_no_change(store):
+    now = trade(store, 3000, at_once)
+    for hours in range(8):
+        assert advice(store, now - hours * HOUR) == (FAVOURITES, ())
+
+
+@pytest.mark.parametrize("wrong_clocks", [0, 100])
+def test_clicks_before_the_deadline_are_no_change(open_store, wrong_clocks):
+    now = trade(store := open_store(DEADLINE), 12_000, only_clicks)
+    for number in range(wrong_clocks):
+        store.record_outcome({"episodeId": str(number), "part": "refund", "reward": 0, "observedAt": now + 5 * HOUR})
+    assert advice(store) == (FAVOURITES, ())
+
+
+def test_orders_that_are_still_to_come_are_no_fall(store):
+    trade(store, 8000, orders_later)
+    assert advice(store) == (FAVOURITES, ())
+    assert "have fallen" not in store.recommend("shop").reasoning
+
+
+@pytest.mark.parametrize(
+    ("parts_of", "changed_at"),
+    [(only_clicks, 6.5), (orders_later, 6.5), (always_some, 11)],
+    ids=["deadline", "parts", "gains"],
+)
+def test_a_real_change_is_noticed(open_store, parts_of, changed_at):
+    now = trade(store := open_store(DEADLINE), 9000, parts_of, changed_at=changed_at)
+    leaders, warnings = advice(store, now)
+    assert leaders == LATER_FAVOURITES and "Results changed" in warnings[0]
