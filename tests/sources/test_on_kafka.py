@@ -4,9 +4,12 @@ import re
 import signal
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
-from confluent_kafka.admin import NewTopic
+import pytest
+from confluent_kafka import Consumer, Producer
+from confluent_kafka.admin import AdminClient, NewTopic
 
 from gesa.local.servers import free_port
 from tests.local.test_local_stack import running_stack
@@ -92,6 +95,21 @@ def test_sources_wait_reject_are_mended_and_can_be_read_again(installation, regi
         [],
         20,
     )
+
+
+@pytest.mark.slow
+def test_a_query_source_takes_what_is_written_as_soon_as_up_is_ready():
+    fields = """{ subject = "who", context.domain = "'shop'" }"""
+    Path("gesa.toml").write_text(f'[[sources]]\ntopic = "visits"\nkind = "query"\nfields = {fields}\n')
+    with running_stack(signal.SIGTERM) as env:
+        servers = {"bootstrap.servers": env["GESA_KAFKA"], "log_level": 0}
+        admin, producer = AdminClient(servers), Producer(servers)
+        admin.create_topics([NewTopic("visits", 1)])["visits"].result()
+        producer.produce("visits", '{"who": "ann"}')
+        assert producer.flush(30) == 0
+        with closing(Consumer(servers | {"group.id": "shop", "auto.offset.reset": "earliest"})) as consumer:
+            consumer.subscribe(["gesa.recommendations"])
+            until(lambda: (record := consumer.poll(0.1)) is not None and record.key() == b"ann")
 
 
 def test_the_shop_earns_more_with_nothing_but_a_file_between_them(stack, monkeypatch):

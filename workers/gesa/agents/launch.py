@@ -15,6 +15,7 @@ from gesa.installation import connect_cold_store
 from gesa.kafka.topics import Topics, ensure_topics
 from gesa.processes import Child
 from gesa.settings import Settings
+from gesa.sources.starts import settle_starts, subscription_of
 from gesa.stores.migrate import migrate
 
 
@@ -35,6 +36,14 @@ def start_worker(role: str, env: Mapping[str, str], *options: str, log_file: Pat
     """Runs `gesa worker ROLE` as a child process."""
     command = [sys.executable, "-m", "gesa", "worker", role, *options]
     return Child(f"the {role} worker", command, {**os.environ, **env}, log_file)
+
+
+def mark_starts(settings: Settings) -> None:
+    """From now on no source passes a record over, however long its worker takes to start."""
+    clickhouse = connect_cold_store(settings).clickhouse
+    with suppress(GesaError):  # the worker tries again, and reports it
+        if (current := Config(clickhouse, settings).current()).sources:
+            asyncio.run(settle_starts(current, asyncio.run(subscription_of(current)), clickhouse))
 
 
 def sources_starter(settings: Settings, children: list[Child], start: Callable[[], Child]) -> Callable[[], None]:

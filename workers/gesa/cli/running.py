@@ -42,7 +42,7 @@ def demo(embedded: Annotated[bool, typer.Option("--embedded", help="Play it with
 
 def up(data: Data = None, workers: Annotated[bool, typer.Option(help="Run the workers too.")] = True) -> None:
     """Run Kafka, Redis, the ClickHouse engine, the workers and the HTTP server on free loopback ports."""
-    from gesa.agents.launch import set_up, sources_starter, start_worker
+    from gesa.agents.launch import mark_starts, set_up, sources_starter, start_worker
     from gesa.kafka.topics import ROLES
     from gesa.local.stack import local_stack
     from gesa.sources.checking import check_sources
@@ -57,6 +57,7 @@ def up(data: Data = None, workers: Annotated[bool, typer.Option(help="Run the wo
             running.callback((folder / "env").unlink, missing_ok=True)
             env = stack.env | {"GESA_PREFIX": settings.prefix}
             set_up(on_the_stack := load_settings({**os.environ, **env}), patience=60)
+            mark_starts(on_the_stack)
             from gesa.local.servers import free_port, start_http  # only now is their extra known to be there
 
             ports = {role: free_port() for role in ROLES if workers}
