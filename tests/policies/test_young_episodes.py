@@ -29,7 +29,7 @@ def always_some(is_clicked, dice):
     return [("score", 1 + is_clicked + dice.random(), 0)]
 
 
-def trade(store, visits, parts_of, changed_at=HOURS):
+def trade(store, visits, parts_of, changed_at=HOURS, deadlines_until=0):
     """Up to now. Offers are random at first; then come gadgets, then favourites, with a fifth held out."""
     dice, now = random.Random(0), time.time()
     for number in range(visits):
@@ -37,7 +37,8 @@ def trade(store, visits, parts_of, changed_at=HOURS):
         offer = dice.choice(OFFERS) if hour < 2 or hour > changed_at else "gadget" if hour < 3 else FAVOURITES[segment]
         offer = "voucher" if dice.random() < 0.2 else offer
         moment, context = now - (HOURS - hour) * HOUR, {"domain": "shop", "features": {"segment": segment}}
-        store.record_action({"id": str(number), "timestamp": moment, "context": context, "action": {"type": offer}})
+        event = {"id": str(number), "timestamp": moment, "context": context, "action": {"type": offer}}
+        store.record_action(event | ({"deadline": moment + 4 * HOUR} if hour < deadlines_until else {}))
         favourite = (LATER_FAVOURITES if hour > changed_at else FAVOURITES)[segment]
         is_clicked = dice.random() < {favourite: 0.8, "voucher": 0.25, "gadget": 0.6}.get(offer, 0.1)
         for part, reward, hours in parts_of(is_clicked, dice):
@@ -64,6 +65,12 @@ def test_clicks_before_the_deadline_are_no_change(open_store, wrong_clocks):
     now = trade(store := open_store(DEADLINE), 12_000, only_clicks)
     for number in range(wrong_clocks):
         store.record_outcome({"episodeId": str(number), "part": "refund", "reward": 0, "observedAt": now + 5 * HOUR})
+    assert advice(store) == (FAVOURITES, ())
+
+
+def test_deadlines_that_fire_late_are_no_change(store):
+    """As when a worker lags: those of the last two hours have yet to fire."""
+    trade(store, 6000, only_clicks, deadlines_until=6)
     assert advice(store) == (FAVOURITES, ())
 
 

@@ -9,12 +9,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from gesa.messages.events import ASSUMED_REVISION
 from gesa.policies.learned.censoring import by_kind
 from gesa.policies.learned.table import Table
 from gesa.retrieval.columns import STAGED
 from gesa.retrieval.features import Floats
 
 _FEW_UNFINISHED = 0.03  # a share of the episodes, too small to pass for a change
+_LATEST_FAILURES = 100
 _MATURE = 0.2  # of its weight
 
 
@@ -36,11 +38,19 @@ def maturity_of(table: Table, observed: NDArray[np.int64], success: NDArray[np.b
     delays, ages = observed - table.times, observed.max() - table.times
     shares = np.ones(len(ages))
     if success.any() and not success.all():
-        shares = _thinned(_heard(delays, ages, success), success, rewards)
+        is_assumed = table.arrays["outcome_revision"] == ASSUMED_REVISION
+        waits = delays + is_assumed * _deadline_lag(observed, success, is_assumed)
+        shares = _thinned(_heard(waits, ages, success), success, rewards)
     if (staged := table.arrays["traits"] & STAGED > 0).any():
         unfinished = staged.mean() * (1 - _heard(delays, ages, staged)[1])
         shares /= 1 + (len(ages) - table.ranks) * np.maximum(unfinished - _FEW_UNFINISHED, 0) ** 2
     return Maturity(shares, int(table.ranks[shares > _MATURE].max(initial=-1)) + 1)
+
+
+def _deadline_lag(observed: NDArray[np.int64], success: NDArray[np.bool_], is_assumed: NDArray[np.bool_]) -> int:
+    """An assumed outcome is dated at its deadline, but supplied later. 0 unless that is how failures come of late."""
+    latest = np.argsort(observed[~success], kind="stable")[-_LATEST_FAILURES:]
+    return int(observed.max() - observed[is_assumed].max()) if is_assumed[~success][latest].mean() > 0.5 else 0
 
 
 def _thinned(heard: Floats, success: NDArray[np.bool_], rewards: Floats) -> Floats:
