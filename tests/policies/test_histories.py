@@ -44,6 +44,14 @@ def test_a_change_in_two_topics_leaves_the_others_their_past(store):
     assert sum(each.support for each in reply.alternatives_considered) > 6000
 
 
+def test_a_leader_that_fades_in_small_steps_makes_it_try_the_others(store):
+    dice = np.random.default_rng(0)
+    tried = [({}, type, dice.random() < (0.7 if type == "a" else 0.4)) for type in "ab" * 200]
+    store_all(store, tried + [({}, "a", dice.random() < chance) for chance in np.repeat([0.7, 0.56, 0.45], 1200)])
+    assert alternatives(store, as_of=START + 60 * 1500)[1].probability < 0.01
+    assert min(each.probability for each in alternatives(store)) > 0.05
+
+
 def test_a_shop_that_never_changed_keeps_its_history_and_shrugs_off_one_large_order(store):
     dice = np.random.default_rng(0)
     offers = dice.integers(200, size=30_000)

@@ -44,7 +44,8 @@ def examine_falls(design: Design, rewards: Floats, weights: Floats, settled: int
     in_time = np.argsort(ranks)[:settled]
     rewards, stretches = rewards - rewards.min(), block_of(starts, ranks)
     means = np.bincount(stretches, weights * rewards) / np.bincount(stretches, weights + 1e-12) + 1e-9
-    depths = np.append(0, 1 - means[1:] / means[:-1]) * (starts >= _LEAST_BEFORE)
+    peaks = _peaks(means)
+    depths = (1 - means / means[peaks]) * (starts >= _LEAST_BEFORE)
     falls = np.flatnonzero(depths > _LEAST_FALL).tolist()
     exploration = 0.0
     for at in sorted({*falls[-2:], *sorted(falls, key=lambda at: means[at] - means[at - 1])[:_FALLS_TRIED]})[::-1]:
@@ -57,9 +58,16 @@ def examine_falls(design: Design, rewards: Floats, weights: Floats, settled: int
             fallen = _fallen_arms(design, rewards, before[led], after[: _HORIZONS[0]][leads[: _HORIZONS[0]]])
             if chance > 0.5:
                 return Fall(Change(start, 1 - chance * ((ranks < start) & fallen[design.arms])), exploration)
-        if at == falls[-1] and means[-1] < (1 - _LEAST_FALL) * means[at - 1] and scores[-1] < _SURE:
-            exploration = min(1.5 * depths[at], 0.85) * max(1 - len(after) / _PATIENCE, 0)
+        if at == falls[-1] and means[-1] < (1 - _LEAST_FALL) * means[peaks[at]] and scores[-1] < _SURE:
+            patience = _PATIENCE + 2 * (starts[at] - starts[peaks[at] + 1])  # a slow descent shows late
+            exploration = min(1.5 * depths[at], 0.85) * max(1 - (settled - start) / patience, 0)
     return Fall(None, exploration)
+
+
+def _peaks(means: Floats) -> Rows:
+    """The stretch from which each one's descent began, as a drift comes in steps that are each too small."""
+    begins = np.append(True, means[1:] > means[:-1])
+    return np.asarray(np.flatnonzero(begins)[begins.cumsum() - 1])
 
 
 def _exact_start(rewards: Floats, near: int, middle: float) -> int:
