@@ -52,6 +52,20 @@ def test_a_leader_that_fades_in_small_steps_makes_it_try_the_others(store):
     assert min(each.probability for each in alternatives(store)) > 0.05
 
 
+@pytest.mark.parametrize("is_outage", [False, True])
+def test_a_change_in_the_ranges_of_a_number_is_told_from_an_outage(store, is_outage):
+    """The advice was followed, so both begin as the same fall."""
+    dice, rows = np.random.default_rng(2), []
+    for number, size in enumerate(dice.uniform(0, 8, 3400)):
+        best = int(size) % 4
+        taken = dice.integers(4) if dice.random() < (1 if number < 300 else 0.4 if number > 2900 else 0.05) else best
+        level, moved = (1, 0) if number < 2800 else (0.57, 0) if is_outage else (1, 1)
+        chance = level * (0.7 if taken == (best + moved) % 4 else 0.4)
+        rows.append(({"size": size}, "abcd"[taken], dice.random() < chance))
+    store_all(store, rows)
+    assert any("Results changed" in each for each in store.recommend("shop").warnings) != is_outage
+
+
 def test_a_shop_that_never_changed_keeps_its_history_and_shrugs_off_one_large_order(store):
     dice = np.random.default_rng(0)
     offers = dice.integers(200, size=30_000)

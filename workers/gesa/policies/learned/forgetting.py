@@ -72,7 +72,7 @@ def find_changes(
     starts = np.union1d(starts, moves[-_MOST_MOVES:])
     timing = np.log(1 / len(starts) + np.isin(starts[1:], moves) / max(len(moves), 1))
     blocks, residuals = block_of(starts, ranks), rewards - predicted
-    families, freedom = list(_families(design, regression.fitted())), max(regression.freedom, 1)
+    families, freedom = list(_families(design, regression)), max(regression.freedom, 1)
     height = np.maximum(predicted - np.quantile(rewards[:: len(rewards) // 999 + 1], 0.01), 0)
     for _ in range(_ROUNDS):
         noise = float(np.average(residuals**2, weights=weights)) + 1e-9
@@ -98,15 +98,16 @@ def find_changes(
     return changes
 
 
-def _families(design: Design, predicted: Floats) -> Iterator[_Family]:
-    arms, width = design.arms, len(design.groups)
+def _families(design: Design, regression: Regression) -> Iterator[_Family]:
+    arms, width, predicted = design.arms, len(design.groups), regression.fitted()
+    stepped = {table.factors[0].feature for table in regression.tables if table.own and len(table.factors) == 1}
     ninths = np.quantile(predicted[:: len(arms) // 999 + 1], np.arange(1, 9) / 9).searchsorted(predicted)
     yield _Family(ninths, 9, arms * 0, 1)
     if 3 * width <= _MOST_CELLS:
         yield _Family(arms * 0, 1, arms, width)
         yield _Family(ninths // 3, 3, arms, width)
     for feature in (features := design.varied[:_MOST_FEATURES]):
-        factor, levels = design.factor(feature, 4)
+        factor, levels = design.factor(feature, 8 if feature in stepped else 4)
         if factor.size * width <= min(_MOST_CELLS, len(arms) / 4):
             yield _Family(levels, factor.size, arms, width, feature, len(features) / _FEATURE_ODDS)
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gesa.policies.learned.design import Design
+from gesa.policies.learned.encoding import Matrix
 from gesa.policies.learned.forgetting import Change
 from gesa.policies.learned.timeline import block_of, level_starts
 from gesa.retrieval.columns import Rows
@@ -21,10 +22,12 @@ _LEAST_FALL = 0.25
 _LEAST_BEFORE = 40
 _FALLS_TRIED = 4
 _COLUMNS = 32
+_NUMBERS, _BINS = 4, 8
 _BEFORE = 2000  # episodes
 _HORIZONS = 150, 600, 5000
 _AT_ONE_TIME = 25  # episodes
 _SURE = 2.3  # standard errors
+_ALLOWED = 1.5  # standard errors of those, at most, for the lead that is missing
 _PATIENCE = 800  # episodes, after which a fall calls for no more exploration
 
 
@@ -33,6 +36,19 @@ class Fall(NamedTuple):
 
     change: Change | None = None
     exploration: float = 0.0  # a share of the decisions
+
+
+class _Lead(NamedTuple):
+    """Of the usual actions over the others at the same time."""
+
+    size: float
+    error: float
+    earned: float  # by the usual actions
+    scatter: float  # of the rewards
+
+    @property
+    def score(self) -> float:
+        return self.size / self.error
 
 
 def examine_falls(design: Design, rewards: Floats, weights: Floats, settled: int) -> Fall:
@@ -52,13 +68,12 @@ def examine_falls(design: Design, rewards: Floats, weights: Floats, settled: int
         start = _exact_start(rewards[in_time], int(starts[at]), (means[at] + means[at - 1]) / 2)
         before, after = in_time[max(start - _BEFORE, 0) : start], in_time[start : start + _HORIZONS[-1]]
         led, leads = _usual_actions(design, rewards, before, after)
-        scores = [_lead(rewards[after[:count]], leads[:count]) for count in _HORIZONS]
-        if min(scores) < 1 - _SURE and _lead(rewards[before], led) > 1:
-            chance = 1 / (1 + math.exp(max(1.5 * (_SURE**2 - min(scores) ** 2), -9)))
+        then, now = _lead(rewards[before], led), [_lead(rewards[after[:count]], leads[:count]) for count in _HORIZONS]
+        if (beaten := max(_beaten(then, each) for each in now)) > _SURE and then.score > 1:
+            chance = 1 / (1 + math.exp(max(1.5 * (_SURE**2 - beaten**2), -9)))
             fallen = _fallen_arms(design, rewards, before[led], after[: _HORIZONS[0]][leads[: _HORIZONS[0]]])
-            if chance > 0.5:
-                return Fall(Change(start, 1 - chance * ((ranks < start) & fallen[design.arms])), exploration)
-        if at == falls[-1] and means[-1] < (1 - _LEAST_FALL) * means[peaks[at]] and scores[-1] < _SURE:
+            return Fall(Change(start, 1 - chance * ((ranks < start) & fallen[design.arms])), exploration)
+        if at == falls[-1] and means[-1] < (1 - _LEAST_FALL) * means[peaks[at]] and now[-1].score < _SURE:
             patience = _PATIENCE + 2 * (starts[at] - starts[peaks[at] + 1])  # a slow descent shows late
             exploration = min(1.5 * depths[at], 0.85) * max(1 - (settled - start) / patience, 0)
     return Fall(None, exploration)
@@ -81,23 +96,39 @@ def _exact_start(rewards: Floats, near: int, middle: float) -> int:
 
 def _usual_actions(design: Design, rewards: Floats, before: Rows, after: Rows) -> tuple[NDArray[np.bool_], ...]:
     """Whether each episode took the action that earned the most in such situations before, by ridge regression."""
-    columns = design.matrix[before, :_COLUMNS]
+    columns, later = _situations(design, before), _situations(design, after)
     recent = columns * np.exp(np.arange(-len(before), 0) / (_BEFORE / 3)).astype(np.float32)[:, None]
     earnings = np.zeros((len(before), len(design.groups)), np.float32)
     earnings[np.arange(len(before)), design.arms[before]] = rewards[before]
-    coefficients = np.linalg.solve(recent.T @ columns + 3 * np.eye(columns.shape[1]), recent.T @ earnings)
-    return tuple(
-        (design.matrix[rows, :_COLUMNS] @ coefficients).argmax(1) == design.arms[rows] for rows in (before, after)
-    )
+    pulls = recent @ np.linalg.inv(recent.T @ columns + 3 * np.eye(columns.shape[1], dtype=np.float32))
+    coefficients = pulls.T @ earnings
+    # Without its own reward, or a lucky action would seem to have led.
+    then = columns @ coefficients - (pulls * columns).sum(1, keepdims=True) * earnings
+    return then.argmax(1) == design.arms[before], (later @ coefficients).argmax(1) == design.arms[after]
 
 
-def _lead(rewards: Floats, leads: NDArray[np.bool_]) -> float:
-    """Of the usual actions over the others at the same time, in standard errors (Mantel and Haenszel)."""
+def _situations(design: Design, rows: Rows) -> Matrix:
+    """The first columns, and the first numbers' ranges, as an action may be the usual one in several."""
+    binned = [design.factor(each, _BINS) for each in list(filter(design.is_number, design.varied))[:_NUMBERS]]
+    ranges = [np.eye(factor.size, dtype=np.float32)[levels[rows]] for factor, levels in binned]
+    return np.hstack([design.matrix[rows, :_COLUMNS], *ranges])
+
+
+def _lead(rewards: Floats, leads: NDArray[np.bool_]) -> _Lead:
+    """By Mantel and Haenszel's weights."""
     strata = np.arange(len(rewards)) // _AT_ONE_TIME
     counts = np.bincount(strata)
-    rewards, shares = (each - (np.bincount(strata, each) / counts)[strata] for each in (rewards, leads * 1.0))
-    variance = (np.bincount(strata, rewards**2) * np.bincount(strata, shares**2) / np.maximum(counts - 1, 1)).sum()
-    return float(rewards @ shares / math.sqrt(variance + 1e-12))
+    spreads, shares = (each - (np.bincount(strata, each) / counts)[strata] for each in (rewards, leads * 1.0))
+    variance = (np.bincount(strata, spreads**2) * np.bincount(strata, shares**2) / np.maximum(counts - 1, 1)).sum()
+    mass = float(shares @ shares) + 1e-9
+    earned, scatter = rewards @ (shares * leads) / mass + 1e-9, math.sqrt(variance / mass) + 1e-9
+    return _Lead(float(rewards @ shares / mass), math.sqrt(variance + 1e-12) / mass, float(earned), scatter)
+
+
+def _beaten(then: _Lead, now: _Lead) -> float:
+    """How surely, in standard errors. A small defeat will do where an outage would have left them a clear lead."""
+    left = (then.size - then.error) * min(now.earned / then.earned, now.scatter / then.scatter, 1)
+    return max(-now.score, min(left / now.error - now.score - 1, _ALLOWED - now.score))
 
 
 def _fallen_arms(design: Design, rewards: Floats, before: Rows, after: Rows) -> NDArray[np.bool_]:
