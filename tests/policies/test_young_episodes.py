@@ -89,3 +89,18 @@ def test_a_real_change_is_noticed(open_store, parts_of, changed_at):
     now = trade(store := open_store(DEADLINE), 9000, parts_of, changed_at=changed_at)
     leaders, warnings = advice(store, now)
     assert leaders == LATER_FAVOURITES and "Results changed" in warnings[0]
+
+
+@pytest.mark.parametrize("late_kind", [False, True], ids=["failures", "successes"])
+def test_confidence_allows_for_what_is_pending_at_a_new_level(store, late_kind):
+    """The late kind was the rule for nine hours, and has been one in five since."""
+    dice, now, visits = random.Random(0), time.time(), 6000
+    for number in range(visits):
+        moment = now - HOURS * HOUR * (1 - number / visits)
+        action = {"type": dice.choice(OFFERS)}
+        store.record_action({"id": str(number), "timestamp": moment, "context": {"domain": "shop"}, "action": action})
+        is_late = dice.random() < (0.8 if number < 0.75 * visits else 0.2)
+        if (observed := moment + is_late * dice.uniform(0, 4) * HOUR) < now:
+            store.record_outcome({"episodeId": str(number), "success": is_late == late_kind, "observedAt": observed})
+    confidences = [store.recommend("shop", [offer], as_of=now).confidence for offer in OFFERS]
+    assert sum(confidences) / len(OFFERS) == pytest.approx(20 if late_kind else 80, abs=4)

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gesa.policies.learned.timeline import block_of, level_starts
 from gesa.retrieval.columns import Rows
@@ -25,6 +26,11 @@ class Levels(NamedTuple):
 
     def ordinary(self, targets: Floats, stretches: Rows) -> Floats:
         return (targets - self.offsets[stretches]) / self.slopes[stretches, None]
+
+    def usual_span(self, times: NDArray[np.int64]) -> tuple[int, int] | None:
+        """From the episodes' times in order. None if the level has never moved."""
+        edges = [*times[self.starts].tolist(), np.iinfo(np.int64).max]
+        return (edges[self.usual], edges[self.usual + 1]) if len(self.starts) > 1 else None
 
 
 def steady(targets: int) -> Levels:

@@ -103,7 +103,7 @@ class Model:
         current = self._kept > 0.5
         since = max([table.since or 0, *(int(times[c.rank]) for c in changes if not current[ranks < c.rank].any())])
         known = table.times[current], observed[current], successes[current], table.arms[current]
-        self.delays = Delays(*known, len(table.types), since or None)
+        self.delays = Delays(*known, len(table.types), since or None, self._levels.usual_span(times))
         rewards = targets[:, BULK] + (targets[:, TAIL] if self._tail else 0)
         typical = [rewards[kind].mean() if kind.any() else 0 for kind in (current & successes, current & ~successes)]
         self.worth_of_success = float(typical[0] - typical[1])

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from gesa.meaning.meanings import Meaning
 from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
+from gesa.policies.learned.censoring import Rates
 from gesa.policies.learned.examples import feature_vector
 from gesa.policies.learned.model import Model
 from gesa.policies.protocol import SAMPLES, Choice, Evidence, Option, as_action, candidates_of, leaves_open, share_out
@@ -25,7 +26,6 @@ _HOMELESS, _AT_HOME = 4, 3  # further standard errors without a success, and the
 _SOFTNESS = 0.15  # in standard errors
 _CLEAR_LEAD = 1.0  # in standard errors
 _TOLD_APART = 1.645  # in standard errors
-_NEVER_SURE = 0.05  # near certainty, odds would be all noise
 _Z = 1.96
 _LEAST_EXPLORATION = 0.003
 _HOT_EXPLORATION = 0.2
@@ -36,7 +36,7 @@ class Knowledge(NamedTuple):
     """A model, and what the pending episodes add to it."""
 
     model: Model
-    rates: tuple[Floats, Floats] | None  # of success by arm: as seen, and allowing for what is pending
+    rates: Rates | None
 
 
 def select(
@@ -55,7 +55,7 @@ def select(
     estimates = model.estimate(feature_vector(query.context, meaning=meaning), actions, arms)
     rewards, errors, chances, margins = estimates.rewards, estimates.errors, estimates.chances, _Z * estimates.margins
     if knowledge.rates:
-        allowed = _allow_for_pending(chances, *(each[arms] for each in knowledge.rates))
+        allowed = knowledge.rates.allow(chances, arms)
         shifts = (allowed - chances) * model.worth_of_success
         rewards, chances, margins = rewards + shifts, allowed, np.hypot(margins, shifts / 2)
     support = model.support[arms]
@@ -119,15 +119,6 @@ def _from_history(query: RecommendQuery, model: Model) -> dict[str, Action]:
     return actions
 
 
-def _allow_for_pending(chances: Floats, seen: Floats, final: Floats) -> Floats:
-    """Outcomes of one kind that are missing multiply the odds, alike in every situation."""
-    early = np.where(final < seen, [chances, seen, final], [1 - chances, 1 - seen, 1 - final])  # the other kind's
-    own, before, after = early / (1 - early + _NEVER_SURE)
-    odds = own * after / before
-    allowed = (1 + _NEVER_SURE) * odds / (1 + odds)
-    return np.asarray(np.where(final < seen, allowed, 1 - allowed))
-
-
 def _softmax_of_bounds(bounds: Floats, errors: Floats, uniform: float) -> Floats:
     best = bounds.argmax()
     weights = np.exp((bounds - bounds[best]) / (_SOFTNESS * np.hypot(errors, errors[best])))
@@ -142,6 +133,6 @@ def _remarks(knowledge: Knowledge, leader: int | None) -> Iterator[str]:
     if model.scale.bar is not None:
         yield f"All rewards are costs, so confidence is the chance of doing better than {model.scale.bar:.3g}."
     if knowledge.rates and leader is not None:
-        seen, final = (rates[leader] for rates in knowledge.rates)
+        seen, final = knowledge.rates.seen[leader], knowledge.rates.final[leader]
         if not math.isclose(seen, final, abs_tol=0.05):
             yield f"Pending outcomes should take the leader's success rate from {seen:.0%} to {final:.0%}."
