@@ -22,6 +22,11 @@ def outcome(id, **fields):
     return {"episodeId": id, "success": True, "observedAt": "2026-03-04T12:00:00Z"} | fields
 
 
+def order(id, scope, subject, reward, **fields):
+    about = {"id": id, "scope": scope, "domain": "tickets", "subject": subject}
+    return about | {"reward": reward, "observedAt": "2026-03-04T12:00:00Z"} | fields
+
+
 def turn(id, conversation, **fields):
     return {"id": id, "conversationId": conversation, "timestamp": "2026-03-03T12:00:00Z"} | fields
 
@@ -51,8 +56,52 @@ EVENTS_OF_FORMAT_9 = [
     ("action", action("car", "acme")),
     ("outcome", outcome("car", part="wheel", subject="ann")),
 ]
+EVENTS_OF_FORMAT_14 = [
+    ("action", action("parts", "acme", holdout=True)),
+    ("outcome", outcome("parts", scope="acme", part="click", reward=0.5)),
+    ("outcome", outcome("parts", part="order", reward=40, metrics={"items": 2})),
+    ("action", action("offer", "acme", subject="bob")),
+    ("action", action("offer", "globex", subject="bob")),
+    ("outcome", order("o1", "acme", "bob", 7)),
+    ("outcome", order("o1", "acme", "bob", 3, revision=2)),
+    ("outcome", order("o1", "globex", "bob", 9)),
+    ("action", action("later", "globex", subject="bob", timestamp="2026-03-04T00:00:00Z")),
+    ("outcome", order("o2", "acme", "nobody", 1)),
+    ("outcome", outcome("named orphan", scope="globex")),
+]
 REFUSED = [("action", action("1", "globex")), ("action", action("bad", "acme", baseWeight=9))]
 JOURNALED = action("journaled", "acme", outcome={"success": True, "observedAt": "2026-03-04T12:00:00Z"})
+
+
+# What format 14 stored in ways that later ones do not. These are in a store of their own, `faults`.
+MISSHAPEN = [
+    ("action", action("odd", "acme", subject={"id": 1}, holdout="maybe", action={"type": "refund", "slot": "top"})),
+    ("outcome", outcome("odd", scope="acme", part=["wheel"])),
+]
+REGULAR = [
+    ("action", action("regular", "acme", subject="cy")),
+    *(("outcome", order(f"r{number:03}", "acme", "cy", number)) for number in range(300)),
+]
+BYSTANDERS = [
+    ("action", action("complete", "globex", subject="dee", tags=["kept"])),
+    ("outcome", outcome("complete", scope="globex", reward=2, revision=3, notes="globex's own")),
+    ("action", action("credited", "globex", subject="eve")),
+    ("outcome", order("g1", "globex", "eve", 5)),
+    ("outcome", outcome("credited", scope="globex", part="click", reward=1)),
+    ("action", action("pending", "globex")),
+]
+ERASED = [
+    each
+    for id in ("complete", "credited", "pending", "alone")
+    for each in [
+        ("action", action(id, "initech", subject=id)),
+        ("outcome", order(id, "initech", id, 1, notes="SECRET")),
+    ]
+]
+
+
+def events_of(format):
+    return EVENTS + EVENTS_OF_FORMAT_9 * (format >= 9) + EVENTS_OF_FORMAT_14 * (format >= 14)
 
 
 def send(store, events):
@@ -61,7 +110,7 @@ def send(store, events):
             getattr(store, f"record_{kind}")(event)
 
 
-def contents(store, events=EVENTS + EVENTS_OF_FORMAT_9):
+def contents(store, events):
     """All that can be read of the store, in wire form."""
     status, asked = store.status(), [event for kind, event in events if kind == "action"]
     replies = [store.get(each["id"], scope=each["scope"], history=True, id="q").to_dict() for each in asked]
@@ -81,7 +130,7 @@ def _anonymous(member):
 
 def _keep(folder):
     with gesa.open("data", **SETTINGS) as store:
-        send(store, EVENTS + EVENTS_OF_FORMAT_9 + REFUSED)
+        send(store, events_of(14) + REFUSED)
         store.forget(scope="initech")
         store.record_action(JOURNALED)
         store.status()
@@ -91,9 +140,13 @@ def _keep(folder):
         store.record_action(JOURNALED)
         store.record_outcome(outcome("journaled", revision=2))
         store.backup("backup")
-        (folder / "contents.json").write_text(json.dumps(contents(store), separators=(",", ":")) + "\n")
+        held = contents(store, events_of(14))
+        (folder / "contents.json").write_text(json.dumps(held, separators=(",", ":")) + "\n")
     assert journal.exists()
-    for name in "data", "backup":
+    with gesa.open("faults", **SETTINGS) as store:
+        send(store, MISSHAPEN + REGULAR + ERASED + BYSTANDERS)
+        store.forget(scope="initech")
+    for name in "data", "backup", "faults":
         with tarfile.open(folder / f"{name}.tar.xz", "w:xz") as archive:
             archive.add(name, filter=_anonymous)
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import gesa
-from tests.formats.story import EVENTS, EVENTS_OF_FORMAT_9, SETTINGS, action, contents, outcome, send
+from tests.formats.story import EVENTS, SETTINGS, action, contents, events_of, outcome, send
 from tests.support.commands import call_gesa
 from tests.support.erasure import tables_that_hold
 
@@ -26,7 +26,7 @@ def unpack(fixture, name):
 @pytest.mark.parametrize("fixture", FIXTURES, ids=lambda path: path.name)
 def test_it_opens_whole_and_sending_it_all_again_changes_nothing(fixture, name):
     stored = json.loads((fixture / "contents.json").read_text())
-    events = EVENTS + EVENTS_OF_FORMAT_9 * (int(fixture.name) >= 9)
+    events = events_of(int(fixture.name))
     with unpack(fixture, name) as store:
         assert contents(store, events) == stored
         send(store, events)
