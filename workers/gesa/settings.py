@@ -28,7 +28,7 @@ Reward = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Cooling = Literal["fast", "standard", "slow", "adaptive"]
 
 # The settings that an installation can keep, so that every process has the same.
-SHARED = "defaults", "domains", "watch", "sources", "schema_registry_url"
+SHARED = "defaults", "domains", "watch", "sources", "schema_registry_url", "unique_ids"
 SHAPING = "combine", "attribution_window"  # a domain's settings that decide what its stored episodes hold
 
 _TAU_DAYS = {
@@ -149,6 +149,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     http_admin: bool = False
     http_body_bytes: Annotated[int, Meta(ge=1)] = 4 << 20
     http_rate: Positive = 500
+    unique_ids: bool = False
     limits: Limits = Limits()
     defaults: DomainSettings = DomainSettings()
     domains: dict[str, DomainSettings] = {}
@@ -231,6 +232,7 @@ def _read_shared(values: dict[str, Any], limits: Limits, prefix: str) -> dict[st
     domains = {name: _table(_table(values, "domains"), name) for name in (*_TAU_DAYS, *_table(values, "domains"))}
     sources = _list_of_tables(values.get("sources", []), "sources")
     return {
+        "unique_ids": _convert({"unique_ids": values.get("unique_ids", False)}, Settings, "").unique_ids,
         "defaults": _convert(defaults, DomainSettings, "defaults."),
         "domains": {
             name: _convert(

@@ -26,7 +26,7 @@ def read_key(key: str) -> Path:
     if path[0] not in SHARED:
         raise SettingsError(
             f"{key} is not a setting that the installation keeps; expected defaults.NAME, domains.DOMAIN.NAME, watch, "
-            "sources or schema_registry_url. Set others in gesa.toml, or as variables"
+            "sources, schema_registry_url or unique_ids. Set others in gesa.toml, or as variables"
         )
     if path[0] == "domains" and path[2:3] == ("watch",):
         raise SettingsError(f"{key} cannot be set alone; set the whole list `watch`, each with its domain")
