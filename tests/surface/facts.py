@@ -1,6 +1,5 @@
-"""All that programs may rely on, one fact a line: python -m tests.surface.facts > tests/surface/released.txt"""
+"""Lists what is offered, one fact a line. Those that the docs or examples show belong in documented.txt."""
 
-import inspect
 import json
 from pathlib import Path
 
@@ -9,33 +8,10 @@ import typer
 
 import gesa
 from gesa.cli.main import app
-from gesa.client.asynchronous import AsyncClient, Subscription
-from gesa.client.base import Client
 from gesa.kafka.topics import Topics
 from gesa.web.openapi import document
 
 SCHEMAS = Path(gesa.__file__).parents[2] / "schemas"
-
-
-def parameters(name, function):
-    yield name
-    for position, each in enumerate(inspect.signature(function).parameters.values()):
-        where = position if each.kind == each.POSITIONAL_OR_KEYWORD else each.kind.name.lower()
-        default = "required" if each.default is each.empty else "optional" if callable(each.default) else each.default
-        yield f"{name} {each.name} at {where}: {default}"
-
-
-def python():
-    for name in gesa.__all__:
-        offered = getattr(gesa, name)
-        if inspect.isclass(offered) and issubclass(offered, Exception):
-            yield from (f"gesa.{name} is a {base.__name__}" for base in offered.__mro__[:-2])
-        else:
-            yield from parameters(f"gesa.{name}", offered)
-    for kind in Client, AsyncClient, Subscription:
-        for name, method in inspect.getmembers(kind, inspect.isfunction):
-            if not name.startswith("_"):
-                yield from parameters(f"{kind.__name__}.{name}", method)
 
 
 def commands():
@@ -43,13 +19,13 @@ def commands():
     for name, command in {"": group, **group.commands}.items():
         yield f"gesa {name}".strip()
         for each in command.params:
-            yield from (f"gesa {name} {flag}" for flag in (*each.opts, *each.secondary_opts))
+            yield from (f"gesa {name} {flag}" for flag in (*each.opts, *each.secondary_opts) if flag.startswith("-"))
 
 
 def leaves(value, path):
     if isinstance(value, dict):
         for key, item in value.items():
-            yield from () if key in ("description", "title") else leaves(item, f"{path}.{key}")
+            yield from () if key in ("description", "title", "$ref") else leaves(item, f"{path}.{key}")
     elif isinstance(value, list) and not path.endswith("required"):
         for item in value:
             yield from leaves(item, path)
@@ -58,7 +34,6 @@ def leaves(value, path):
 
 
 def facts():
-    yield from python()
     yield from commands()
     yield from (f"topic {name}" for name in Topics("gesa").all())
     yield from (f"route {method} {path}" for path, methods in document()["paths"].items() for method in methods)

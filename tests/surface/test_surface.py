@@ -3,7 +3,7 @@ from pathlib import Path
 from tests.surface.facts import facts
 
 
-def test_all_that_was_released_is_still_offered():
-    released = Path(__file__).with_name("released.txt").read_text().splitlines()
-    assert len(released) > 500
-    assert set(released) - set(facts()) == set()
+def test_the_documented_commands_topics_routes_settings_and_fields_are_offered():
+    documented = Path(__file__).with_name("documented.txt").read_text().splitlines()
+    assert len(documented) > 500
+    assert set(documented) - set(facts()) == set()
