@@ -20,6 +20,7 @@ from gesa.agents.feed import Feed
 from gesa.agents.worker import Worker
 from gesa.decoding.records import Record
 from gesa.errors import SettingsError
+from gesa.kafka.keys import domain_key
 from gesa.kafka.publisher import Outbox, Outgoing
 from gesa.kafka.topics import Topics, mailbox_topic
 from gesa.kafka.wire import CORRELATION_HEADER, MAILBOX_HEADER, TIMEOUT_HEADER
@@ -191,7 +192,9 @@ class QueryWorker(Worker):
             return
         news = await self.call(
             self._queries.watcher.look,
-            lambda domain: publisher.partition_for(names.queries, domain.encode())[1] in mine,
+            lambda query: (
+                publisher.partition_for(names.queries, domain_key(query.scope, query.context.domain))[1] in mine
+            ),
         )
         for name, leader, reply in news:
             key, outbox = reply.domain.encode(), Outbox()

@@ -11,8 +11,6 @@ from contextlib import suppress
 from functools import cached_property
 from typing import Any, TypeVar
 
-import msgspec
-
 from gesa.admin.backup import Offsets
 from gesa.admin.eraser import OVERLAP_SECONDS, Eraser
 from gesa.admin.loss_store import LossStore
@@ -23,20 +21,19 @@ from gesa.client.screening import screen
 from gesa.client.session import Session
 from gesa.config.service import Config
 from gesa.decoding.decode import InputKind
-from gesa.decoding.envelopes import unwrap
 from gesa.decoding.limits import check_size
 from gesa.decoding.records import LocalRecord
 from gesa.errors import GesaError, Refused, SettingsError, StoreError
 from gesa.installation import Installation, connect_cold_store, open_hot_store
 from gesa.join.ownership import partitions
 from gesa.join.store import JoinStore
+from gesa.kafka.keys import query_key
 from gesa.kafka.progress import await_workers, progress_of
 from gesa.kafka.publisher import Outbox, Outgoing
 from gesa.kafka.topics import inputs_of, roles_of
 from gesa.kafka.wire import pack_erasure, pack_rejects
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
-from gesa.messages.events import fold
 from gesa.messages.losses import Loss
 from gesa.messages.rejects import Origin, Receipt, Reject
 from gesa.messages.replies import Reply, read_reply
@@ -53,12 +50,6 @@ T = TypeVar("T")
 
 _LINGER_SECONDS = 0.05
 _MOST_WAITING_BYTES = 8_000_000
-
-
-class _Subject(msgspec.Struct):
-    context: dict[str, Any] = {}
-    kind: Any = None
-    scope: Any = ""
 
 
 class _Resolver(ThreadPoolExecutor):
@@ -282,7 +273,7 @@ class KafkaClient(Client):
                 check_size("the query", len(query), most, "bytes")
             except Refused as refusal:
                 refused[number] = refuse_query(query, str(uuid.uuid4()), refusal)
-        sent = [(_key_of(query), query) for number, query in enumerate(queries) if number not in refused]
+        sent = [(query_key(query), query) for number, query in enumerate(queries) if number not in refused]
         replies = iter(await self._session.ask(sent))
         return [refused.get(number) or next(replies) for number in range(len(queries))]
 
@@ -321,13 +312,3 @@ class KafkaClient(Client):
                 except GesaError as error:
                     log.warning("%d events wait to be sent: %s", len(self._waiting), error)
                     await asyncio.sleep(1)
-
-
-def _key_of(query: bytes) -> bytes:
-    """The domain, or for a replay the scope, so that one worker holds its index."""
-    try:
-        subject = msgspec.json.decode(unwrap(query)[0], type=_Subject)
-        domain = subject.scope if subject.kind == "replay" else subject.context.get("domain")
-    except (ValueError, IndexError, RecursionError):
-        domain = None
-    return fold(domain).encode()[:256] if isinstance(domain, str) else uuid.uuid4().bytes

@@ -51,6 +51,8 @@ class KafkaChannel:
     async def _send(self, messages: Sequence[tuple[str, Json]]) -> None:
         for topic, message in messages:
             key = message.get("episodeId") or message.get("conversationId") or message["id"]
+            if topic == "queries" and "context" in message:
+                key = message["context"]["domain"]
             await self._producer.send(f"gesa.{topic}", json.dumps(message).encode(), key.encode())
         await self._producer.flush()
 

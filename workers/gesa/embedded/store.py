@@ -183,7 +183,7 @@ class EmbeddedStore:
         if any(is_heard() for view in self.views for is_heard in tuple(view.listeners.values())):
             self.prepare()
             for view in self.views:
-                for name, leader, reply in view.queries.watcher.look(lambda domain: True):
+                for name, leader, reply in view.queries.watcher.look(lambda query: True):
                     self.tell(reply)
                     for each in self.views:
                         each.queries.watcher.note(name, leader)

@@ -28,7 +28,7 @@ CHANNELS = {
     "actions": Channel("action", ActionEvent, True, "the episode id"),
     "outcomes": Channel("outcome", Outcome | SubjectOutcome, True, "the episode id, or else its own"),
     "turns": Channel("turn", Turn | Control, True, "the conversation id"),
-    "queries": Channel("query", Query, True, "anything; the domain is best"),
+    "queries": Channel("query", Query, True, "anything; scope/domain is best, or the domain where there is no scope"),
     "episodes": Channel("episode", Episode, False, "the episode id"),
     "recommendations": Channel("recommendation", Recommendation | ErrorReply, False, "the subject, or else the domain"),
     "answers": Channel("answer", GetReply | RetrieveReply | ReplayReply | ErrorReply, False, "the query id"),

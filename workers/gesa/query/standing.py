@@ -9,6 +9,7 @@ from gesa.installation import Installation
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.events import fold
+from gesa.messages.queries import RecommendQuery
 from gesa.messages.replies import Recommendation
 from gesa.policies.protocol import share_out
 from gesa.query.debounce import Debouncer, mark_of
@@ -29,12 +30,12 @@ class Watcher:
         self._queries = {f"standing-{xxh3_64_hexdigest(encode(query))}": query for query in settings.watch}
         self._debouncers: dict[str, Debouncer] = {}
 
-    def look(self, is_mine: Callable[[str], bool]) -> list[tuple[str, str, Recommendation]]:
+    def look(self, is_mine: Callable[[RecommendQuery], bool]) -> list[tuple[str, str, Recommendation]]:
         """The news in this worker's domains: the watch's name, the new leader, and what to publish."""
         news = []
         for name, query in self._queries.items():
             domain = fold(query.context.domain)
-            if not is_mine(domain):
+            if not is_mine(query):
                 self._debouncers.pop(name, None)
                 continue
             if name not in self._debouncers:

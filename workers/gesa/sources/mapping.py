@@ -13,8 +13,9 @@ from gesa.decoding.envelopes import parse
 from gesa.decoding.limits import Limits, check_size
 from gesa.errors import GesaError, Refused, SettingsError
 from gesa.files.fields import Field, require_field
+from gesa.kafka.keys import domain_key
 from gesa.messages.base import Message, encode
-from gesa.messages.events import ActionEvent, Outcome, SubjectOutcome, fold
+from gesa.messages.events import ActionEvent, Outcome, SubjectOutcome
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.times import from_micros, parse_time, to_micros
 from gesa.messages.turns import Control, Turn
@@ -146,7 +147,9 @@ class Mapping:
         if kind == "query":
             check_size("the query", len(json), self._limits.event_bytes, "bytes")
             query = read_query(parse(json, self._limits.nesting), self._limits)
-            mapped.key = fold(query.context.domain)[:256] if isinstance(query, RecommendQuery) else ""
+            mapped.key = (
+                domain_key(query.scope, query.context.domain).decode() if isinstance(query, RecommendQuery) else ""
+            )
         elif kind == "turn":
             mapped.key = read_turn(json, self._limits).conversation_id
         else:
