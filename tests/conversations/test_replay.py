@@ -24,7 +24,7 @@ def solved(store, name, goal=GOAL, close="finalize", **fields):
         turn("1", text=goal, conversation=name, **fields),
         turn("2", "assistant", "Done.", conversation=name, **fields),
     )
-    say(store, control("end", name, close=close))
+    say(store, control("end", name, close=close, scope=fields.get("scope")))
 
 
 def found(store, goal=PARAPHRASE, **fields):

@@ -82,7 +82,8 @@ def test_a_huge_episode_is_sealed_within_the_event_limit(open_store):
     assert store.status().rejects == 0
 
 
-def test_scopes_keep_conversations_apart_and_a_control_event_finds_its_only_one(store):
+def test_with_unique_ids_a_control_event_finds_its_only_conversation(store):
+    store.config.set("unique_ids", True)
     say(store, turn("1", scope="x"), control("end", close="abandon", reason="left"), turn("1", scope="y"))
     store.flush()
     say(store, control("end", close="abandon", reason="left"), control("which", close="finalize"))

@@ -104,7 +104,7 @@ def test_each_scope_s_deadline_fires(store):
 
 
 def test_what_an_erased_scope_sent_without_naming_itself_reaches_no_other(open_store):
-    store = open_store(embedding_model=NO_MODEL)
+    store = open_store(embedding_model=NO_MODEL, unique_ids=True)
     late, feedback = outcome("1", notes=SECRET), control("3", close="finalize", outcome={"reward": 1, "notes": SECRET})
     store.record_action(action("1", scope="acme"))
     store.record_outcome(late)
@@ -125,7 +125,7 @@ def test_no_scope_can_take_a_conversation_s_feedback(open_store):
     store = open_store(embedding_model=NO_MODEL)
     say(store, turn("1", scope="acme", minute=None), turn("2", "assistant", scope="acme", minute=None))
     store.record_action(action(next(store.lifecycle()).episode_id, scope="globex"))
-    say(store, control("3", close="finalize", outcome={"success": True}))
+    say(store, control("3", close="finalize", outcome={"success": True}, scope="acme"))
     assert [episode["scope"] for episode in exported(store)] == ["acme"]
 
 

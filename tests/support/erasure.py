@@ -22,7 +22,7 @@ def two_scopes():
             turn("1", text=f"How do I reset the {word} password?", conversation=name, scope=scope),
             turn("2", "assistant", f"Use the {word} page.", conversation=name, scope=scope),
             turn("3", "nobody", word, conversation=name, scope=scope),
-            control("4", name, close="finalize", outcome={"success": True, "notes": word}),
+            control("4", name, close="finalize", outcome={"success": True, "notes": word}, scope=scope),
         ]
     return sent
 

@@ -31,6 +31,9 @@ class ConversationWorker(TimedWorker[Stitched]):
         self._stitcher = Stitcher(self.settings, stores, embedder, _BACKLOG_GRACE)
         self.spawn(self.keep(self._stitcher))
 
+    def configure(self) -> None:
+        self._stitcher.settings = self.settings
+
     def add_agent(self, app: faust.App, names: Topics) -> None:
         @app.agent(app.topic(names.turns))
         async def stitch_turns(stream: faust.StreamT[bytes]) -> None:

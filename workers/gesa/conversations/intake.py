@@ -22,6 +22,7 @@ class IncomingTurn(msgspec.Struct):
     body: bytes
     record_time: int
     origin: Origin
+    needs_scope: bool = False  # it is refused for that, unless the empty scope has its conversation
 
     def reject(self, refusal: Refused, scope: str, episode_id: str) -> tuple[Origin, Reject]:
         return self.origin, make_reject(

@@ -2,14 +2,14 @@
 
 import uuid
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 from xxhash import xxh3_64_intdigest
 
 from gesa.conversations.cues import is_plain_answer
 from gesa.conversations.relations import Classification
-from gesa.conversations.rows import Decision, Payload, Status, Trace
+from gesa.conversations.rows import Decision, Payload, Status, Trace, TraceKind
 from gesa.conversations.sealing import goal_row, seal
 from gesa.conversations.state import LATE_TURN, Conversation, ConversationEpisode
 from gesa.decoding.decode import read_feedback, with_extra
@@ -82,7 +82,6 @@ class Transition:
 
     def control(self, control: Control, body: bytes) -> Trace:
         conversation, decision = self._conversation, self._decision
-        self._payload.body = body
         silence = decision.record_time - conversation.last_record_time
         if control.timestamp is not None:
             decision.time = to_micros(control.timestamp)
@@ -98,6 +97,7 @@ class Transition:
             decision.refusal = f"{field} is {encode(value).decode()}; expected one that an earlier turn had. "
             decision.refusal += "Send this event again after that turn, under a new id"
             return self._finish("control", control.id, digest_of(control), "")
+        self._payload.body = body  # only its reject keeps a refused one, so that they expire together
         if control.close and conversation.open:
             self._close(conversation.open, control.close, (control.reason or control.close)[:_REASON_CHARS])
         if control.outcome is not None:
@@ -111,6 +111,12 @@ class Transition:
             self._payload.outcomes.append((target.id, encode(outcome)))
             decision.feedback = True
         return self._finish("control", control.id, digest_of(control), target.id)
+
+    def ask_for_scope(self, control: Control) -> Trace:
+        """The refusal is stored, so that a replay does not apply the event to a conversation that began later."""
+        self._decision.refusal = "scope is missing; expected it, as only a named scope has used the conversation id "
+        self._decision.refusal += control.conversation_id
+        return self._finish("unscoped", control.id, digest_of(control), "")
 
     def timer(self) -> Trace:
         """There must be an open episode."""
@@ -212,7 +218,7 @@ class Transition:
     def _name(self, *parts: object) -> str:
         return str(uuid.uuid5(_IDS, encode([self._conversation.scope, self._conversation.id, *parts]).decode()))
 
-    def _finish(self, kind: Literal["turn", "control", "timer"], id: str, digest: int, episode_id: str) -> Trace:
+    def _finish(self, kind: TraceKind, id: str, digest: int, episode_id: str) -> Trace:
         conversation = self._conversation
         position, follows = len(conversation.traces), conversation.traces[-1].link if conversation.traces else 0
         self._payload.goals = [

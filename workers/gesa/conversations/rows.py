@@ -8,6 +8,7 @@ from gesa.messages.turns import LifecycleEvent, Relation, Role
 
 ConversationKey = tuple[str, str]  # scope and conversation id
 Status = Literal["open", "finalized", "abandoned"]
+TraceKind = Literal["turn", "control", "timer", "unscoped"]  # the last is a control event that was asked for its scope
 
 
 class Trace(msgspec.Struct, gc=False):
@@ -22,7 +23,7 @@ class Trace(msgspec.Struct, gc=False):
     position: int
     follows: int
     link: int
-    kind: Literal["turn", "control", "timer"]
+    kind: TraceKind
     id: str
     digest: int
     episode_id: str

@@ -32,18 +32,10 @@ def seal(conversation: Conversation, episode: ConversationEpisode, links: dict[s
     while True:
         action = Action(CONVERSATION, goal, parameters | {"steps": steps}, "automatic")
         when, context = from_micros(episode.timestamp), Context(_domain(episode))
-        event = encode(
-            ActionEvent(
-                episode.id,
-                context,
-                action,
-                when,
-                conversation.scope,
-                episode.session_id,
-                tags=tags,
-                revision=episode.revision,
-            )
+        sealed = ActionEvent(
+            episode.id, context, action, when, session_id=episode.session_id, tags=tags, revision=episode.revision
         )
+        event = encode(sealed.to_dict() | {"scope": conversation.scope})  # the empty scope would be left out
         if len(event) <= limits.event_bytes or not (goal or steps or tags):
             return event
         goal, steps, tags = goal[: len(goal) // 2], steps[(len(steps) + 1) // 2 :], tags[: len(tags) // 2]

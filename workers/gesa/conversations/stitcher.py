@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
 from functools import partial
-from itertools import starmap
 from operator import attrgetter
 
 import msgspec
 from more_itertools import map_reduce
 
 from gesa import metrics
+from gesa.conversations.addressing import Addresses
 from gesa.conversations.classifier import TurnClassifier, context_of
 from gesa.conversations.intake import IncomingTurn, take_turns
 from gesa.conversations.long_ones import LongOnes
@@ -18,14 +18,13 @@ from gesa.conversations.rows import NEVER, ConversationKey, ConversationRow, Goa
 from gesa.conversations.state import Conversation, decision_of, payload_of, read_content
 from gesa.conversations.store import ConversationStore, slot_of
 from gesa.decoding.records import Input
-from gesa.errors import Refused
+from gesa.errors import Refused, RejectReason
 from gesa.installation import Installation
 from gesa.meaning.embedder import Embedder
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import SECOND, now
 from gesa.messages.turns import Control, LifecycleEvent, Turn
 from gesa.settings import Settings
-from gesa.stores.tombstones import conversation_digest, marked
 
 _AT_ONCE = 1000
 _RECHECK = 30 * SECOND  # a worker that overlaps this one may set timers too
@@ -51,7 +50,7 @@ class Stitcher:
 
     def __init__(self, settings: Settings, installation: Installation, embedder: Embedder, grace: int = 0) -> None:
         """No timer is set for sooner than `grace` from now, as more of a backlog of old turns may be on its way."""
-        self._settings = settings
+        self.settings = settings
         self._cold = installation.cold
         self._store = ConversationStore(installation.cold.clickhouse, installation.hot)
         self._classifier = TurnClassifier(settings, embedder)
@@ -62,7 +61,7 @@ class Stitcher:
 
     def process(self, inputs: Sequence[Input]) -> Iterator[Stitched]:
         """Yields in pieces. Publish each before asking for the next."""
-        incoming_turns, rejects = take_turns(inputs, self._settings.limits)
+        incoming_turns, rejects = take_turns(inputs, self.settings.limits)
         if rejects:
             yield self._keep(Stitched(rejects=rejects))
         for start in range(0, len(incoming_turns), _AT_ONCE):
@@ -90,7 +89,7 @@ class Stitcher:
         due = {(head.scope, head.conversation_id): head for head in heads}
         conversations = self._load(due)
         timers = [
-            Transition(conversation, self._settings, due[key].slot, horizon).timer()
+            Transition(conversation, self.settings, due[key].slot, horizon).timer()
             for key, conversation in conversations.items()
             if conversation.open and len(conversation.traces) == due[key].published
         ]
@@ -100,31 +99,21 @@ class Stitcher:
     def _by_conversation(
         self, incoming_turns: Sequence[IncomingTurn]
     ) -> tuple[dict[ConversationKey, list[IncomingTurn]], Stitched]:
-        """And those that go to none. A control event without a scope goes to the one that has its conversation."""
-        unscoped = [each.event for each in incoming_turns if each.event.scope is None]
-        known = self._store.scopes({event.conversation_id for event in unscoped})
-        names = {(each.event.scope, each.event.conversation_id) for each in incoming_turns}
-        names |= {(scope, id) for id, scopes in known.items() for scope in scopes}
-        digests = {*starmap(conversation_digest, names), *map(digest_of, unscoped)}
-        erased = marked(self._cold.clickhouse, "conversation", digests)
+        """Returns also those that go to none."""
+        events, unique_ids = [each.event for each in incoming_turns], self.settings.unique_ids
+        addresses = Addresses(self._store, self._cold.clickhouse, events, unique_ids=unique_ids)
         grouped: dict[ConversationKey, list[IncomingTurn]] = defaultdict(list)
         unplaced = Stitched()
         for incoming in incoming_turns:
             event, id = incoming.event, incoming.event.conversation_id
-            scope, scopes, is_erased = event.scope, known[id], False
-            if scope is None:
-                live = {name: held for name, held in scopes.items() if conversation_digest(name, id) not in erased}
-                was_erased = conversation_digest(None, id) in erased
-                is_erased = digest_of(event) in erased or (was_erased and not live)
-                scope = _scope_meant(event.id, live, shared_with_an_erased=was_erased)
-            if is_erased or (scope is not None and conversation_digest(scope, id) in erased):
+            scope = addresses.place(event)
+            if addresses.is_erased(event, scope):
                 unplaced.erased.append(incoming.origin)
             elif scope is None:
                 message = f"scope is missing; expected it, as several scopes have used the conversation id {id}"
                 unplaced.rejects.append(incoming.reject(Refused("conflict", message), "", ""))
             else:
-                if isinstance(event, Turn):
-                    scopes[scope] = True, scopes.get(scope, (True, []))[1]
+                incoming.needs_scope = addresses.needs_scope(event)
                 grouped[scope, id].append(incoming)
         metrics.TURNS.labels("erased").inc(len(unplaced.erased))
         return grouped, unplaced
@@ -168,7 +157,8 @@ class Stitcher:
                     rejects.append(incoming.reject(Refused("conflict", message), key[0], trace.episode_id))
                     continue
                 if not trace.episode_id:
-                    rejects.append(incoming.reject(Refused("invalid", decision_of(trace).refusal or ""), key[0], ""))
+                    reason: RejectReason = "conflict" if trace.kind == "unscoped" else "invalid"
+                    rejects.append(incoming.reject(Refused(reason, decision_of(trace).refusal or ""), key[0], ""))
         classifier.forget()
         if not self._store.add_traces(new):
             return None
@@ -177,9 +167,11 @@ class Stitcher:
         return conversations, repeated, rejects
 
     def _move(self, conversation: Conversation, incoming: IncomingTurn) -> Trace:
-        move = Transition(conversation, self._settings, slot_of(conversation.id), incoming.record_time)
+        move = Transition(conversation, self.settings, slot_of(conversation.id), incoming.record_time)
         event, classifier = incoming.event, self._classifier
         if isinstance(event, Control):
+            if incoming.needs_scope and conversation.latest is None:
+                return move.ask_for_scope(event)
             return move.control(event, incoming.body)
         return move.turn(
             event, classifier.payload(event, incoming.body), partial(classifier.classify, event, conversation.said)
@@ -230,22 +222,9 @@ class Stitcher:
         """A turn that is dated in the future counts from now."""
         if not conversation.open:
             return NEVER
-        latest = now() + round(self._settings.idle_timeout * SECOND)
-        return min(max(idle_at(conversation, self._settings), now() + self._grace), latest)
+        latest = now() + round(self.settings.idle_timeout * SECOND)
+        return min(max(idle_at(conversation, self.settings), now() + self._grace), latest)
 
     def _keep(self, stitched: Stitched) -> Stitched:
         stitched.rejects = self._cold.keep_rejects(stitched.rejects)
         return stitched
-
-
-def _scope_meant(
-    control_id: str, scopes: dict[str, tuple[bool, list[str]]], *, shared_with_an_erased: bool
-) -> str | None:
-    """Where it was sent before, else the one scope that has turns, else the empty one. None if that is not clear."""
-    sent_before = sorted(name for name, (_, controls) in scopes.items() if control_id in controls)
-    with_turns = [name for name, (has_turns, _) in scopes.items() if has_turns]
-    if len(with_turns) == 1 and (with_turns[0] in sent_before or not (sent_before or shared_with_an_erased)):
-        return with_turns[0]
-    if sent_before:
-        return sent_before[0]
-    return "" if "" in with_turns or not with_turns else None

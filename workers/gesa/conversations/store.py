@@ -43,6 +43,13 @@ class _Cached(msgspec.Struct):
     body: bytes
 
 
+class Presence(msgspec.Struct):
+    """What one scope has stored under a conversation id."""
+
+    has_turns: bool = False
+    controls: dict[str, int] = {}  # the digest of each control event, by its id
+
+
 def slot_of(conversation_id: str) -> int:
     """The hash by which a conversation's rows are ordered."""
     return xxh3_64_intdigest(conversation_id.encode())
@@ -118,16 +125,17 @@ class ConversationStore:
             yield from self.chains([(scope, id) for _, scope, id in page]).values()
             after = {"slot": page[-1][0], "scope": page[-1][1], "first": False}
 
-    def scopes(self, conversation_ids: Collection[str]) -> dict[str, dict[str, tuple[bool, list[str]]]]:
-        """For each scope that has the conversation: whether it has any turn there, and its control events' ids."""
-        found: dict[str, dict[str, tuple[bool, list[str]]]] = defaultdict(dict)
+    def scopes(self, conversation_ids: Collection[str]) -> defaultdict[str, dict[str, Presence]]:
+        """Returns what is stored under each conversation id, by scope."""
+        found: defaultdict[str, dict[str, Presence]] = defaultdict(dict)
         for some in chunked(sorted(conversation_ids), _AT_ONCE):
-            for id, scope, has_turns, controls in self._clickhouse.rows(
-                """SELECT conversation_id, scope, countIf(kind = 'turn') > 0, groupArrayIf(id, kind = 'control')
+            for id, scope, has_turns, ids, digests in self._clickhouse.rows(
+                """SELECT conversation_id, scope, countIf(kind = 'turn') > 0, groupArrayIf(id, kind = 'control'),
+                    groupArrayIf(digest, kind = 'control')
                 FROM $db.traces WHERE slot IN {slots:Array(UInt64)} GROUP BY conversation_id, scope""",
                 {"slots": list(map(slot_of, some))},
             ):
-                found[id][scope] = bool(has_turns), controls
+                found[id][scope] = Presence(bool(has_turns), dict(zip(ids, digests, strict=True)))
         return found
 
     def read_payloads(self, traces: Sequence[Trace]) -> None:

@@ -123,7 +123,7 @@ class EmbeddedStore:
             for view in self.views:
                 view.configure()
             if self._joiner.settings is not self.views[0].settings:
-                self._joiner.settings = self.views[0].settings
+                self._joiner.settings = self.stitcher.settings = self.views[0].settings
                 self._sweeper.adopt_settings()
             self.is_outdated = False
 

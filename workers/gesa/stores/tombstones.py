@@ -15,7 +15,7 @@ _AT_ONCE = 4000
 
 
 def conversation_digest(scope: str | None, conversation_id: str) -> int:
-    """With no scope, it stands for the control events that name none."""
+    """With no scope, it says that some scope has erased a conversation of that id."""
     prefix = _ANY_SCOPE if scope is None else f"{len(scope.encode())}:{scope}"
     return xxh3_64_intdigest(f"{prefix}{conversation_id}".encode())
 
