@@ -11,6 +11,7 @@ from gesa.stores.hot import HotStore, MemoryStore
 from gesa.stores.meta import is_half_restored, settle_modulus
 from gesa.stores.migrate import migrate
 from gesa.stores.redis import RedisStore
+from gesa.upgrade.rows import upgrade_rows
 
 log = logging.getLogger(__name__)
 
@@ -36,10 +37,17 @@ def open_hot_store(settings: Settings) -> HotStore:
     return MemoryStore(settings.hot_ttl, max_bytes=0)
 
 
+def migrate_store(clickhouse: ClickHouse) -> None:
+    """Brings a server's tables and rows up to this release's format. A restore upgrades its own rows when it ends."""
+    migrate(clickhouse)
+    if not is_half_restored(clickhouse):
+        upgrade_rows(clickhouse)
+
+
 def connect_installation(settings: Settings, input_partitions: int) -> Installation:
     """Migrates first. Raises Unavailable while a restore is unfinished."""
     cold = connect_cold_store(settings)
-    migrate(cold.clickhouse)
+    migrate_store(cold.clickhouse)
     if is_half_restored(cold.clickhouse):
         raise Unavailable("the store is being restored; if `gesa restore` was cut short, run it again")
     modulus = settle_modulus(cold.clickhouse, proposed=input_partitions)

@@ -16,6 +16,7 @@ from gesa.stores.disk import sync, write_atomically
 from gesa.stores.meta import RESTORING, is_half_restored, remember
 from gesa.stores.migrate import check_format, definitions, derive_rows, scripts
 from gesa.stores.native import count_rows
+from gesa.upgrade.rows import upgrade_rows
 
 # What says "this is done" is copied before what was done, so that a copy made under load never claims too much.
 _IN_EVERY_FORMAT = ["deadlines", "conversations", "events", "traces", "episodes", "conversation_episodes", "rejects"]
@@ -110,6 +111,7 @@ def load_backup(clickhouse: ClickHouse, folder: Path, manifest: Manifest) -> Non
         if table not in _LASTING and (rows := _count(clickhouse, table)) < least:
             raise StoreError(f"ClickHouse took {rows:,} of {least:,} rows of {table}; restore again")
     derive_rows(clickhouse, manifest.format)
+    upgrade_rows(clickhouse)
     remember(clickhouse, RESTORING, "no")
 
 

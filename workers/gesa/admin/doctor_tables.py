@@ -3,15 +3,20 @@
 import re
 from collections.abc import Iterator
 
+from more_itertools import chunked
+
 from gesa.admin.findings import Finding, Level
 from gesa.join.store import JoinStore
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.meta import is_half_restored, recall
 from gesa.stores.migrate import definitions, missing_migrations
 from gesa.stores.tombstones import is_erasing
+from gesa.upgrade.tombstones import lifted_ids, lost_actions
 
 _MANY_PARTS = 300
 _LONG_DELAY_SECONDS = 60
+_DAYS_LISTED = 30
+_IDS_A_LINE = 20
 
 
 def check_tables(cold: JoinStore, modulus: list[int]) -> Iterator[Finding]:
@@ -46,6 +51,8 @@ def check_tables(cold: JoinStore, modulus: list[int]) -> Iterator[Finding]:
         yield Finding("FAIL", "a restore is not finished; if it was cut short, run `gesa restore` again")
     if "erasures" in tables and is_erasing(clickhouse):
         yield Finding("FAIL", "an erasure is not finished; if it was cut short, run its `gesa forget` again")
+    if tables.keys() >= {"events", "episodes"}:
+        yield from _check_losses_to_erasure(clickhouse)
     modulus.append(int(recall(cold.clickhouse, "modulus", first=True) or 1))
 
 
@@ -68,6 +75,18 @@ def check_replicas(clickhouse: ClickHouse) -> Iterator[Finding]:
         elif active < total or delay > _LONG_DELAY_SECONDS:
             level: Level = "warn" if 2 * active > total else "FAIL"
             yield Finding(level, f"table {table} has {active} of {total} replicas up, and is {delay} s behind here")
+
+
+def _check_losses_to_erasure(clickhouse: ClickHouse) -> Iterator[Finding]:
+    """Lists what an earlier release's erasure took from other scopes, and the upgrade could not rebuild."""
+    for scope, id in lost_actions(clickhouse):
+        yield Finding("warn", f"episode {id!r} of scope {scope!r} lost its action to another's erasure; send it again")
+    for ids in chunked(lifted_ids(clickhouse, _DAYS_LISTED), _IDS_A_LINE):
+        yield Finding(
+            "warn",
+            f"until the upgrade, one scope's erasure spent these ids in all: {', '.join(map(repr, ids))}; "
+            "send the other scopes' actions and outcomes with them again",
+        )
 
 
 def _check_logs(clickhouse: ClickHouse) -> Iterator[Finding]:

@@ -20,11 +20,12 @@ from gesa.decoding.decode import read_subject_outcome
 from gesa.errors import Refused
 from gesa.installation import Installation
 from gesa.join.episode_events import EpisodeEvents, version_of
-from gesa.join.lookup import EpisodeKey, read_episodes, read_shared_ids
-from gesa.join.ownership import outcome_slot, scope_key, slots
-from gesa.join.rows import NO_SCOPE, StoredEvent
+from gesa.join.lookup import EpisodeKey, read_shared_ids
+from gesa.join.ownership import EMPTY_SCOPE, outcome_slot, scope_key, slots
+from gesa.join.rows import BY_ID, StoredEvent
 from gesa.join.shared_ids import Address
-from gesa.join.subjects.attribution import Attribution, read_attributions
+from gesa.join.spill import current_credits
+from gesa.join.subjects.attribution import Attribution, outcome_tombstone, read_attributions
 from gesa.join.subjects.notes import OutcomeKey
 from gesa.join.waiting_actions import waiting_key
 from gesa.messages import times
@@ -81,11 +82,11 @@ class Eraser:
         if target.kind == "episode" and target.scope is None:
             _check_one_scope_each(target, episodes, rejects)
         if target.kind == "episode" and not target.scope:
-            key, found = NO_SCOPE if target.scope is None else scope_key(""), {id for _, id in episodes}
-            waiting = read_episodes(
-                self._cold, self._modulus, [(NO_SCOPE, id) for id in target.names if id not in found]
-            )
-            episodes |= {(key, id) for (_, id), episode in waiting.items() if episode.status == "orphan"}
+            found = {id for key, id in episodes if target.scope is None or key == EMPTY_SCOPE}
+            others = [(EMPTY_SCOPE, id) for id in target.names if id not in found]
+            episodes |= {
+                key for key, each in read_shared_ids(self._cold, self._modulus, others).items() if each.is_unclaimed
+            }
         return self.complete(Extent(episodes, conversations, set(), survey.outcomes()), target, rejects)
 
     def complete(self, found: Extent, target: Target, rejects: Iterable[RejectRow]) -> Extent:
@@ -113,10 +114,10 @@ class Eraser:
         erasure = _counted(Erasure(uuid.uuid4().hex, target.kind, target.fingerprint, 0, 0, 0, began, False), extent)
         if not extent.is_empty:
             self._store.note(erasure, "marked")
-            self._mark(extent, target)
+            self._mark(extent)
             let_writes_end()
             if (later := extent.union(survey(target))) != extent:
-                self._mark(Extent._make(map(sub, later, extent)), target)
+                self._mark(Extent._make(map(sub, later, extent)))
                 extent = later
                 let_writes_end()
             erasure = _counted(erasure, extent)
@@ -135,34 +136,32 @@ class Eraser:
         self._delete([each for each in self.history() if each.finished][-1:], lambda: None)
         return True
 
-    def _mark(self, extent: Extent, target: Target) -> None:
+    def _mark(self, extent: Extent) -> None:
         mark(self._cold.clickhouse, "reject", extent.rejects)
         digests = (conversation_digest(each, id) for scope, id in extent.conversations for each in (scope, None))
         mark(self._cold.clickhouse, "conversation", digests)
         # Sent again without its scope, one of these could go to another scope's conversation of that id.
         mark(self._cold.clickhouse, "conversation", self._store.doomed_controls() if extent.conversations else ())
         self._mark_outcomes(extent.outcomes)
-        keys, orphans_too = sorted(extent.episodes), target.kind == "episode" and not target.scope
+        keys = sorted(extent.episodes)
         for start in range(0, len(keys), _MARKED_AT_ONCE):
-            found, now = read_shared_ids(self._cold, self._modulus, keys[start : start + _MARKED_AT_ONCE]), times.now()
+            some, now = keys[start : start + _MARKED_AT_ONCE], times.now()
+            found = read_shared_ids(self._cold, self._modulus, some, with_tallies=False)
             self._mark_outcomes(self._credited_to(shared_id.of(key) for (key, _), shared_id in found.items()))
             homes = zip(slots([id for _, id in found], self._modulus), found.items(), strict=True)
             self._cold.add_events(
-                [
-                    shared_id.tombstone(Address(home, id, key), now, with_unscoped_orphans=orphans_too)
-                    for home, ((key, id), shared_id) in homes
-                ]
+                [shared_id.tombstone(Address(home, id, key), now) for home, ((key, id), shared_id) in homes]
             )
             self._cold.flush()
 
     def _mark_outcomes(self, keys: Iterable[OutcomeKey]) -> None:
         for some in chunked(keys, _MARKED_AT_ONCE):
-            self._cold.add_events([Attribution(*key).tombstone(times.now()) for key in some])
+            self._cold.add_events([outcome_tombstone(key, times.now()) for key in some])
             self._cold.flush()
 
     def _credited_to(self, episodes: Iterable[EpisodeEvents]) -> list[OutcomeKey]:
         """Left alone, these would pass to the subject's action before."""
-        credits = [row for each in episodes if each.parts for row in each.parts.current() if row.kind == "credit"]
+        credits = [row for each in episodes for row in current_credits(self._cold, each)]
         homes = slots([read_subject_outcome(row.body).id for row in credits], self._modulus)
         return [(outcome_slot(home, row.part), row.part) for home, row in zip(homes, credits, strict=True)]
 
@@ -235,8 +234,7 @@ def _cached_under(events: Sequence[StoredEvent]) -> list[Key]:
     keys = [waiting_key(event.slot, event.sequence) for event in events if event.kind == "action"]
     for id, by_scope in by_id.items():
         for scope, own in list(by_scope.items()):
-            # An outcome may have named no scope, and under format 3 nothing did.
-            rows = sorted(own + (by_scope[NO_SCOPE] if scope != NO_SCOPE else []), key=attrgetter("sequence"))
+            rows = sorted(own + (by_scope[BY_ID] if scope != BY_ID else []), key=attrgetter("sequence"))
             episode = EpisodeEvents()
             for row in rows:
                 episode.restore(row)

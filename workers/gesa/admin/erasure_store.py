@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Literal
 
 from gesa.errors import StoreError
-from gesa.join.rows import StoredEvent
+from gesa.join.rows import BY_ID, StoredEvent
 from gesa.messages import times
 from gesa.messages.erasures import Erasure
 from gesa.stores.clickhouse import ClickHouse
@@ -26,31 +26,24 @@ _ERASURES |= {
 
 _TOMBSTONES = "FROM $db.events WHERE kind = 'erased'"
 _ERASED = f"(SELECT scope_key, id {_TOMBSTONES})"
-_ERASED_EVERYWHERE = f"(SELECT id {_TOMBSTONES} AND scope_key = 0)"
-_ERASED_IN_THE_FIRST_SCOPE = f"(SELECT id {_TOMBSTONES} AND (revision = 1 OR scope_key = 0))"
-_ROW = f"""((scope_key, id) IN {_ERASED} OR id IN {_ERASED_EVERYWHERE}
-    OR scope_key = 0 AND id IN {_ERASED_IN_THE_FIRST_SCOPE})"""
-# Under format 3 a correction could move an episode, and leave rows behind in a scope that has no action of that id.
-_LEFT_BEHIND = f"""id IN {_ERASED_IN_THE_FIRST_SCOPE} AND (xxh3(scope), id) NOT IN
-    (SELECT scope_key, id FROM $db.events WHERE kind = 'action' AND id IN {_ERASED_IN_THE_FIRST_SCOPE})"""
+_ROW = f"""((scope_key, id) IN {_ERASED} OR scope_key = {BY_ID} AND id IN (SELECT id {_TOMBSTONES} AND revision = 1))"""
 _OUTCOME = "part IN (SELECT part FROM $db.events WHERE kind = 'erased_outcome')"
 _CONVERSATION = """xxh3(concat(toString(length(scope)), ':', scope, conversation_id))
     IN (SELECT digest FROM $db.tombstones WHERE kind = 'conversation')"""
 # `events` and `traces` come last: the hot tier's keys are found from them, also when an erasure is taken up again.
 _DOOMED = {
-    "episodes": f"(xxh3(scope), id) IN {_ERASED} OR {_LEFT_BEHIND}",
+    "episodes": f"(xxh3(scope), id) IN {_ERASED}",
     "deadlines": _ROW,
     "deferred": f"(xxh3(scope), id) IN {_ERASED}",
-    "vectors": f"(xxh3(scope), id) IN {_ERASED} OR {_LEFT_BEHIND}",
-    "meta": "startsWith(name, 'standing-') AND NOT startsWith(value, 'xxh3:')",  # format 3 kept the action's name
+    "vectors": f"(xxh3(scope), id) IN {_ERASED}",
     "rejects": "digest IN (SELECT digest FROM $db.tombstones WHERE kind = 'reject')",
-    "conversation_episodes": f"(xxh3(scope), episode_id) IN {_ERASED} OR episode_id IN {_ERASED_EVERYWHERE}",
+    "conversation_episodes": f"(xxh3(scope), episode_id) IN {_ERASED}",
     "conversations": _CONVERSATION,
     "traces": _CONVERSATION,
     "subject_actions": _ROW,
     "subject_outcomes": _OUTCOME,
     # An episode that has lost an erased outcome keeps the withdrawal, so that its revision does not fall.
-    "events": f"""kind IN ('action', 'outcome', 'credit', 'combine') AND {_ROW}
+    "events": f"""kind IN ('action', 'outcome', 'credit', 'combine', 'spilled') AND {_ROW}
         OR (kind IN ('subject_outcome', 'decision') OR kind = 'credit' AND digest != xxh3('')) AND {_OUTCOME}""",
 }
 
@@ -88,16 +81,8 @@ class ErasureStore:
         ]
 
     def delete(self, tables: Sequence[str]) -> None:
-        """A mutation rewrites the parts, where a lightweight DELETE would only mask the rows."""
-        clickhouse = self._clickhouse
-        if clickhouse.cluster:
-            for table in "events", "tombstones":  # so that every replica deletes the same rows
-                clickhouse.command(f"SYSTEM SYNC REPLICA ON CLUSTER `{clickhouse.cluster}` $db.{table}")
         for table in tables:
-            clickhouse.command(
-                f"""ALTER TABLE $db.{table} DELETE WHERE {_DOOMED[table]}
-                SETTINGS mutations_sync = 2, allow_nondeterministic_mutations = 1"""
-            )
+            self._clickhouse.delete(table, _DOOMED[table])
 
     def await_cleanup(self) -> bool:
         """Whether the parts that have been replaced by now left the disk in time."""

@@ -24,7 +24,7 @@ from gesa.decoding.decode import InputKind
 from gesa.decoding.limits import check_size
 from gesa.decoding.records import LocalRecord
 from gesa.errors import GesaError, Refused, SettingsError, StoreError
-from gesa.installation import Installation, connect_cold_store, open_hot_store
+from gesa.installation import Installation, connect_cold_store, migrate_store, open_hot_store
 from gesa.join.ownership import partitions
 from gesa.join.store import JoinStore
 from gesa.kafka.keys import query_key
@@ -42,7 +42,6 @@ from gesa.query.service import refuse_query
 from gesa.settings import Settings
 from gesa.stores.hot import MemoryStore
 from gesa.stores.meta import settle_modulus
-from gesa.stores.migrate import migrate
 
 log = logging.getLogger(__name__)
 
@@ -193,7 +192,7 @@ class KafkaClient(Client):
     @cached_property
     def _cold(self) -> JoinStore:
         cold = connect_cold_store(self.settings)
-        migrate(cold.clickhouse)
+        migrate_store(cold.clickhouse)
         return cold
 
     @cached_property

@@ -1,7 +1,6 @@
 """Reads and checks what a `recommend` query offers."""
 
 import math
-from collections.abc import Mapping
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -33,7 +32,7 @@ def read_recommend(fields: dict[str, Any], limits: Limits) -> RecommendQuery:
         if other is not action and other != action:
             expected = f"a type of its own, as candidates[{earlier}] differs from it and actions are told apart by type"
             forms.refuse(f"candidates[{index}].type", action.type, expected)
-        if action.tune or action.extra or not plain or len(action.features or ()) > limits.features:
+        if action.tune or not plain or len(action.features or ()) > limits.features:
             _check_action(action, f"candidates[{index}]", limits)
     if isinstance(query.default, Action):
         _check_action(query.default, "default", limits)
@@ -68,11 +67,6 @@ def _check_action(action: Action, path: str, limits: Limits) -> None:
     check_size(f"{path}.tune", len(action.tune or ()), MOST_TUNED, "parameters")
     for name, range in (action.tune or {}).items():
         _check_range(range, f"{path}.tune.{name}")
-    # In another shape `tune` is the sender's own field, unless it is plainly meant as ranges.
-    mistaken = (action.extra or {}).get("tune")
-    for name, fields in mistaken.items() if isinstance(mistaken, Mapping) else ():
-        if isinstance(fields, dict) and fields.keys() & {"min", "max"}:
-            forms.read(fields, Range, f"{path}.tune.{name}")
 
 
 def _check_range(range: Range, path: str) -> None:

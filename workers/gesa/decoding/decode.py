@@ -10,14 +10,16 @@ from gesa.decoding import forms
 from gesa.decoding.candidates import read_recommend
 from gesa.decoding.envelopes import parse, unwrap
 from gesa.decoding.limits import MOST_DIMENSIONS, Limits, check_nesting, check_size
+from gesa.decoding.upgrade import upgrade_fields
 from gesa.errors import Refused
 from gesa.messages.base import Message, encode
-from gesa.messages.events import ASSUMED_REVISION, Action, ActionEvent, Context, JsonObject, Outcome, SubjectOutcome
+from gesa.messages.events import ASSUMED_REVISION, ActionEvent, Context, JsonObject, Outcome, SubjectOutcome
 from gesa.messages.features import flatten, is_flat
 from gesa.messages.queries import QUERY_KINDS, GetQuery, Query, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.messages.turns import Control, Turn
 
 E = TypeVar("E")
+M = TypeVar("M", bound=Message)
 EventKind = Literal["action", "outcome"]
 InputKind = EventKind | Literal["turn"]
 Event = ActionEvent | Outcome | SubjectOutcome
@@ -140,11 +142,11 @@ def in_any_case(json: bytes, read: Callable[[bytes], E], *kinds: type[Message]) 
 
 
 def read_action(body: bytes) -> ActionEvent:
-    """Of an event that was accepted once. Limits are not applied, as they may have been lowered since."""
+    """Reads an event that was accepted once. Limits are not applied, as they may have been lowered since."""
     try:
         return _strict_action(body)
     except msgspec.ValidationError:
-        return _read_action(msgspec.json.decode(body))
+        return _read_action(msgspec.json.decode(body), stored=True)
 
 
 def identity_of(body: bytes) -> ActionIdentity | ActionEvent:
@@ -153,15 +155,6 @@ def identity_of(body: bytes) -> ActionIdentity | ActionEvent:
         return _strict_identity(body)
     except msgspec.ValidationError:
         return read_action(body)
-
-
-def read_format_3_action(body: bytes) -> ActionEvent:
-    """With the fields that were added later under `extra`, where they were then."""
-    fields = msgspec.json.decode(body)
-    for own, kind in (fields, ActionEvent), (fields["context"], Context), (fields["action"], Action):
-        if moved := {name: own.pop(name) for name in sorted(kind.added_later) if own.get(name) is not None}:
-            own["extra"] = (own.get("extra") or {}) | moved
-    return _read_action(fields)
 
 
 def read_outcome(body: bytes) -> Outcome:
@@ -243,6 +236,8 @@ def _parts_of(outcome: dict[str, Any]) -> list[dict[str, Any]]:
         isinstance(each, dict) and isinstance(each.get("part"), str) and each.keys() & {"success", "reward", "metrics"}
         for each in parts
     )
+    if is_listed and outcome.get("partsOmitted"):  # only the totals count them all
+        return [{name: value for name, value in outcome.items() if name not in ("parts", "partsOmitted")}]
     return parts if parts and is_listed else [outcome]
 
 
@@ -254,26 +249,35 @@ def _check_situation(scope: str, context: Context, limits: Limits) -> None:
     check_size("context.vector", len(context.vector or ()), MOST_DIMENSIONS, "numbers")
 
 
-def _read_action(fields: dict[str, Any]) -> ActionEvent:
+def _read_action(fields: dict[str, Any], *, stored: bool = False) -> ActionEvent:
     carried = fields.pop("outcome", None)
     if carried is None:
-        return forms.read(fields, ActionEvent)
+        return _read(fields, ActionEvent, stored=stored)
     if not isinstance(carried, dict):
         forms.refuse("outcome", carried, "an object")
     if all(name in fields for name in _ADDED_BY_THE_JOIN):  # an exported episode
         fields = {name: value for name, value in fields.items() if name not in (*_ADDED_BY_THE_JOIN, "driftAfter")}
         if carried.get("assumed") is True:
-            return forms.read(fields, ActionEvent)
-    action = forms.read(fields, ActionEvent)
+            return _read(fields, ActionEvent, stored=stored)
+    action = _read(fields, ActionEvent, stored=stored)
     outcomes: dict[tuple[str, int], Outcome] = {}
     for index, each in enumerate(_parts_of(carried)):
         path = "outcome" if each is carried else f"outcome.parts[{index}]"
-        outcome = _read_outcome(_addressed(each, action.id), path)
+        outcome = _read_outcome(_addressed(each, action.id), path, stored=stored)
         if outcome.episode_id != action.id:
             forms.refuse(f"{path}.episodeId", outcome.episode_id, "the id of the action that carries it")
         if outcomes.setdefault((outcome.part or "", outcome.revision), outcome) is not outcome:
             forms.refuse(f"{path}.part", outcome.part, "each part once")
     return msgspec.structs.replace(action, outcome=next(iter(outcomes.values())))
+
+
+def _read(fields: dict[str, Any], kind: type[M], path: str = "", *, stored: bool) -> M:
+    try:
+        return forms.read(fields, kind, path)
+    except Refused:
+        if not stored:
+            raise
+    return forms.read(upgrade_fields(fields, kind), kind, path)
 
 
 def _addressed(outcome: dict[str, Any], episode_id: str) -> dict[str, Any]:
@@ -296,7 +300,7 @@ def _read_any_outcome(fields: dict[str, Any]) -> Outcome | SubjectOutcome:
 def _read_outcome(fields: dict[str, Any], path: str = "", *, stored: bool = False) -> Outcome:
     if stored and fields.get("revision") == ASSUMED_REVISION:
         return msgspec.structs.replace(_read_outcome(fields | {"revision": None}), revision=ASSUMED_REVISION)
-    outcome = forms.read(fields, Outcome, path)
+    outcome = _read(fields, Outcome, path, stored=stored)
     if outcome.success is None and outcome.reward is None and (outcome.part is None or not outcome.metrics):
         prefix, hint = f"{path}." if path else "", ", unless it names a part" if outcome.metrics else ""
         raise Refused("invalid", f"{prefix}success and {prefix}reward are both missing; one is required{hint}")

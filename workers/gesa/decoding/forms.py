@@ -29,6 +29,16 @@ def read(fields: dict[str, Any], kind: type[M], path: str = "") -> M:
     return cast(M, _reader_of(kind)(fields, path))
 
 
+def fits(value: Any, kind: type[Message], name: str) -> bool:
+    """Whether the value can be read as that field of the message."""
+    [field] = [each for each in cast(inspect.StructType, inspect.type_info(kind)).fields if each.name == name]
+    try:
+        _reader(field.type)(value, name)
+    except Refused:
+        return False
+    return True
+
+
 def respell(json: bytes, *kinds: type[Message]) -> bytes:
     """With its fields' names as gesa spells them, where only letter case and underscores differ."""
     try:
@@ -104,7 +114,6 @@ def _struct_reader(info: inspect.StructType) -> Reader:
     fields = [(field.name, field.encode_name, _reader(field.type)) for field in info.fields]
     known = {spelling: field for field in fields for spelling in field[:2]}
     required = [field for field in info.fields if field.required]
-    added_later = cast(type[Message], info.cls).added_later
 
     def read_struct(value: Any, path: str) -> Any:
         if not isinstance(value, dict):
@@ -119,13 +128,7 @@ def _struct_reader(info: inspect.StructType) -> Reader:
                 unknown[key] = item
                 continue
             name, wire_name, read_field = known[key]
-            try:
-                item = read_field(item, prefix + wire_name)
-            except Refused:
-                if name not in added_later:
-                    raise
-                unknown[key] = item
-                continue
+            item = read_field(item, prefix + wire_name)
             if given.setdefault(name, item) != item:
                 refuse(prefix + key, item, f"one value for {name} and {wire_name}")
         for field in required:
@@ -134,7 +137,7 @@ def _struct_reader(info: inspect.StructType) -> Reader:
         if unknown and "extra" in known:
             given["extra"] = _merge_extra(given.get("extra", {}), unknown, prefix)
         elif unknown:
-            _refuse_misspelt(unknown, [name for name in known if name not in added_later], prefix)
+            _refuse_misspelt(unknown, list(known), prefix)
         return info.cls(**given)
 
     return read_struct

@@ -29,6 +29,7 @@ from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.hot import MemoryStore
 from gesa.stores.meta import is_half_restored, settle_modulus
 from gesa.stores.migrate import migrate
+from gesa.upgrade.rows import upgrade_rows
 
 log = logging.getLogger(__name__)
 
@@ -80,6 +81,7 @@ class EmbeddedStore:
             self.cold = BufferedStore(clickhouse, folder / f"{settings.prefix}.journal")
             if is_half_restored(clickhouse):
                 raise StoreError(f"a restore into {folder.parent} was cut short; restore again, into a new folder")
+            upgrade_rows(clickhouse)
             hot = MemoryStore(settings.hot_ttl, _HOT_BYTES)
             stores = self.stores = Installation(self.cold, hot, settle_modulus(clickhouse, proposed=1))
             self._embedder = Embedder(settings.embedding_model)

@@ -10,16 +10,11 @@ from typing import IO, Any
 import msgspec
 
 from gesa.errors import GesaError
-from gesa.files.fields import ASSUMED, FIELDS, PARTS
+from gesa.files.fields import EXPORTED, FIELDS
 from gesa.messages.base import encode
-from gesa.messages.events import Action, ActionEvent, Context
 from gesa.messages.times import parse_time
 
-_ADDED_LATER = {(name,) for name in ActionEvent.added_later} | {("action", name) for name in Action.added_later}
-_ADDED_LATER |= {("context", name) for name in Context.added_later}
-# In the order in which they were added, so that none moves.
-COLUMNS = sorted([*FIELDS, ASSUMED], key=lambda field: field.path in _ADDED_LATER)
-COLUMNS = [field for field in COLUMNS if field.name != "outcome.part"] + [PARTS]
+COLUMNS = [field for field in (*FIELDS, *EXPORTED) if field.name != "outcome.part"]
 
 _FORMULA = re.compile(r"'*(?:[=+\-@\t\r]|\s+[=+\-@])")
 _ROWS_AT_ONCE = 10_000
@@ -54,7 +49,9 @@ def write_parquet(bodies: Iterable[bytes], file: IO[bytes]) -> None:
     schema = pyarrow.schema(
         (
             each.name,
-            pyarrow.int64() if each.path[-1] in ("revision", "slot") else types.get(each.kind, pyarrow.string()),
+            pyarrow.int64()
+            if each.path[-1] in ("revision", "slot", "partsOmitted")
+            else types.get(each.kind, pyarrow.string()),
         )
         for each in COLUMNS
     )

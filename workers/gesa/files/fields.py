@@ -41,12 +41,14 @@ FIELDS = [field for field in _leaves(inspect.type_info(ActionEvent)) if field.na
 ASSUMED = Field(("outcome", "assumed"), "truth")  # in an export; such an outcome is not imported
 
 PARTS = Field(("outcome", "parts"), "list")  # in an export; they are imported in place of the totals
+PARTS_OMITTED = Field(("outcome", "partsOmitted"), "number")  # in an export; with any, the totals are imported
+EXPORTED = ASSUMED, PARTS, PARTS_OMITTED
 
 
 @cache
 def fields_of(*kinds: type[Message]) -> dict[str, Field]:
     """By their plain names. With no kinds, those of an import."""
-    leaves = [leaf for kind in kinds for leaf in _leaves(inspect.type_info(kind))] or [*FIELDS, ASSUMED, PARTS]
+    leaves = [leaf for kind in kinds for leaf in _leaves(inspect.type_info(kind))] or [*FIELDS, *EXPORTED]
     return {plain(field.name): field for field in leaves}
 
 

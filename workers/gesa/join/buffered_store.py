@@ -4,14 +4,16 @@ Writes wait in memory, so that recording and asking in turn does not cost an ins
 ClickHouse through a journal file, so that a crash between two tables' inserts is mended at the next start.
 """
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
+from operator import add
 from pathlib import Path
 
 import msgspec
 
 from gesa.errors import StoreError
 from gesa.join.rows import DeadlineRow, EpisodeRow, StoredEvent
-from gesa.join.store import JoinStore
+from gesa.join.store import JoinStore, Position, Span
 from gesa.join.stored_keys import StoredKeys
 from gesa.join.subjects.buffered_store import BufferedSubjectStore
 from gesa.join.subjects.store import SubjectStore
@@ -58,6 +60,17 @@ class BufferedStore(JoinStore):
         stored = super().find(maybe_stored) if maybe_stored else []
         return stored + [event for slot in slots for event in self._waiting.get(slot, ())]
 
+    def count_between(self, spans: Sequence[Span], expected: Sequence[int | None]) -> tuple[list[int], int]:
+        slots = sorted(event.slot for event in self._writes.events if event.kind == "credit")
+        waiting = [bisect_right(slots, last) - bisect_left(slots, first) for first, last in spans]
+        stored = [None if each is None else each - more for each, more in zip(expected, waiting, strict=True)]
+        counts, erasures = super().count_between(spans, stored)
+        return list(map(add, counts, waiting)), erasures
+
+    def tallies(self, positions: Collection[Position]) -> dict[Position, bytes]:
+        waiting = {(row.scope, row.domain, row.timestamp, row.id): row.tally for row in self._writes.episode_rows}
+        return super().tallies([each for each in positions if each not in waiting]) | waiting
+
     def add_events(self, events: Sequence[StoredEvent]) -> None:
         self._writes.events += events
         for event in events:
@@ -69,7 +82,7 @@ class BufferedStore(JoinStore):
 
     def add_episodes(self, rows: Sequence[EpisodeRow]) -> None:
         self._writes.episode_rows += rows
-        self._bytes += sum(len(row.body) + 100 for row in rows)
+        self._bytes += sum(len(row.body) + len(row.tally) + 100 for row in rows)
 
     def add_deadlines(self, deadlines: Sequence[DeadlineRow]) -> None:
         self._writes.deadlines += deadlines

@@ -10,7 +10,6 @@ from gesa.decoding.decode import (
     Event,
     EventKind,
     read_action,
-    read_format_3_action,
     read_outcome,
     read_subject_outcome,
     with_extra,
@@ -21,23 +20,24 @@ from gesa.join.ownership import scope_key
 from gesa.join.parts import Parts, combine, make_part
 from gesa.join.rows import (
     ASSUMED,
+    BY_ID,
     HAS_SUBJECT,
     HELD_OUT,
     IMPLIED_SUCCESS,
     IMPLIED_TIME,
-    NO_SCOPE,
     UNTIMED_OUTCOME,
     ActionHeader,
     EpisodeRow,
     StoredEvent,
 )
+from gesa.join.tally import TIME_AND_NAME, latest_of
 from gesa.messages.base import encode
 from gesa.messages.events import ASSUMED_REVISION, MAX_REVISION, ActionEvent, Episode, Outcome, Part, SubjectOutcome
 from gesa.messages.replies import EpisodeStatus
 from gesa.messages.times import to_micros
 
 _SEQUENCE = attrgetter("sequence")
-_KIND_AND_PART, _TIME_AND_NAME = attrgetter("kind", "part"), attrgetter("observed_at", "part")
+_KIND_AND_PART = attrgetter("kind", "part")
 
 
 class EpisodeEvents(msgspec.Struct, gc=False):
@@ -48,7 +48,7 @@ class EpisodeEvents(msgspec.Struct, gc=False):
     earlier: dict[tuple[str, int], StoredEvent] | None = None  # by kind and revision; few episodes have any
     outrun: tuple[StoredEvent, ...] = ()  # actions that two overlapping workers both stored, and that came second
     erased: bool = False
-    scope_key: int = NO_SCOPE
+    scope_key: int = BY_ID
     parts: Parts | None = None  # `outcome` is only the part that has no name
 
     def add(self, event: StoredEvent) -> StoredEvent:
@@ -78,7 +78,7 @@ class EpisodeEvents(msgspec.Struct, gc=False):
             return
         if event.kind == "action":
             self.outrun += (event,)
-        elif standing.scope_key == NO_SCOPE != event.scope_key:
+        elif standing.scope_key == BY_ID != event.scope_key:
             if event.part and self.parts:
                 self.parts.overrule(standing, event)
             elif standing is self.outcome:
@@ -105,7 +105,7 @@ class EpisodeEvents(msgspec.Struct, gc=False):
     def is_answered(self) -> bool:
         """Whether it has an outcome that is not assumed."""
         real = self.outcome is not None and self.outcome.revision != ASSUMED_REVISION
-        return real or (self.parts is not None and self.parts.named + self.parts.credited > 0)
+        return real or (self.parts is not None and self.parts.count > 0)
 
     @property
     def outcome_revision(self) -> int:
@@ -114,14 +114,14 @@ class EpisodeEvents(msgspec.Struct, gc=False):
             return own
         # An outcome that is assumed after a credit was taken away must outrank that.
         assumed = self.outcome and (not own or ("outcome", ASSUMED_REVISION) in (self.earlier or ()))
-        return min(own + self.parts.revision + bool(assumed and self.parts.has_credits), MAX_REVISION)
+        return min(own + self.parts.whole_revision + bool(assumed and self.parts.has_credits), MAX_REVISION)
 
     @property
     def version(self) -> int:
         """There must be an action, and an outcome or parts."""
         assert self.action
         version = version_of(self.action, self.outcome or self.action)
-        return (version + self.parts.digest + self.outcome_revision) % 2**64 if self.parts else version
+        return (version + self.parts.whole_digest + self.outcome_revision) % 2**64 if self.parts else version
 
     def outcomes(self) -> list[StoredEvent]:
         """Every revision of every part, and of every credit that was not a withdrawal."""
@@ -131,7 +131,7 @@ class EpisodeEvents(msgspec.Struct, gc=False):
     def episode(self) -> Episode:
         """The current one. There must be an action."""
         assert self.action
-        return self._with_parts(_action_of(self.action))[0] if self.parts else join(self.action, self.outcome)
+        return self._with_parts(read_action(self.action.body))[0] if self.parts else join(self.action, self.outcome)
 
     def revisions(self, kind: EventKind) -> dict[int, StoredEvent]:
         events = *(self.earlier or {}).values(), self.action, self.outcome
@@ -139,24 +139,31 @@ class EpisodeEvents(msgspec.Struct, gc=False):
 
     def row(self) -> EpisodeRow:
         """The current row of `episodes`. There must be an action."""
+        row = self._row()
+        if self.parts and self.parts.tally:
+            row.tally = msgspec.msgpack.encode(self.parts.tally)
+        return row
+
+    def _row(self) -> EpisodeRow:
         assert self.action
         action, outcome, parts = self.action, self.outcome, self.parts
-        if outcome is None and (parts is None or parts.named + parts.credited == 0):
-            return _pending_row(action, parts.revision if parts else 0)
-        taken = _action_of(action)
+        if outcome is None and (parts is None or parts.count == 0):
+            return _pending_row(action, parts.whole_revision if parts else 0)
+        taken = read_action(action.body)
         if outcome and parts is None:
             result = _outcome_of(outcome)
             episode = make_episode(taken, action.record_time, result, outcome.record_time)
             row = _complete_row(action, taken, episode, result, version_of(action, outcome), outcome.sequence)
-        elif parts and len(parts.rows) == 1 and not (outcome or self.earlier):
+        elif parts and len(parts.rows) == 1 and not (outcome or self.earlier or parts.has_spill):
             return _row_with_one_part(action, taken, parts)
         else:
             row = _complete_row(action, taken, *self._with_parts(taken), self.version, 0)
         if self.earlier or parts:
             first_action = min(self.revisions("action").values(), key=_SEQUENCE)
-            first_outcome = min(self.outcomes(), key=_SEQUENCE)
-            row.sequence = max(first_action.sequence, first_outcome.sequence)
-            row.first_reward = reward_of(_part_of(first_outcome))
+            first_outcome = min(self.outcomes(), key=_SEQUENCE, default=None)
+            if first_outcome:  # else all that came before the spill were erased
+                row.sequence = max(first_action.sequence, first_outcome.sequence)
+                row.first_reward = reward_of(_part_of(first_outcome))
         return row
 
     def voids(self) -> list[EpisodeRow]:
@@ -178,15 +185,22 @@ class EpisodeEvents(msgspec.Struct, gc=False):
             assumed = _outcome_of(unnamed) if unnamed else None
             return replace(episode, outcome=outcome, outcome_revision=revision), assumed
         rows = self.parts.current() + ([unnamed] if unnamed and unnamed.revision != ASSUMED_REVISION else [])
-        by_name, is_timed = dict[str, Part](), True
+        by_name, credited, is_timed = dict[str, Part](), dict[str, bool](), True
         for row in sorted(rows, key=_KIND_AND_PART):  # on a tie, a part that was sent here beats a credit
             part = make_part(given := _part_of(row), row.record_time)
             is_timed = is_timed and given.observed_at is not None
             if part.revision >= by_name.setdefault(part.part, part).revision:
-                by_name[part.part] = part
-        parts = tuple(sorted(by_name.values(), key=_TIME_AND_NAME))
-        result = combine(taken.id, parts, self.parts.combine[0], revision)
-        episode = make_episode(taken, time, result, 0, parts if any(by_name) else ())
+                by_name[part.part], credited[part.part] = part, row.kind == "credit"
+        parts, tally = sorted(by_name.values(), key=TIME_AND_NAME), self.parts.tally
+        result = combine(taken.id, parts, self.parts.combine[0], revision, tally)
+        credits = [each for each in parts if credited[each.part]] + (tally.latest if tally else [])
+        listed = [each for each in parts if not credited[each.part]]
+        listed += latest_of(sorted(credits, key=TIME_AND_NAME))
+        omitted = len(parts) + (tally.credited if tally else 0) - len(listed)
+        listed = sorted(listed, key=TIME_AND_NAME) if any(each.part for each in listed) else []
+        episode = make_episode(taken, time, result, 0, tuple(listed))
+        if omitted and episode.outcome:
+            episode = replace(episode, outcome=replace(episode.outcome, parts_omitted=omitted))
         return episode, result if is_timed else replace(result, observed_at=None)
 
 
@@ -204,7 +218,7 @@ def conflict(standing: StoredEvent, new: StoredEvent) -> str | None:
 
 def event_of(event: StoredEvent) -> Event:
     """Decodes it."""
-    return _action_of(event) if event.kind == "action" else _part_of(event)
+    return read_action(event.body) if event.kind == "action" else _part_of(event)
 
 
 def _as_given(event: StoredEvent) -> Event:
@@ -217,13 +231,8 @@ def _part_of(event: StoredEvent) -> Outcome | SubjectOutcome:
     return read_subject_outcome(event.body) if event.kind == "credit" else _outcome_of(event)
 
 
-def _action_of(event: StoredEvent) -> ActionEvent:
-    """Under format 3, the names that came later were the sender's own fields."""
-    return read_action(event.body) if event.scope_key != NO_SCOPE else read_format_3_action(event.body)
-
-
 def _outcome_of(event: StoredEvent) -> Outcome:
-    """A scope or part that did not decide where it went, as under earlier formats, is the sender's own field."""
+    """A scope or part that did not decide where it was stored is the sender's own field."""
     outcome = read_outcome(event.body)
     if outcome.part and not event.part:
         outcome = with_extra(outcome, "part", msgspec.json.decode(event.body))
@@ -242,8 +251,8 @@ def header_of(action: StoredEvent) -> ActionHeader:
 def join(action: StoredEvent, outcome: StoredEvent | None) -> Episode:
     """The episode that these two make."""
     if outcome is None:
-        return make_episode(_action_of(action), action.record_time, None, 0)
-    return make_episode(_action_of(action), action.record_time, _outcome_of(outcome), outcome.record_time)
+        return make_episode(read_action(action.body), action.record_time, None, 0)
+    return make_episode(read_action(action.body), action.record_time, _outcome_of(outcome), outcome.record_time)
 
 
 def version_of(action: StoredEvent, outcome: StoredEvent) -> int:

@@ -11,8 +11,8 @@ from gesa.decoding.limits import Limits
 from gesa.decoding.records import ORIGIN_HEADER, Input, first_seen, make_reject, reject_if_too_large, subject_of
 from gesa.errors import Refused
 from gesa.join.episodes import make_header
-from gesa.join.ownership import OWNER_SHIFT, outcome_key, outcome_slot, part_key, scope_key, slots
-from gesa.join.rows import NO_SCOPE, StoredEvent
+from gesa.join.ownership import EMPTY_SCOPE, OWNER_SHIFT, outcome_key, outcome_slot, part_key, scope_key, slots
+from gesa.join.rows import BY_ID, StoredEvent
 from gesa.join.subjects.notes import Notes
 from gesa.join.subjects.timelines import Claim, claim_of
 from gesa.messages.events import ActionEvent, Outcome, fold
@@ -34,6 +34,7 @@ class IncomingEvent(msgspec.Struct, gc=False):
     key: bytes | None
     original: bytes
     claim: Claim | None = None  # of an outcome that names a subject
+    lacks_scope: bool = False  # whether it is an outcome that names an episode, and no scope
 
     @property
     def origin(self) -> Origin:
@@ -56,12 +57,12 @@ class Intake(msgspec.Struct):
     unknown_fields: int = 0
 
 
-def take_in(inputs: Sequence[Input], limits: Limits, modulus: int) -> Intake:
+def take_in(inputs: Sequence[Input], limits: Limits, modulus: int, *, unique_ids: bool = False) -> Intake:
     """Decodes a batch, and sorts its events by whether they are on their owner."""
     intake = Intake()
     batch: list[IncomingEvent] = []
     for source in inputs:
-        _decode(source, limits, batch, intake)
+        _decode(source, limits, BY_ID if unique_ids else EMPTY_SCOPE, batch, intake)
     for incoming, slot in zip(batch, slots([incoming.event.id for incoming in batch], modulus), strict=True):
         event, own = incoming.event, intake.owned
         if incoming.claim:
@@ -75,7 +76,7 @@ def take_in(inputs: Sequence[Input], limits: Limits, modulus: int) -> Intake:
     return intake
 
 
-def _decode(source: Input, limits: Limits, batch: list[IncomingEvent], intake: Intake) -> None:
+def _decode(source: Input, limits: Limits, unnamed_scope: int, batch: list[IncomingEvent], intake: Intake) -> None:
     decode, kind = EventDecoder(limits).decode, cast(EventKind, source.kind)
     for record in source.records:
         value = record.value
@@ -101,11 +102,12 @@ def _decode(source: Input, limits: Limits, batch: list[IncomingEvent], intake: I
                 continue
             original = value if body is value or (len(events) == 1 and len(value) <= limits.event_bytes) else body
             carried: Sequence[StoredEvent] = ()
-            digest, claim = xxh3_64_intdigest(body), None
+            digest, claim, lacks_scope = xxh3_64_intdigest(body), None, False
             if event.extra and not is_counted:
                 intake.unknown_fields += len(event.extra)
             if isinstance(event, Outcome):
-                key = NO_SCOPE if event.scope is None else scope_key(event.scope)
+                lacks_scope = event.scope is None
+                key = unnamed_scope if event.scope is None else scope_key(event.scope)
                 stored = StoredEvent(0, event.episode_id, kind, event.revision, digest, time, 0, body, None, key)
                 if event.part:
                     stored.part = part_key(event.part)
@@ -124,7 +126,17 @@ def _decode(source: Input, limits: Limits, batch: list[IncomingEvent], intake: I
                 claim = claim_of(event, domain, stored)
             batch.append(
                 IncomingEvent(
-                    stored, carried, source.partition, topic, partition, offset, item, record.key, original, claim
+                    stored,
+                    carried,
+                    source.partition,
+                    topic,
+                    partition,
+                    offset,
+                    item,
+                    record.key,
+                    original,
+                    claim,
+                    lacks_scope,
                 )
             )
 

@@ -13,10 +13,11 @@ from gesa.errors import Refused
 from gesa.join.deadlines import deadline_of
 from gesa.join.episode_events import EpisodeEvents, header_of
 from gesa.join.intake import IncomingEvent, take_in
-from gesa.join.ownership import OWNER_SHIFT
+from gesa.join.ownership import EMPTY_SCOPE, OWNER_SHIFT
 from gesa.join.parts import combine_row
-from gesa.join.rows import NO_SCOPE, DeadlineRow, EpisodeRow, StoredEvent
+from gesa.join.rows import BY_ID, DeadlineRow, EpisodeRow, StoredEvent
 from gesa.join.shared_ids import SharedId, look_up
+from gesa.join.spill import Spill, settle_tallies, spill_mark, spills, spills_of
 from gesa.join.store import JoinStore
 from gesa.join.subjects.attribution import Attribution, read_attributions
 from gesa.join.subjects.attributor import Attributor, credit_row
@@ -56,7 +57,7 @@ class Joiner:
 
     def process(self, inputs: Sequence[Input]) -> Iterator[Joined]:
         """Yields in pieces, to bound memory. The input is done with once every piece has been published."""
-        intake = take_in(inputs, self.settings.limits, self.modulus)
+        intake = take_in(inputs, self.settings.limits, self.modulus, unique_ids=self.settings.unique_ids)
         metrics.EMPTY_RECORDS.inc(intake.empty_records)
         metrics.UNKNOWN_FIELDS.inc(intake.unknown_fields)
         if intake.rejects or intake.stray:
@@ -76,9 +77,11 @@ class Joiner:
             yield Joined(notes=foreign)
         yield from in_pieces(credits + made.credits, partial(self._credit, known))
 
-    def store(self, new: list[StoredEvent], touched: Sequence[EpisodeEvents]) -> Joined:
+    def store(self, new: list[StoredEvent], touched: Sequence[EpisodeEvents], arriving: Sequence[Spill] = ()) -> Joined:
         """Write the new halves, then all that follows from the episodes. `events` comes first: the rest derives."""
-        new = new + self._note_combines([episode for episode in touched if episode.parts])
+        with_parts = [episode for episode in touched if episode.parts]
+        new = new + self._note_combines(with_parts) + settle_tallies(self.cold, arriving)
+        settle_tallies(self.cold, spills_of(with_parts))
         first = max(now(), self._sequence + 1)
         for sequence, event in enumerate(sorted(new, key=attrgetter("record_time")), first):
             event.sequence = sequence
@@ -117,7 +120,7 @@ class Joiner:
 
     def _join(self, notes: Notes, batch: Sequence[IncomingEvent]) -> Joined:
         found = look_up(self.cold.find, [incoming.event for incoming in batch])
-        limits, expires = self.settings.limits, self.settings.has_retention
+        limits, expires, unique_ids = self.settings.limits, self.settings.has_retention, self.settings.unique_ids
         with_subjects: dict[int, EpisodeEvents] = {}
         new: list[StoredEvent] = []
         touched: dict[int, EpisodeEvents] = {}
@@ -125,11 +128,14 @@ class Joiner:
         admitted = duplicates = 0
         for incoming in batch:
             event = incoming.event
-            if expires and event.id not in found and self._has_expired(event):
-                new.append(found[event.id].spend(event, now()))
-            shared_id, before = found[event.id], len(new)
+            shared_id = found[event.id]
+            if shared_id.holder.action is None and not unique_ids and shared_id.is_unclaimed:
+                new.append(shared_id.hold(event, EMPTY_SCOPE))  # they were stored under `unique_ids`
+            if expires and self._has_expired(event) and shared_id.is_unused_in(event.scope_key):
+                new.append(shared_id.spend(event, now()))
+            before = len(new)
             try:
-                episode = shared_id.admit(event, incoming.carried, new, limits)
+                episode = shared_id.admit(event, incoming.carried, new, limits, incoming.lacks_scope)
             except Refused as refusal:
                 rejects.append((incoming.origin, _conflict_reject(refusal, incoming, shared_id)))
                 continue
@@ -171,16 +177,22 @@ class Joiner:
 
     def _credit(self, known: dict[OutcomeKey, Attribution], credits: Sequence[Credit]) -> Joined:
         known |= read_attributions(self.cold, {each.outcome for each in credits if each.outcome not in known})
-        found, new, touched = look_up(self.cold.find, credits), [], {}
+        found, new, touched, spilled = look_up(self.cold.find, credits), [], {}, dict[int, Spill]()
         for credit in credits:
             episode, attribution = found[credit.id].of(credit.scope_key), known[credit.outcome]
             lot, action = attribution.credits().get(credit.id), episode.action
             if lot and action and action.scope_key == attribution.scope_key and not attribution.erased:
                 row = credit_row(action, attribution.part, *lot)
-                if episode.add(row) is row:
+                if episode.parts and spills(episode.parts, row):
+                    if not episode.parts.has_spill:
+                        new.append(episode.add(spill_mark(action)))
+                    if id(episode) not in spilled:
+                        spilled[id(episode)] = Spill(episode)
+                    spilled[id(episode)].take(row)
+                elif episode.add(row) is row:
                     new.append(row)
                 touched[id(episode)] = episode
-        return self.store(new, list(touched.values()))
+        return self.store(new, list(touched.values()), list(spilled.values()))
 
     def _note_combines(self, episodes: Sequence[EpisodeEvents]) -> list[StoredEvent]:
         """An action is read for its domain only if the domains differ."""
@@ -215,7 +227,7 @@ def _conflict_reject(refusal: Refused, incoming: IncomingEvent, shared_id: Share
     if event.kind == "action":
         action: StoredEvent | None = event
     else:
-        action = None if event.scope_key == NO_SCOPE and shared_id.shared else shared_id.of(event.scope_key).action
+        action = None if event.scope_key == BY_ID and shared_id.shared else shared_id.of(event.scope_key).action
     if action:
         scope, domain = header_of(action).scope or None, header_of(action).domain
     else:

@@ -187,7 +187,7 @@ class OwnedStore(JoinStore):
             edges = [(owner << OWNER_SHIFT) + (page << OWNER_SHIFT) // pages for page in range(pages + 1)]
             for first, end in pairwise(edges):
                 where = f"slot BETWEEN {first} AND {end - 1} AND {unless_stale(self._least_events)}"
-                sql = f"SELECT slot, if(kind = 'action' AND scope_key != 0, sequence, 0) FROM $db.events WHERE {where}"
+                sql = f"SELECT slot, if(kind = 'action', sequence, 0) FROM $db.events WHERE {where}"
                 page = np.frombuffer(self.clickhouse.raw(f"{sql} SETTINGS max_threads = 1", "RowBinary"), "<u8")
                 slots, sequences = page[::2], page[1::2].view(np.int64)
                 order = slots.argsort(kind="stable")  # each part's rows are in order already

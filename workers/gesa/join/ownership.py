@@ -10,6 +10,7 @@ from xxhash import xxh3_64_intdigest
 OWNER_SHIFT = 48
 
 _HASH_BITS = (1 << OWNER_SHIFT) - 1
+_SPILL_BITS = (1 << 18) - 1
 _SEED = 0x9747B28C
 _MIX = np.uint32(0x5BD1E995)
 
@@ -17,6 +18,9 @@ _MIX = np.uint32(0x5BD1E995)
 def scope_key(scope: str) -> int:
     """A hash, so that a tombstone does not keep the name."""
     return xxh3_64_intdigest(scope.encode())
+
+
+EMPTY_SCOPE = scope_key("")
 
 
 def part_key(name: str | None) -> int:
@@ -47,6 +51,17 @@ def _subject_prefix(scope: str, domain: str) -> bytes:
 def overflow_slot(home: int, scope_key: int) -> int:
     """Where a scope's events go when another scope has the id's own slot. The owner is the same."""
     return home ^ (scope_key & _HASH_BITS)
+
+
+def spill_slots(slot: int, scope_key: int, id: str) -> tuple[int, int]:
+    """Returns the first and last slot of an episode's spill, which has the same owner."""
+    first = slot & ~_HASH_BITS | xxh3_64_intdigest(id.encode(), scope_key | 1) & _HASH_BITS & ~_SPILL_BITS
+    return first, first | _SPILL_BITS
+
+
+def spill_slot(first: int, part: int) -> int:
+    """Returns the one of those slots that holds a credit."""
+    return first | part & _SPILL_BITS
 
 
 def slots(ids: Sequence[str], modulus: int) -> list[int]:

@@ -4,12 +4,11 @@
 - a `credit`, which is a copy of an outcome that named a subject. Its revision is that of the decision to credit it
   here, and one without a body takes it away again;
 - a `combine`, which holds the domain's setting if that is not `sum`, so that an episode follows from its rows alone.
+
+Once the episode's slot is full of credits, a `spilled` mark says that the others are elsewhere; see `join/spill.py`.
 """
 
-import math
-import sys
-from collections.abc import Callable, Sequence
-from fractions import Fraction
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -17,11 +16,11 @@ from xxhash import xxh3_64_intdigest
 
 from gesa.join.episodes import in_utc, reward_of
 from gesa.join.rows import StoredEvent
+from gesa.join.tally import DETAILS, Tally, exact_sum
 from gesa.messages.events import Outcome, Part, SubjectOutcome
 
 COMBINE_PART = 1
 _SPREAD = 0x9E3779B97F4A7C15
-_DETAILS = "drift_after", "gap_change", "time_to_resolve", "notes", "extra"
 
 
 class Parts(msgspec.Struct, gc=False):
@@ -34,10 +33,29 @@ class Parts(msgspec.Struct, gc=False):
     named: int = 0
     credited: int = 0
     has_credits: bool = False  # or has had
-    nbytes: int = 0
+    nbytes: int = 0  # of the named ones
+    creditors: int = 0  # outcomes that are credited, or have been
+    has_spill: bool = False
+    tally: Tally | None = None
+
+    @property
+    def count(self) -> int:
+        """The number of named parts and of credits that stand."""
+        return self.named + self.credited + (self.tally.credited if self.tally else 0)
+
+    @property
+    def whole_revision(self) -> int:
+        return self.revision + (self.tally.revision if self.tally else 0)
+
+    @property
+    def whole_digest(self) -> int:
+        return self.digest + (self.tally.digest if self.tally else 0)
 
     def add(self, event: StoredEvent) -> StoredEvent:
         """Returns the row that stands."""
+        if event.kind == "spilled":
+            self.has_spill = self.has_credits = True
+            return event
         standing = self.rows.setdefault((event.kind, event.part, event.revision), event)
         if standing is not event:
             return standing
@@ -49,10 +67,12 @@ class Parts(msgspec.Struct, gc=False):
         self.named += event.kind == "outcome" and before is None
         if gain > 0:
             self.highest[event.kind, event.part] = event
-            self.nbytes += len(event.body) - (len(before.body) if before else 0)
             if event.kind == "credit":
                 self.credited += bool(event.body) - bool(before and before.body)
+                self.creditors += before is None
                 self.has_credits = True
+            else:
+                self.nbytes += len(event.body) - (len(before.body) if before else 0)
         return event
 
     def overrule(self, standing: StoredEvent, event: StoredEvent) -> None:
@@ -94,49 +114,44 @@ def make_part(outcome: Outcome | SubjectOutcome, record_time: int) -> Part:
     )
 
 
-def combine(episode_id: str, parts: Sequence[Part], how: str, revision: int) -> Outcome:
-    """Of parts in time order. Each detail is the unnamed part's, or else the latest that is given."""
-    if len(parts) == 1:
+def combine(episode_id: str, parts: Sequence[Part], how: str, revision: int, tally: Tally | None = None) -> Outcome:
+    """Takes parts in time order, and the tally of any others. Each detail is the unnamed part's, or else the latest."""
+    if len(parts) == 1 and tally is None:
         [only] = parts
         figures = only.reward or 0.0, only.drift_after, only.gap_change, only.time_to_resolve, only.notes
         success = None if only.part else only.success
         return Outcome(episode_id, success, *figures, only.observed_at, only.metrics, revision, only.extra)
-    rewards = [part.reward for part in parts if part.reward is not None]
-    metrics: dict[str, list[float]] = {}
-    details: dict[str, Any] = {}
-    success = None
-    for part in sorted(parts, key=lambda part: not part.part):
+    rest = tally or Tally()
+    metrics = {name: list(total.terms) for name, total in rest.metrics.items()}
+    for part in parts:
         for name, value in (part.metrics or {}).items():
             metrics.setdefault(name, []).append(value)
-        details |= {name: value for name in _DETAILS if (value := getattr(part, name)) is not None}
+    details: dict[str, Any] = {}
+    success = None
+    notable = [*parts, *rest.details.values(), *rest.latest[-1:]]
+    for part in sorted(notable, key=lambda part: (not part.part, part.observed_at, part.part)):
+        details |= {name: value for name in DETAILS if (value := getattr(part, name)) is not None}
         success = None if part.part else part.success
     return Outcome(
         episode_id,
         success,
-        _WAYS[how](rewards) if rewards else 0.0,
-        observed_at=parts[-1].observed_at,
-        metrics={name: _sum(values) for name, values in metrics.items()} or None,
+        _reward([part.reward for part in parts if part.reward is not None], rest, how),
+        observed_at=max(part.observed_at for part in notable),
+        metrics={name: exact_sum(values) for name, values in sorted(metrics.items())} or None,
         revision=revision,
         **details,
     )
 
 
-def _sum(values: Sequence[float], divisor: int = 1) -> float:
-    """The same in any order, and finite."""
-    try:
-        return math.fsum(values) / divisor
-    except OverflowError:
-        largest = Fraction(sys.float_info.max)
-        return float(max(-largest, min(sum(map(Fraction, values), Fraction()) / divisor, largest)))
+def _reward(rewards: list[float], rest: Tally, how: str) -> float:
+    if not (count := len(rewards) + rest.reward.count):
+        return 0.0
+    if how == "max":
+        return max([*rewards, rest.highest.value] if rest.reward.count else rewards)
+    if how == "min":
+        return min([*rewards, -rest.lowest.value] if rest.reward.count else rewards)
+    return exact_sum(rewards + rest.reward.terms, count if how == "mean" else 1)
 
 
 def _weight(event: StoredEvent) -> int:
     return (event.digest + event.record_time + event.part + 1) * (2 * event.revision * _SPREAD + 1)
-
-
-_WAYS: dict[str, Callable[[Sequence[float]], float]] = {
-    "sum": _sum,
-    "max": max,
-    "min": min,
-    "mean": lambda values: _sum(values, len(values)),
-}

@@ -12,7 +12,7 @@ from gesa.join.lookup import EpisodeKey, read_episodes
 from gesa.join.ownership import OWNER_SHIFT
 from gesa.join.subjects.notes import Notes, Review
 from gesa.settings import SHAPING, Settings
-from gesa.stores.clickhouse import in_pieces
+from gesa.stores.clickhouse import ClickHouse, in_pieces
 from gesa.stores.meta import recall_all, remember
 
 Shape = dict[str, dict[str, object]]  # by setting, then by domain; "" stands for the others
@@ -68,10 +68,17 @@ class Reviser:
         self._settings = None
 
     def _combine_again(self, has_changed: Callable[[str], bool], keys: Sequence[EpisodeKey]) -> Joined:
-        found = {id(each): each for each in read_episodes(self._joiner.cold, self._joiner.modulus, keys).values()}
+        episodes = read_episodes(self._joiner.cold, self._joiner.modulus, keys, with_tallies=False)
+        found = {id(each): each for each in episodes.values()}
         return self._joiner.store(
             [], [each for each in found.values() if each.action and has_changed(header_of(each.action).domain)]
         )
+
+
+def revise_all(clickhouse: ClickHouse, modulus: int) -> None:
+    """Has every owner credit and combine all its outcomes again."""
+    for owner in range(modulus):
+        remember(clickhouse, f"{_NOTED}{owner}", "{}")
 
 
 def _shape(settings: Settings) -> Shape:

@@ -8,11 +8,24 @@ from gesa.messages.events import Episode
 
 State = Literal["pending", "complete", "void"]
 
-# Those after "shared" are explained in `join/parts.py` and `join/subjects/attribution.py`.
+# The marks are explained in `join/shared_ids.py`, and the others in `join/parts.py` and `join/subjects/attribution.py`.
 Kind = Literal[
-    "action", "outcome", "erased", "shared", "credit", "combine", "subject_outcome", "decision", "erased_outcome"
+    "action",
+    "outcome",
+    "erased",
+    "shared",
+    "credit",
+    "combine",
+    "subject_outcome",
+    "decision",
+    "erased_outcome",
+    "held",
+    "spent",
+    "lifted",
+    "spilled",
 ]
-NO_SCOPE = 0  # the scope key of an outcome that names none, and of every row of format 3
+# An outcome with this scope key is joined by its id alone: it belongs to the scope that holds the id's home slot.
+BY_ID = 0
 
 read_episode = msgspec.json.Decoder(Episode).decode
 
@@ -40,7 +53,7 @@ class StoredEvent(msgspec.Struct, gc=False, array_like=True):
     sequence: int
     body: bytes
     header: ActionHeader | None = None  # not a column
-    scope_key: int = NO_SCOPE
+    scope_key: int = BY_ID
     part: int = 0  # a hash of what tells it from others of its kind in the episode; 0 if it has no name
 
 
@@ -71,6 +84,7 @@ class EpisodeRow(msgspec.Struct, gc=False, array_like=True):
     implied: int = 0  # the bits below
     marks: int = 0  # these too; this and the next are for the dashboard
     unit: int = 0  # a hash of what counts once in the uplift, if not the episode itself
+    tally: bytes = b""  # see `join/spill.py`
 
     @property
     def is_withdrawn(self) -> bool:
@@ -85,7 +99,7 @@ class DeadlineRow(msgspec.Struct, gc=False):
     due: int
     id: str
     settled: bool = False
-    scope_key: int = NO_SCOPE
+    scope_key: int = BY_ID
 
 
 IMPLIED_TIME, IMPLIED_SUCCESS = 1, 2  # the sender gave none

@@ -1,12 +1,15 @@
 """The episodes that share an id, one for each scope, and which of them an event is for.
 
-The first scope to store an action holds the id's home slot. The rows that name no scope are there too, and are its
-own. Other scopes' rows go to overflow slots, so a lookup reads two slots at most, however many scopes use the id.
-Two kinds of row are marks:
+The first scope to store an action holds the id's home slot. Outcomes that are joined by their id alone are there too,
+and are the holder's. Other scopes' rows go to overflow slots, so a lookup reads two slots at most, however many scopes
+use the id. These kinds of row are marks:
 
 - `shared` says that a second scope has stored an action.
-- `erased` is a tombstone. With revision 1 it is the first scope's, and its body lists the digests of the erased rows
-  that named no scope. With no scope of its own, it spends the id in every scope.
+- `held` gives the home slot to a scope, even if that has no action.
+- `erased` is one scope's tombstone. With revision 1 it is the holder's.
+- `spent` is a tombstone for the id in every scope. Only an upgrade writes one, and `lifted`, which has no effect.
+
+The body of the holder's mark lists the digests of events that it has had, and whose bytes do not lead to it.
 """
 
 from array import array
@@ -19,18 +22,19 @@ import msgspec
 from gesa.decoding.decode import read_outcome
 from gesa.decoding.limits import Limits, check_size
 from gesa.errors import Refused
-from gesa.join.episode_events import EpisodeEvents, conflict, header_of
-from gesa.join.ownership import overflow_slot, part_key, scope_key
-from gesa.join.rows import NO_SCOPE, StoredEvent
+from gesa.join.episode_events import EpisodeEvents, conflict
+from gesa.join.ownership import EMPTY_SCOPE, overflow_slot, part_key
+from gesa.join.rows import BY_ID, StoredEvent
 from gesa.join.subjects.notes import Credit
 
-_OF_THE_FIRST_SCOPE = 1
+_OF_THE_HOLDER = 1
 _LARGEST_PARTS = 8  # all of an episode's parts may be as large as this many events
-_OF_NO_EPISODE = {"subject_outcome", "decision", "erased_outcome"}
+_OF_NO_EPISODE = {"subject_outcome", "decision", "erased_outcome", "lifted"}
+_MARKS = {"shared", "held", "erased", "spent"}
 
 
 class Address(NamedTuple):
-    """Of an episode. Without a scope, it is that of the first scope's."""
+    """Where to look for an episode."""
 
     slot: int  # the id's home slot
     id: str
@@ -40,82 +44,79 @@ class Address(NamedTuple):
 class SharedId(msgspec.Struct, gc=False):
     """All the scopes' events under one id."""
 
-    first: EpisodeEvents = msgspec.field(
-        default_factory=EpisodeEvents
-    )  # it has no scope until one has stored an action
+    holder: EpisodeEvents = msgspec.field(default_factory=EpisodeEvents)  # its key is BY_ID until a scope claims it
     others: dict[int, EpisodeEvents] | None = None  # by scope key; few ids have any
-    guests: tuple[int, ...] = ()  # the others that have rows in the home slot, from before there was a first
+    guests: tuple[int, ...] = ()  # the others that have rows in the home slot, from before there was a holder
     shared: bool = False
-    erased_digests: Collection[int] = ()
+    spent: bool = False
+    known_digests: Collection[int] = ()
+
+    @property
+    def is_unclaimed(self) -> bool:
+        """Whether outcomes wait here for the first scope that stores an action."""
+        return self.holder.scope_key == BY_ID and self.holder.status == "orphan"
 
     def of(self, key: int) -> EpisodeEvents:
-        """A new, empty one if the scope has nothing."""
-        first = self.first
-        if key in (first.scope_key, NO_SCOPE) or (first.erased and first.scope_key == NO_SCOPE):
-            return first
+        """Returns a new, empty one if the scope has nothing."""
+        if key in (self.holder.scope_key, BY_ID) or self.spent:
+            return self.holder
         return (self.others and self.others.get(key)) or EpisodeEvents(scope_key=key)
+
+    def is_unused_in(self, key: int) -> bool:
+        """Whether the scope has neither rows nor a tombstone, and would claim no outcome that waits."""
+        own = self.of(key)
+        return not own.erased and own.status == "unknown" and not self.is_unclaimed
 
     def overflows(self, key: int) -> bool:
         """Whether the scope may have rows outside the home slot."""
-        if self.first.scope_key != key and (self.first.scope_key != NO_SCOPE or self.shared):
+        if self.holder.scope_key != key and (self.holder.scope_key != BY_ID or self.shared):
             return True
         return any(guest != key for guest in self.guests)
 
     def restore(self, event: StoredEvent, *, at_home: bool = True) -> None:
         """Takes the stored rows, earliest first."""
-        first, key = self.first, event.scope_key
-        if event.kind == "shared":
-            self.shared = True
-            return
-        if event.part and event.kind in _OF_NO_EPISODE:
-            return
-        if key == NO_SCOPE:
-            episode = first
-            if event.kind == "erased":
-                first.scope_key = NO_SCOPE
-            elif event.kind == "action" and not first.erased and event.revision > _revision(first.action):
-                first.scope_key = scope_key(header_of(event).scope)  # under format 3, a correction could change it
-        elif key == first.scope_key:
-            episode = first
-        elif at_home and (event.kind == "action" or (event.kind == "erased" and event.revision == _OF_THE_FIRST_SCOPE)):
-            episode = self._claim(key)
-        else:
-            episode = self._register(self.of(key), at_home=at_home)
-        if event.kind == "erased":
-            _empty(episode)
-            self.erased_digests = {*self.erased_digests, *array("Q", event.body)} if event.body else self.erased_digests
-        elif not episode.erased:
-            episode.restore(event)
+        if event.kind in _MARKS:
+            self._restore_mark(event, at_home=at_home)
+        elif event.kind not in _OF_NO_EPISODE:
+            episode = self._filed_with(event.scope_key, at_home=at_home, claims=event.kind == "action")
+            if not episode.erased:
+                episode.restore(event)
 
     def admit(
-        self, event: StoredEvent, carried: Sequence[StoredEvent], new: list[StoredEvent], limits: Limits
+        self,
+        event: StoredEvent,
+        carried: Sequence[StoredEvent],
+        new: list[StoredEvent],
+        limits: Limits,
+        lacks_scope: bool,
     ) -> EpisodeEvents:
         """Files an event and the outcomes that it carries, and appends the rows that this takes to `new`.
 
         Returns the episode's events, which may be erased. Raises Refused, and has then changed nothing.
         """
-        first, key = self.first, event.scope_key
-        if event.digest in self.erased_digests:
-            return first
-        if (event.part or carried) and (first.outcome or self.others):
+        holder, key = self.holder, event.scope_key
+        if self.spent or event.digest in self.known_digests:
+            return holder
+        if (event.part or carried) and (holder.outcome or self.others):
             self._keep_unnamed([event, *carried])
-        if key == NO_SCOPE and self.shared:
-            return self._as_repeat(event)
-        if key not in (first.scope_key, NO_SCOPE) and (first.action or first.outcome) and self._repeats(event, carried):
-            return first
+        if self.shared if key == BY_ID else holder.scope_key not in (key, BY_ID):
+            if self._was_joined_by_id(event):
+                return holder
+            if lacks_scope:
+                self._check_scope_is_plain(event)
         episode = self.of(key)
         if episode.erased:
             return episode
-        claims = event.kind == "action" and first.scope_key == NO_SCOPE
+        claims = event.kind == "action" and holder.scope_key == BY_ID
         fresh = [event] if _is_new(event, episode.standing(event)) else []
         for each in carried:
-            if _is_new(each, episode.standing(each) or (first.standing(each) if claims else None)):
+            if _is_new(each, episode.standing(each) or (holder.standing(each) if claims else None)):
                 fresh.append(each)
         if event.part or carried:
             _check_room(episode, fresh, limits)
         if claims:
             episode = self._claim(key)
-        elif episode is not first and fresh:
+        elif episode is not holder and fresh:
             home, at_home = event.slot, event.kind == "outcome" and (key in self.guests or not self.overflows(key))
             self._register(episode, at_home=at_home)
             for each in fresh:
@@ -127,41 +128,62 @@ class SharedId(msgspec.Struct, gc=False):
             new.append(episode.add(each))
         return episode
 
-    def spend(self, action: StoredEvent, now: int) -> StoredEvent:
-        """The tombstone for an id that has no rows yet."""
-        key = action.scope_key
-        self.restore(
-            mark := StoredEvent(action.slot, action.id, "erased", _OF_THE_FIRST_SCOPE, 0, now, 0, b"", None, key)
-        )
+    def hold(self, event: StoredEvent, key: int) -> StoredEvent:
+        """Gives the home slot of the event's id to a scope, and returns the mark to store."""
+        self.restore(mark := StoredEvent(event.slot, event.id, "held", 0, 0, 0, 0, b"", None, key))
         return mark
 
-    def tombstone(self, address: Address, now: int, *, with_unscoped_orphans: bool) -> StoredEvent:
+    def spend(self, action: StoredEvent, now: int) -> StoredEvent:
+        """Erases an action's id in its scope, which has no rows yet, and returns the tombstone to store."""
+        address = Address(action.slot, action.id, action.scope_key)
+        mark = self.tombstone(address, now, claims=self.holder.scope_key == BY_ID)
+        self.restore(mark, at_home=mark.slot == action.slot)
+        return mark
+
+    def tombstone(self, address: Address, now: int, *, claims: bool = False) -> StoredEvent:
+        """Outcomes that no scope has claimed go with the empty scope's episode."""
         home, id, key = address
-        first = self.first
-        is_waited_for = with_unscoped_orphans and first.scope_key == NO_SCOPE and first.status == "orphan"
-        if key != NO_SCOPE and (key == first.scope_key or is_waited_for):
-            events = *first.revisions("action").values(), *first.outcomes()
-            digests = array("Q", [event.digest for event in events if event.scope_key == NO_SCOPE]).tobytes()
-            return StoredEvent(home, id, "erased", _OF_THE_FIRST_SCOPE, 0, now, now, digests, None, key)
-        at_home = key == NO_SCOPE or key in self.guests or not self.overflows(key)
+        if claims or key == self.holder.scope_key or (key == EMPTY_SCOPE and self.is_unclaimed):
+            digests = array("Q", [event.digest for event in self.holder.outcomes() if event.scope_key == BY_ID])
+            return StoredEvent(home, id, "erased", _OF_THE_HOLDER, 0, now, now, digests.tobytes(), None, key)
+        at_home = key in self.guests or not self.overflows(key)
         return StoredEvent(home if at_home else overflow_slot(home, key), id, "erased", 0, 0, now, now, b"", None, key)
 
+    def _restore_mark(self, mark: StoredEvent, *, at_home: bool) -> None:
+        if mark.kind == "shared":
+            self.shared = True
+        elif mark.kind == "spent":
+            self.spent = True
+            _empty(self.holder)
+        else:
+            claims = mark.kind == "held" or mark.revision == _OF_THE_HOLDER
+            episode = self._filed_with(mark.scope_key, at_home=at_home, claims=claims)
+            if mark.kind == "erased":
+                _empty(episode)
+            if mark.body:
+                self.known_digests = {*self.known_digests, *array("Q", mark.body)}
+
+    def _filed_with(self, key: int, *, at_home: bool, claims: bool) -> EpisodeEvents:
+        if key in (self.holder.scope_key, BY_ID):
+            return self.holder
+        return self._claim(key) if claims and at_home else self._register(self.of(key), at_home=at_home)
+
     def _claim(self, key: int) -> EpisodeEvents:
-        """The episode for an action in the home slot. The first gets the outcomes that were waiting for any scope."""
-        first = self.first
-        if first.scope_key != NO_SCOPE or first.erased:  # only overlapping workers bring a second here
+        """Returns the episode for an action in the home slot. The first gets the outcomes that were waiting."""
+        holder = self.holder
+        if holder.scope_key != BY_ID or self.spent:  # only overlapping workers bring a second here
             self.shared = True
             return self._register(self.of(key), at_home=True)
-        first.scope_key = key
+        holder.scope_key = key
         if self.others and (own := self.others.pop(key, None)):
-            for event in own.outcomes():
-                first.restore(event)
+            for event in (*own.revisions("outcome").values(), *(own.parts.rows.values() if own.parts else ())):
+                holder.restore(event)
             if own.erased:
-                _empty(first)
-        return first
+                _empty(holder)
+        return holder
 
     def _register(self, episode: EpisodeEvents, *, at_home: bool) -> EpisodeEvents:
-        if episode is not self.first:
+        if episode is not self.holder:
             self.others = self.others or {}
             self.others[episode.scope_key] = episode
             if at_home and episode.scope_key not in self.guests:
@@ -169,38 +191,31 @@ class SharedId(msgspec.Struct, gc=False):
         return episode
 
     def _keep_unnamed(self, events: Sequence[StoredEvent]) -> None:
-        """Before format 10, `part` was the sender's own field. Where it was stored so, it goes on meaning that."""
+        """Where `part` is stored as the sender's own field, it goes on meaning that, so that no reward counts twice."""
         for event in events:
-            waiting = self.first.outcome if self.first.scope_key == NO_SCOPE else None
-            stored = self.of(event.scope_key).outcome or waiting
+            own = self.of(event.scope_key)
+            by_id = self.holder.outcome if self.holder.outcome and self.holder.outcome.scope_key == BY_ID else None
+            stored = own.outcome or (None if own.action else by_id)
             if stored and b'"part"' in stored.body and part_key(read_outcome(stored.body).part) == event.part:
                 event.part = 0
 
-    def _as_repeat(self, outcome: StoredEvent) -> EpisodeEvents:
-        """Of a shared id, an outcome without a scope is taken only as the duplicate of one that came in time."""
-        standing = self.first.standing(outcome)
-        if standing is None or standing.scope_key != NO_SCOPE or conflict(standing, outcome):
-            raise Refused("conflict", f"scope is missing; expected it, as several scopes have used the id {outcome.id}")
-        return self.first
+    def _was_joined_by_id(self, event: StoredEvent) -> bool:
+        """Whether it repeats an outcome that the holder got by the id alone.
 
-    def _repeats(self, event: StoredEvent, carried: Sequence[StoredEvent]) -> bool:
-        """Whether format 3 stored this event of one scope in the episode of another. Raises Refused."""
-        if event.kind == "outcome":
-            standing = self.first.standing(event)
-            if standing is None or standing.scope_key != NO_SCOPE or self.of(event.scope_key).action:
-                return False
-            return read_outcome(standing.body).scope == read_outcome(event.body).scope and not conflict(standing, event)
-        if not self.first.earlier:
+        A scope that has an action of its own may well send the same words, so there only the same record is a repeat.
+        """
+        standing = self.holder.standing(event) if event.kind == "outcome" else None
+        if standing is None or standing.scope_key != BY_ID or conflict(standing, event):
             return False
-        scope = header_of(event).scope
-        left = {at: each for at, each in self.first.revisions("action").items() if header_of(each).scope == scope}
-        if event.revision > max(left, default=0):
-            return False
-        pairs = [(left.get(event.revision), event), *((self.first.standing(each), each) for each in carried)]
-        if all(standing and not conflict(standing, each) for standing, each in pairs):
-            return True
-        # The void rows of those revisions would hide a new episode.
-        raise Refused("conflict", f"revision is {event.revision}; expected over {max(left)}, which this id has had")
+        has_own = event.scope_key != BY_ID and self.of(event.scope_key).action
+        is_same_scope = read_outcome(standing.body).scope == read_outcome(event.body).scope
+        return is_same_scope and (not has_own or standing.record_time == event.record_time)
+
+    def _check_scope_is_plain(self, outcome: StoredEvent) -> None:
+        """Refuses an outcome without a scope, unless the empty scope is meant and has the id too."""
+        if outcome.scope_key == BY_ID or self.is_unused_in(outcome.scope_key):
+            who = "several scopes have" if self.shared else "only a named scope has"
+            raise Refused("conflict", f"scope is missing; expected it, as {who} used the id {outcome.id}")
 
 
 def look_up(
@@ -215,8 +230,8 @@ def look_up(
         overflow_slot(each.slot, key)
         for each in (wanted if found else ())
         if (stored := found.get(each.id))
-        and (stored.guests or each.scope_key not in (NO_SCOPE, stored.first.scope_key))
-        and (key := each.scope_key or stored.first.scope_key)
+        and (stored.guests or each.scope_key not in (BY_ID, stored.holder.scope_key))
+        and (key := each.scope_key or stored.holder.scope_key)
         and stored.overflows(key)
     }
     for event in find(overflow) if overflow else ():
@@ -236,10 +251,6 @@ def _check_room(episode: EpisodeEvents, fresh: Sequence[StoredEvent], limits: Li
         check_size("the episode", len(added) + (parts.named if parts else 0), limits.parts, "parts")
         nbytes = sum(len(each.body) for each in added) + (parts.nbytes if parts else 0)
         check_size("the episode", nbytes, _LARGEST_PARTS * limits.event_bytes, "bytes of parts")
-
-
-def _revision(event: StoredEvent | None) -> int:
-    return event.revision if event else 0
 
 
 def _empty(episode: EpisodeEvents) -> None:

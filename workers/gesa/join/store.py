@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import get_args
 
 import msgspec
-from more_itertools import chunked
+from more_itertools import chunked, map_reduce
 from msgspec.structs import astuple
 from xxhash import xxh3_64_intdigest
 
@@ -20,7 +20,7 @@ from gesa.messages.times import from_micros, to_micros
 from gesa.stores.clickhouse import NUMBERS_PER_QUERY, ClickHouse, unless_stale
 from gesa.stores.tombstones import marked
 
-_EVENTS = {
+EVENTS = {
     "slot": "UInt64",
     "id": "String",
     "kind": f"Enum8({', '.join(f'{name!r} = {number}' for number, name in enumerate(get_args(Kind)))})",
@@ -51,7 +51,7 @@ EPISODES = {
     "source": "String",
     "implied": "UInt8",
 }
-_WRITTEN = EPISODES | {"marks": "UInt8", "unit": "UInt64"}  # the query side reads neither
+_WRITTEN = EPISODES | {"marks": "UInt8", "unit": "UInt64", "tally": "String"}  # the query side reads none of these
 _DEADLINES = {"owner": "UInt16", "due": "Int64", "id": "String", "settled": "Bool", "scope_key": "UInt64"}
 _REJECTS = {"topic": "String", "partition": "Int32", "offset": "Int64", "item": "UInt32", "digest": "UInt64"}
 _REJECTS |= {"record_time": "Int64"}
@@ -63,6 +63,10 @@ RESULT_BYTES = 64_000_000
 _LOOKUP_BYTES = 32_000_000  # the join makes several copies of each body
 PAGE = f"max_result_bytes = {RESULT_BYTES}, result_overflow_mode = 'break', max_block_size = 2048"
 PAGE_ROWS = 32_768
+_SPANS_AT_ONCE = 200
+
+Span = tuple[int, int]  # the first and the last slot
+Position = tuple[str, str, int, str]  # scope, domain, timestamp and id
 
 
 class DomainCounts(msgspec.Struct, frozen=True):
@@ -82,7 +86,7 @@ class JoinStore:
 
     def find(self, slots: Collection[int]) -> list[StoredEvent]:
         """The halves filed under these slots, earliest stored first. Raises ResultTooLarge for too many bodies."""
-        columns = ", ".join("xxh3(body)" if name == "digest" else name for name in _EVENTS)  # a column costs a seek
+        columns = ", ".join("xxh3(body)" if name == "digest" else name for name in EVENTS)  # a column costs a seek
         ordered = sorted(slots)
         found: list[tuple[int, int, StoredEvent]] = []
         for start in range(0, len(ordered), NUMBERS_PER_QUERY):
@@ -131,8 +135,45 @@ class JoinStore:
                 )
         return found
 
+    def slots_between(self, first: int, last: int) -> list[int]:
+        """Returns those that have rows."""
+        self.flush()
+        sql = f"SELECT DISTINCT slot FROM $db.events WHERE slot BETWEEN {first} AND {last} ORDER BY slot"
+        return [slot for (slot,) in self.clickhouse.rows(sql)]
+
+    def count_between(self, spans: Sequence[Span], expected: Sequence[int | None]) -> tuple[list[int], int]:
+        """Returns the number of rows in each span of slots, and in `erasures`.
+
+        The index alone gives the sum over several spans, so they are counted apart only if that is not as expected.
+        """
+        where = " OR ".join(f"slot BETWEEN {first} AND {last}" for first, last in spans[:_SPANS_AT_ONCE])
+        if len(spans) == 1 or (len(spans) <= _SPANS_AT_ONCE and None not in expected):
+            sql = f"SELECT count(), (SELECT count() FROM $db.erasures) FROM $db.events WHERE {where}"
+            [(total, erasures)] = self.clickhouse.rows(sql)
+            if len(spans) == 1 or total == sum(each or 0 for each in expected):
+                return [total] if len(spans) == 1 else [each or 0 for each in expected], erasures
+        middle = len(spans) // 2
+        before, _ = JoinStore.count_between(self, spans[:middle], expected[:middle])
+        after, erasures = JoinStore.count_between(self, spans[middle:], expected[middle:])
+        return before + after, erasures
+
+    def tallies(self, positions: Collection[Position]) -> dict[Position, bytes]:
+        """Returns the tally of each episode's current row."""
+        found: dict[Position, bytes] = {}
+        for (scope, domain), own in map_reduce(positions, itemgetter(0, 1), itemgetter(2, 3)).items():
+            for some in chunked(own, NUMBERS_PER_QUERY):
+                rows = self.clickhouse.rows(
+                    """SELECT timestamp, id, tally FROM $db.episodes FINAL
+                    WHERE scope = {scope:String} AND domain = {domain:String} AND timestamp IN {times:Array(Int64)}
+                        AND xxh3(id) IN {ids:Array(UInt64)}""",
+                    {"scope": scope, "domain": domain, "times": [time for time, _ in some]}
+                    | {"ids": [xxh3_64_intdigest(id.encode()) for _, id in some]},
+                )
+                found |= {(scope, domain, time, id): tally for time, id, tally in rows}
+        return found
+
     def add_events(self, events: Sequence[StoredEvent]) -> None:
-        self.clickhouse.insert("events", _EVENTS, events)
+        self.clickhouse.insert("events", EVENTS, events)
 
     def owns(self, owner: int) -> bool:
         """Whether this writer is the one for that partition."""

@@ -10,6 +10,7 @@ from gesa.join.joiner import Joined, Joiner
 from gesa.join.ownership import OWNER_SHIFT, scope_key, slots
 from gesa.join.rows import DeadlineRow
 from gesa.join.shared_ids import Address, look_up
+from gesa.join.spill import settle_tallies, spills_of
 from gesa.messages.times import SECOND, now
 from gesa.stores.failures import ResultTooLarge
 from gesa.stores.meta import recall, remember
@@ -71,6 +72,7 @@ class Sweeper:
             except ResultTooLarge:
                 deadlines = deadlines[: len(deadlines) // 2]
 
+        settle_tallies(self._cold, spills_of(found[due.id].of(due.scope_key) for due in deadlines))
         settings = self._joiner.settings
         new, overdue, postponed = [], [], []
         for due in {(due.id, found[due.id].of(due.scope_key).scope_key): due for due in deadlines}.values():

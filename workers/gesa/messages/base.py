@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from types import MappingProxyType
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import msgspec
 
@@ -39,9 +39,6 @@ encode = msgspec.json.Encoder(enc_hook=to_builtin).encode
 
 class Message(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True, forbid_unknown_fields=True, gc=False):
     """Read-only, with camelCase names on the wire."""
-
-    # Names that senders may have used for fields of their own. In another shape, they are still unknown fields.
-    added_later: ClassVar[frozenset[str]] = frozenset()
 
     def to_dict(self) -> dict[str, Any]:
         """A copy in wire form."""

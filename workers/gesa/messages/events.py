@@ -5,7 +5,7 @@ In an event, None means "not given": defaults are applied only when the halves a
 
 from collections.abc import Mapping
 from datetime import datetime
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
@@ -42,8 +42,6 @@ class Context(Message, frozen=True):
     text: str | None = None
     vector: tuple[float, ...] | None = None  # the caller's own embedding
 
-    added_later: ClassVar = frozenset({"text", "vector"})
-
 
 class Range(Message, frozen=True):
     """Where the best value of a parameter is sought. Both ends are included."""
@@ -70,11 +68,9 @@ class Action(Message, frozen=True):
     slot: Annotated[int, Meta(ge=0, le=999)] | None = None  # its place among several that were chosen at once
     tune: Mapping[str, Range] | None = None  # only in a candidate
 
-    added_later: ClassVar = frozenset({"candidates", "features", "slot", "tune"})
-
 
 class Outcome(Message, frozen=True):
-    """What came of an action. It needs success or reward, and its scope if several scopes have the id."""
+    """What came of an action. It needs success or reward. Without a scope, it belongs to the empty one."""
 
     episode_id: Name
     success: bool | None = None
@@ -89,8 +85,6 @@ class Outcome(Message, frozen=True):
     extra: JsonObject | None = None
     scope: str | None = None
     part: str | None = None  # a named part may hold metrics alone
-
-    added_later: ClassVar = frozenset({"scope", "part"})
 
 
 class SubjectOutcome(Message, frozen=True):
@@ -134,8 +128,6 @@ class ActionEvent(Message, frozen=True):
     subject: str | None = None
     holdout: bool | None = None
 
-    added_later: ClassVar = frozenset({"subject", "holdout"})
-
 
 class Part(Message, frozen=True):
     """The highest revision of one part of an outcome. It has no reward if it holds metrics alone."""
@@ -169,6 +161,7 @@ class EpisodeOutcome(Message, frozen=True):
     extra: JsonObject | None = None
     assumed: bool = False
     parts: tuple[Part, ...] = ()  # by time; empty unless one has a name
+    parts_omitted: int = 0  # earlier outcomes by subject, which count in the totals but are not listed
 
 
 class Episode(Message, frozen=True):

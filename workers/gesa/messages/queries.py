@@ -1,6 +1,6 @@
 """The questions that can be asked."""
 
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Literal
 
 from msgspec import Meta
 
@@ -17,8 +17,6 @@ class BaseQuery(Message, frozen=True, kw_only=True, tag_field="kind"):
     scope: str = ""
     reply_to: Name | None = None
     expires_at: Time | None = None  # after which it fails as unavailable
-
-    added_later: ClassVar = frozenset({"expires_at"})
 
 
 class GetQuery(BaseQuery, frozen=True, tag="get"):
@@ -56,8 +54,6 @@ class RecommendQuery(BaseQuery, frozen=True, tag="recommend"):
     tags: tuple[str, ...] = ()
     echo: JsonObject | None = None  # comes back in the reply
     alternatives: int | None = None  # the most that the reply lists
-
-    added_later: ClassVar = BaseQuery.added_later | {"subject", "count", "session_id", "tags", "echo", "alternatives"}
 
     @property
     def excludes_everything(self) -> bool:

@@ -13,7 +13,7 @@ from gesa.messages.queries import RecommendQuery
 from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, Completion, steady_temperature
 from gesa.policies.protocol import Choice, cold_start
 from gesa.policies.signals import COLD_START_EPISODES, VELOCITY_EPISODES, Velocity, gap_velocity
-from gesa.policies.unfamiliar import misshapen, unfamiliar_features
+from gesa.policies.unfamiliar import unfamiliar_features
 from gesa.retrieval.index import Block, DomainIndex
 from gesa.retrieval.search import recent_drifts
 from gesa.retrieval.texts import NO_MODEL, check_vector, text_warnings
@@ -69,7 +69,6 @@ class AnnealingPolicy(ABC):
             choice.warnings += text_warnings(query.context, self.index) if has_meaning(query.context) else []
         elif query.context.text and not query.context.vector and not self.index.meanings.embedder.available:
             choice.warnings.append(NO_MODEL)
-        choice.warnings += misshapen(query)
         if not self.index.is_whole:
             choice.warnings.append("The domain is still being loaded, so this rests on its latest episodes alone.")
         choice.episodes, choice.temperature, choice.velocity = episodes, temperature, velocity

@@ -6,7 +6,7 @@ from itertools import islice
 
 import numpy as np
 
-from gesa.messages.events import Action, Context, Feature
+from gesa.messages.events import Feature
 from gesa.messages.features import ITEM, flatten
 from gesa.messages.queries import RecommendQuery
 from gesa.retrieval.features import ACTION, as_numbers
@@ -16,8 +16,6 @@ _MOST_WARNINGS = 10
 _MOST_COMPARED = 1000  # names
 _LONGEST = 100
 _CANDIDATES_CHECKED = 3
-_SHAPES = {"text": "a string", "vector": "a list of finite numbers", "tune": "names to ranges with min and max"}
-_SHAPES["features"] = "names to numbers, strings, booleans, lists of strings or objects"
 _RARE = 0.05  # of the other type's episodes
 _BOOLEANS = [as_numbers({"": each})["", False] for each in (False, True)]
 
@@ -28,14 +26,6 @@ def unfamiliar_features(query: RecommendQuery, index: DomainIndex) -> list[str]:
     for candidate in query.candidates[:_CANDIDATES_CHECKED]:
         features |= {} if isinstance(candidate, str) else flatten(candidate.features, ACTION)
     return list(islice(_warnings(features, index), _MOST_WARNINGS))
-
-
-def misshapen(query: RecommendQuery) -> list[str]:
-    """Fields that are taken for the sender's own, as they do not have the shape of gesa's."""
-    actions = [each for each in query.candidates if not isinstance(each, str) and each.extra]
-    parts: list[Context | Action] = [query.context, *actions]
-    names = {name for each in parts for name in each.added_later.intersection(each.extra or ())}
-    return [f"The field {name!r} is ignored; expected {_SHAPES[name]}." for name in sorted(names) if name in _SHAPES]
 
 
 def _warnings(features: Mapping[str, Feature], index: DomainIndex) -> Iterator[str]:

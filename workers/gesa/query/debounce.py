@@ -23,12 +23,9 @@ class Debouncer:
 
     def is_news(self, choice: Choice) -> bool:
         leader = choice.options[0] if choice.options else None
-        held = next((option for option in choice.options if self._is_announced(option.action.type)), None)
+        held = next((option for option in choice.options if mark_of(option.action.type) == self.announced), None)
         clear = leader and leader.support and leader is not held and (not held or choice.is_clear(leader, held))
         challenger = leader.action.type if leader and clear else None
         self._looks = self._looks + 1 if challenger == self._challenger else 1
         self._challenger = challenger
         return challenger is not None and (self.announced is None or self._looks >= _LOOKS)
-
-    def _is_announced(self, action_type: str) -> bool:
-        return self.announced in (mark_of(action_type), action_type)  # format 3 stored the name

@@ -5,10 +5,11 @@ from collections.abc import Iterable
 from operator import attrgetter
 
 from gesa.decoding.decode import EventKind
-from gesa.join.episode_events import EpisodeEvents, event_of, header_of
+from gesa.join.episode_events import EpisodeEvents, event_of
 from gesa.join.ownership import scope_key
 from gesa.join.rows import EpisodeRow, StoredEvent, read_episode
 from gesa.join.shared_ids import SharedId
+from gesa.join.tally import MOST_LISTED
 from gesa.messages.queries import GetQuery
 from gesa.messages.replies import GetReply, PastEvent
 from gesa.messages.times import from_micros
@@ -16,6 +17,7 @@ from gesa.query.plan import Plan
 from gesa.stores.hot import HotStore
 
 _VERSIONS_KEPT = 50_000
+_HISTORY_IS_CUT = f"The history has only the first {MOST_LISTED} outcomes that were credited by subject."
 
 
 class Getter:
@@ -46,14 +48,15 @@ class Getter:
 def _render(query: GetQuery, query_id: str, shared_id: SharedId) -> GetReply:
     episode = shared_id.of(scope_key(query.scope))
     if episode.action is None:
-        waits = episode.status == "orphan" or (not query.scope and shared_id.first.status == "orphan")
+        waits = episode.status == "orphan" or (not query.scope and shared_id.is_unclaimed)
         return GetReply(query_id, "get", "orphan" if waits else "unknown", "cold")
-    history = _history(episode, query.scope) if query.history else None
-    return GetReply(query_id, "get", episode.status, "cold", episode.episode(), history)
+    history = _history(episode) if query.history else None
+    warnings = (_HISTORY_IS_CUT,) if history and episode.parts and episode.parts.has_spill else ()
+    return GetReply(query_id, "get", episode.status, "cold", episode.episode(), history, warnings)
 
 
-def _history(episode: EpisodeEvents, scope: str) -> tuple[PastEvent, ...]:
-    actions = [event for _, event in sorted(episode.revisions("action").items()) if header_of(event).scope == scope]
+def _history(episode: EpisodeEvents) -> tuple[PastEvent, ...]:
+    actions = [event for _, event in sorted(episode.revisions("action").items())]
     outcomes = sorted(episode.outcomes(), key=attrgetter("revision", "record_time", "part"))
     kinds: list[tuple[EventKind, list[StoredEvent]]] = [("action", actions), ("outcome", outcomes)]
     return tuple(

@@ -56,4 +56,4 @@ class Watcher:
 
     def note(self, name: str, leader: str) -> None:
         """That it has been announced, by whomever."""
-        self._debouncers.setdefault(name, Debouncer(None)).announced = leader
+        self._debouncers.setdefault(name, Debouncer(None)).announced = mark_of(leader)

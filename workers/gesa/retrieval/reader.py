@@ -44,5 +44,4 @@ class Fetched:
             return events.episode() if events.status == "complete" else None
         action = events.revisions("action").get(cited.action_revision)
         outcome = events.revisions("outcome").get(cited.outcome_revision)
-        episode = action and outcome and join(action, outcome)
-        return episode if episode and episode.scope == cited.scope else None
+        return join(action, outcome) if action and outcome else None

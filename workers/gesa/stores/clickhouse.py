@@ -38,7 +38,7 @@ _REPLICA = "'/clickhouse/tables/{shard}/{database}/{table}', '{replica}'"
 _UNLOGGED = {"log_queries": "0", "log_queries_cut_to_length": "32", "log_processors_profiles": "0"}
 _ON_SHARED_STORAGE = {"select_sequential_consistency": "1", "alter_sync": "2"}
 _BYTES = dict.fromkeys(["body", "key", "original", "decision", "payload", "vector", "outline", "tags"], "bytes")
-_BYTES |= {"words": "bytes", "passages": "bytes"}
+_BYTES |= {"words": "bytes", "passages": "bytes", "tally": "bytes"}
 _PATIENT_SECONDS = 3600
 _ROWS_TO_STREAM = 1000
 
@@ -136,6 +136,14 @@ class ClickHouse:
             block = b"".join(pieces) if len(rows) < _ROWS_TO_STREAM else (piece for piece in pieces if piece)
             with self._client(patient=False) as client:
                 client.raw_insert(f"{self._database}.{table}", list(types), block, dict(self._inserting), "Native")
+
+    def delete(self, table: str, where: str) -> None:
+        """A mutation rewrites the parts, where a lightweight DELETE would only mask the rows."""
+        if self.cluster:  # so that every replica deletes the same rows
+            for name in dict.fromkeys(re.findall(r"\$db\.(\w+)", where)):
+                self.command(f"SYSTEM SYNC REPLICA ON CLUSTER `{self.cluster}` $db.{name}")
+        options = "mutations_sync = 2, allow_nondeterministic_mutations = 1"
+        self.command(f"ALTER TABLE $db.{table} DELETE WHERE {where} SETTINGS {options}")
 
     def dump(self, table: str) -> Iterator[bytes]:
         """The rows in ClickHouse's Native format. The table's name may be followed by clauses."""

@@ -31,6 +31,7 @@ _TYPECODES = {
     "Int64": "q",
     "UInt64": "Q",
     "Float64": "d",
+    "DateTime64(6)": "q",
 }
 
 

@@ -37,8 +37,8 @@ class Attribution(msgspec.Struct, gc=False):
     _credits: dict[str, Lot] | None = None
 
     def restore(self, event: StoredEvent) -> None:
-        self.scope_key = event.scope_key
         if event.kind == "subject_outcome":
+            self.scope_key = event.scope_key
             self.revisions.setdefault(event.revision, event)
         elif event.kind == "decision":
             self.decisions.setdefault(event.revision, event.body)
@@ -78,7 +78,7 @@ class Attribution(msgspec.Struct, gc=False):
         return StoredEvent(self.slot, "", "decision", number, digest, now, 0, body, None, self.scope_key, self.part)
 
     def credits(self) -> dict[str, Lot]:
-        """For each episode that was ever chosen."""
+        """Returns the lot of each episode that was ever chosen."""
         if self._credits is not None:
             return self._credits
         credits = self._credits = {}
@@ -93,8 +93,10 @@ class Attribution(msgspec.Struct, gc=False):
                 before = body
         return credits
 
-    def tombstone(self, now: int) -> StoredEvent:
-        return StoredEvent(self.slot, "", "erased_outcome", 0, 0, now, now, b"", None, self.scope_key, self.part)
+
+def outcome_tombstone(key: OutcomeKey, now: int) -> StoredEvent:
+    """It needs no scope key, as the part is a hash of the scope too."""
+    return StoredEvent(key[0], "", "erased_outcome", 0, 0, now, now, b"", part=key[1])
 
 
 def _claim_of(event: StoredEvent) -> Claim:

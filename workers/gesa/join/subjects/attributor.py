@@ -9,7 +9,7 @@ from gesa.errors import Refused
 from gesa.join.episode_events import EpisodeEvents, header_of
 from gesa.join.intake import IncomingEvent
 from gesa.join.ownership import part_key, slots, subject_key
-from gesa.join.rows import NO_SCOPE, StoredEvent
+from gesa.join.rows import StoredEvent
 from gesa.join.store import JoinStore
 from gesa.join.subjects.attribution import Attribution, read_attributions
 from gesa.join.subjects.notes import Credit, OutcomeKey, Review
@@ -130,7 +130,7 @@ def credit_row(action: StoredEvent, part: int, decision: int, outcome: StoredEve
 def _row_of(action: StoredEvent, domains: set[str], *, has_moved: bool) -> SubjectAction | None:
     """Its domain is added to the set."""
     head = header_of(action)
-    if not head.subject or action.scope_key == NO_SCOPE:  # format 3 had no subjects
+    if not head.subject:
         return None
     domains.add(head.domain)
     subject, rank = subject_key(head.scope, head.domain, head.subject), 2 * action.revision + has_moved

@@ -48,6 +48,7 @@ async function episode(scope, id) {
     card([id, " ", verdict(outcome)],
       h("dl", {}, facts.filter(Boolean).map(([name, value]) => [h("dt", {}, name), h("dd", {}, value)])),
       outcome?.assumed && soft("No outcome came before the deadline, so gesa assumed one. A real one replaces it."),
+      outcome?.partsOmitted && soft(`${exact(outcome.partsOmitted)} earlier outcomes count in the totals, and are not listed.`),
       outcome?.parts && table(["Part", "Observed, UTC", "Reward", "Metrics", "Revision"], outcome.parts.map((part) => [
         part.part || h("small", {}, "unnamed"), moment(part.observedAt), part.reward ?? "–", part.metrics ? JSON.stringify(part.metrics) : "–", part.revision,
       ]))),

@@ -1,0 +1,53 @@
+"""The part of the migration to format 15 that SQL cannot do.
+
+It follows the numbered migrations, a restore, and the replay of an embedded store's journal. Several workers may run
+it at once, and any may die halfway, so each step writes new rows before it deletes old ones, and finds its own work.
+"""
+
+from collections.abc import Iterator
+from operator import attrgetter
+
+from more_itertools import chunked, map_reduce
+from msgspec.structs import replace
+
+from gesa.join.ownership import spill_slot, spill_slots
+from gesa.join.spill import spill_mark
+from gesa.join.store import JoinStore
+from gesa.join.tally import MOST_LISTED
+from gesa.stores.clickhouse import NUMBERS_PER_QUERY, ClickHouse
+from gesa.stores.meta import recall, remember
+from gesa.upgrade.format_3 import upgrade_format_3
+from gesa.upgrade.tables import add_dated, dated, delete, derive_episodes
+from gesa.upgrade.tombstones import rebuild_episodes, sort_tombstones
+
+_UPGRADED = "rows upgraded"
+
+
+def upgrade_rows(clickhouse: ClickHouse) -> None:
+    """It does nothing to a store that has been through it. A restore replaces the note that says so."""
+    if recall(clickhouse, _UPGRADED):
+        return
+    if modulus := recall(clickhouse, "modulus", first=True):
+        cold = JoinStore(clickhouse)
+        sort_tombstones(clickhouse)
+        upgrade_format_3(clickhouse)
+        for slots in chunked(_spill_credits(clickhouse), NUMBERS_PER_QUERY):
+            delete(clickhouse, "events", f"kind = 'credit' AND slot IN ({', '.join(map(str, slots))})")
+        spilled = clickhouse.rows("SELECT DISTINCT scope_key, id FROM $db.events WHERE kind = 'spilled'", patient=True)
+        derive_episodes(cold, int(modulus), spilled)
+        rebuild_episodes(cold, int(modulus))
+    remember(clickhouse, _UPGRADED, "15")
+
+
+def _spill_credits(clickhouse: ClickHouse) -> Iterator[int]:
+    """Copies the credits of each slot that has too many to their episodes' spills, and yields the slot."""
+    sql = f"SELECT slot FROM $db.events WHERE kind = 'credit' GROUP BY slot HAVING uniqExact(part) > {MOST_LISTED}"
+    for (slot,) in clickhouse.rows(sql, patient=True):
+        credits = dated(clickhouse, f"slot = {slot} AND kind = 'credit'")
+        for (key, id), own in map_reduce(credits, attrgetter("event.scope_key", "event.id")).items():
+            first, _ = spill_slots(slot, key, id)
+            mark = own[0]._replace(event=replace(spill_mark(own[0].event), sequence=own[0].event.sequence))
+            for row in own:
+                row.event.slot = spill_slot(first, row.event.part)
+            add_dated(clickhouse, [mark, *own])
+        yield slot
