@@ -98,3 +98,15 @@ tests:
           - exp_labels: { topic: orders, severity: warning }
             exp_annotations:
               summary: Records of orders cannot be mapped. `gesa sources --try` shows why.
+  - interval: 1m
+    input_series:
+      - { series: 'gesa_fit_failures_total{instance="a"}', values: 0x4 1x40 }
+      - { series: 'gesa_fit_failures_total{instance="b"}', values: 0x45 }
+    alert_rule_test:
+      - alertname: GesaFitFailing
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { instance: a, severity: warning }
+            exp_annotations:
+              summary: A fit has failed on a, so a domain is not learning. Its log has the error.
+      - { alertname: GesaFitFailing, eval_time: 30m, exp_alerts: [] }

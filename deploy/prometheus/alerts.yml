@@ -67,3 +67,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: Over 1% of {{ $labels.kind }} queries take more than a second. Check index_memory_mb and Redis.
+
+      - alert: GesaFitFailing
+        expr: increase(gesa_fit_failures_total[15m]) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: A fit has failed on {{ $labels.instance }}, so a domain is not learning. Its log has the error.

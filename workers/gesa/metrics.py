@@ -79,6 +79,7 @@ QUERIES = Counter("gesa_queries", "Queries answered", ["kind"])
 QUERY_SECONDS = Histogram(
     "gesa_query_seconds", "The time to make a reply", ["kind"], buckets=[0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1, 3, 10]
 )
+FIT_FAILURES = Counter("gesa_fit_failures", "Fits of a model that ended in an error")
 TEMPERATURE = DomainGauge("gesa_temperature", "At the domain's latest recommendation, in any scope")
 INDEX_BYTES = Gauge("gesa_index_bytes", "Held in indexes and models", ["role"])
 DOMAINS_LOADED = Gauge("gesa_domains_loaded", "Domains held in memory, each scope's apart", ["role"])

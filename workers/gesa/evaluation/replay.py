@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from msgspec.structs import replace
 
-from gesa.errors import Refused
+from gesa.errors import GesaError, Refused
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.meanings import Meanings
 from gesa.messages.queries import RecommendQuery
@@ -39,7 +39,12 @@ class LogReplay:
         if known - told > told // _LAG:
             self._told = known
             self._policy.learn(self._rows[told:known])
-        return self._policy.choose(replace(query, as_of=None))
+        choice = self._policy.choose(replace(query, as_of=None))
+        if choice.failure:
+            raise GesaError(
+                f"the policy cannot be judged, as its fit on {self._told:,} episodes failed: {choice.failure}"
+            )
+        return choice
 
     def first_completed(self, count: int) -> list[Completion]:
         return sorted((row.sequence, row.id, row.first_reward, row.observed) for row in self._rows[: self._told])[

@@ -29,6 +29,9 @@ class Option(msgspec.Struct, gc=False):
     interval: tuple[float, float] | None = None
 
 
+Tune = Callable[[Option, Box, random.Random], Floats]
+
+
 class Evidence(NamedTuple):
     """The episodes behind an option, the weightiest first."""
 
@@ -60,7 +63,8 @@ class Choice(msgspec.Struct):
     share: Callable[[Sequence[Option]], None] = share_evenly
     position: Callable[[int], float] = lambda _: 1.0  # a slot's chance of success, against the first's
     # Draws a point of the ranges for an option. Without it, the similar episodes are annealed.
-    tune: Callable[[Option, Box, random.Random], Floats] | None = None
+    tune: Tune | None = None
+    failure: str | None = None  # why the fit that it should rest on has failed
 
     def without(self, taken: Option) -> "Choice":
         """For the next slot."""

@@ -99,15 +99,23 @@ class Fit:
         """Whether it can serve for that time, given that nothing has changed since it was made."""
         return self.line == line_for(episodes) and as_of < self._horizon
 
-    def follow(self, episodes: int) -> None:
-        """Learn the episodes after the line, up to that many in all."""
+    def follow(self, episodes: int) -> "Fit":
+        """Learns the episodes after the line, up to that many in all. If one fails, none is learned."""
         fresh = sorted(self._later.values())[: episodes - self.line]
         if fresh[: len(self._learned)] != self._learned:
-            self.model.unlearn()
-            self._learned = []
-        for example in fresh[len(self._learned) :]:
-            self.model.learn(example)
+            self._unlearn()
+        try:
+            for example in fresh[len(self._learned) :]:
+                self.model.learn(example)
+        except Exception:
+            self._unlearn()
+            raise
         self._learned, self.episodes = fresh, episodes
+        return self
+
+    def _unlearn(self) -> None:
+        self.model.unlearn()
+        self._learned, self.episodes = [], self.line
 
 
 def _complete_in(block: Block) -> int:

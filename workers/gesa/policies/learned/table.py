@@ -64,6 +64,7 @@ def gather(blocks: Sequence[Columns], line: int, window: int, later: int) -> tup
     keys = _commonest(features, rows, len(actions))
     vectors = Vectors(blocks)
     rows = rows[_latest_of_each(actions[rows], _MOST_VALUES // max(len(keys) + MOST_COMPONENTS * bool(vectors), 1))]
+    keys = _commonest(features, rows, len(actions))  # again, as some may have been in the dropped rows alone
     times = action_times(*(arrays[name][rows] for name in ("timestamp", "observed", "traits")))
     in_time = np.lexsort((arrays["hash"][rows], times))
     ranks = np.argsort(actions[rows[in_time]], kind="stable")

@@ -1,0 +1,123 @@
+"""What a table's limits leave of the features, and what becomes of a fit that fails."""
+
+import random
+
+import pytest
+from prometheus_client import REGISTRY
+
+from gesa.errors import GesaError
+from gesa.policies.learned import fit, tuner
+from tests.support.bandit import START, TYPES, accuracy, advice, history, record_all
+
+# What only the oldest episodes have, in their contexts and in their actions.
+RETIRED = {
+    "an item": ({"features": {"items": ["retired"]}}, {}),
+    "a number": ({"features": {"retired": 1.5}}, {}),
+    "a string": ({"features": {"retired": "yes"}}, {}),
+    "a tag": ({"tags": ["retired"]}, {}),
+    "a drift and a dimension": ({"driftScore": 20, "dimension": "retired"}, {}),
+    "a vector": ({"vector": [1, 2, 3]}, {}),
+    "an action's feature": ({}, {"features": {"price": 3, "brand": "retired"}}),
+    "a parameter": ({}, {"parameters": {"amount": 3}}),
+    "a slot": ({}, {"slot": 1}),
+}
+
+
+@pytest.mark.parametrize("limit", ["values", "window"])
+def test_what_only_episodes_beyond_the_limits_have_is_left_out(open_store, monkeypatch, limit):
+    store = open_store("[defaults]\nwindow = 400" if limit == "window" else "")
+    if limit == "values":
+        monkeypatch.setattr("gesa.policies.learned.table._MOST_VALUES", 1600)
+    for domain, (context, action) in RETIRED.items():
+        for number, event in enumerate(history(640)):
+            event["id"], event["context"]["domain"] = f"{domain}{number}", domain
+            if number < 30:
+                features = event["context"]["features"] | context.get("features", {})
+                event["context"] |= context | {"features": features}
+                event["action"] |= action
+            store.record_action(event)
+        reply = store.recommend({"domain": domain, "features": {"region": "west", "load": 9}}, TYPES)
+        assert not reply.warnings and reply.episodic_support, domain
+        # The components of a vector leave room for too few episodes to learn from.
+        assert domain == "a vector" or reply.alternatives_considered[0].type == "c", domain
+
+
+@pytest.mark.slow
+def test_a_long_list_feature_with_one_value_that_only_old_episodes_have(store):
+    dice = random.Random(0)
+    for number, event in enumerate(history(26_500)):
+        items = [f"item{dice.randrange(319)}" for _ in range(3)] + ["retired"] * (number < 300)
+        event["context"]["features"] = {"items": items}
+        store.record_action(event)
+    reply = store.recommend({"domain": "ops", "features": {"items": ["item1"]}}, TYPES)
+    assert reply.episodic_support and not any("failed" in each for each in reply.warnings)
+
+
+def failures():
+    return REGISTRY.get_sample_value("gesa_fit_failures_total")
+
+
+def broken(*_):
+    raise ZeroDivisionError("a rigged fit")
+
+
+def test_a_failed_refit_keeps_the_last_model_and_is_tried_again_only_after_a_rest(store, monkeypatch):
+    record_all(store, history(320))
+    before, count = advice(store), failures()
+    with monkeypatch.context() as patch:
+        patch.setattr(fit, "Model", broken)
+        patch.setattr("gesa.policies.failures.monotonic", lambda: 0)
+        record_all(store, history(40, start=320))
+        replies = advice(store)
+    assert [each.alternatives_considered[0].expected_reward for each in replies] == [
+        each.alternatives_considered[0].expected_reward for each in before
+    ]
+    assert all("ZeroDivisionError" in each.warnings[0] and "320 of 360" in each.warnings[0] for each in replies)
+    assert failures() == count + 1
+    assert not any(each.warnings for each in advice(store))
+
+
+@pytest.mark.parametrize("as_of", [None, START + 60 * 200])
+def test_without_a_model_the_draw_is_uniform_and_says_why(store, monkeypatch, as_of):
+    record_all(store, history(320))
+    if as_of:
+        assert accuracy(store) > 0.8  # this model knows what came later, so it must not stand in
+    count = failures()
+    monkeypatch.setattr(fit, "Model", broken)
+    monkeypatch.setattr("gesa.policies.failures.monotonic", lambda: 0)
+    for reply in advice(store, as_of=as_of):
+        assert reply.probability == pytest.approx(1 / 3) and "ZeroDivisionError" in reply.warnings[0]
+    assert "no model" in store.recommend("ops", as_of=as_of).reasoning
+    assert failures() == count + 1
+
+
+def test_an_episode_that_the_model_cannot_learn_leaves_it_as_it_was_fitted(store, monkeypatch):
+    record_all(store, history(320))
+    before = advice(store, 1)[0]
+    monkeypatch.setattr("gesa.policies.learned.precedents.Precedents.learn", broken)
+    record_all(store, history(3, start=320))
+    [after] = advice(store, 1)
+    assert "ZeroDivisionError" in after.warnings[0]
+    assert [each.expected_reward for each in after.alternatives_considered] == [
+        each.expected_reward for each in before.alternatives_considered
+    ]
+
+
+def test_a_failed_tuner_draws_from_the_whole_range(store, monkeypatch):
+    for number, event in enumerate(history(128)):
+        store.record_action(event | {"action": {"type": "a", "parameters": {"amount": number % 10}}})
+    count = failures()
+    monkeypatch.setattr(tuner, "Tuner", broken)
+    monkeypatch.setattr("gesa.policies.failures.monotonic", lambda: 0)
+    for _ in range(3):
+        reply = store.recommend("ops", [{"type": "a", "tune": {"amount": {"min": 0, "max": 9}}}])
+        assert 0 <= reply.strategy.parameters["amount"] <= 9
+        assert ["ZeroDivisionError" in each for each in reply.warnings] == [True]
+    assert failures() == count + 1
+
+
+def test_an_evaluation_does_not_judge_a_policy_whose_fit_failed(store, monkeypatch):
+    record_all(store, history(100))
+    monkeypatch.setattr(fit, "Model", broken)
+    with pytest.raises(GesaError, match="ZeroDivisionError"):
+        store.evaluate()
