@@ -2,8 +2,9 @@ from collections import Counter
 
 import pytest
 
+from gesa import Refused
 from tests.support.bandit import TYPES, history, record_all
-from tests.support.events import exported, record
+from tests.support.events import record
 
 WEST = {"domain": "ops", "features": {"region": "west"}}
 
@@ -44,8 +45,7 @@ def test_a_large_catalogue_does_not_swell_the_event(store):
     assert store.recommend(WEST, [f"offer-{number}" for number in range(1000)]).event.action.candidates is None
 
 
-def test_the_same_names_in_other_shapes_stay_under_extra(store):
-    other = {"subject": {"name": "x"}, "holdout": "group b"}
-    record(store, "e", action={"type": "a", "candidates": 3}, **other)
-    [episode] = exported(store)
-    assert (episode["extra"], episode["action"]["extra"]) == (other, {"candidates": 3})
+@pytest.mark.parametrize("fields", [{"subject": {"name": "x"}}, {"holdout": "group b"}])
+def test_a_subject_or_holdout_of_the_wrong_shape_is_refused(store, fields):
+    with pytest.raises(Refused, match=next(iter(fields))):
+        record(store, "e", **fields)

@@ -1,6 +1,6 @@
 from gesa.messages.events import Action
 from gesa.policies.protocol import Choice, Option
-from gesa.query.debounce import Debouncer
+from gesa.query.debounce import Debouncer, mark_of
 
 
 def announcements(looks):
@@ -9,7 +9,7 @@ def announcements(looks):
     for look in looks:
         options = [Option(Action(type), support=5) for type in sorted("ab", key=lambda type: type != look.lower())]
         if damper.is_news(Choice(options, is_clear=lambda *_, look=look: look.isupper())):
-            damper.announced = look.lower()
+            damper.announced = mark_of(look.lower())
             announced += look.lower()
     return announced
 

@@ -95,9 +95,8 @@ def add_episodes(store, dice, ids, revision):
                 action(id, dice.choice("xyz"), context=context, timestamp=at(days), revision=revision, **fields)
             )
         if dice.random() < 0.9:
-            store.record_outcome(
-                outcome(id, dice.random() < 0.5, observedAt=at(days + dice.uniform(-9, 9)), revision=revision)
-            )
+            success, observed = dice.random() < 0.5, at(days + dice.uniform(-9, 9))
+            store.record_outcome(outcome(id, success, observedAt=observed, revision=revision, scope=fields["scope"]))
 
 
 @pytest.mark.parametrize(("seed", "budget_mb", "queries"), [(1, 100, 100), (2, 100, 100), (3, 0.1, 10)])
