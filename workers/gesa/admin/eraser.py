@@ -203,10 +203,10 @@ def _covered(
 
     def is_covered(reject: RejectRow) -> bool:
         scope, id = reject.scope, reject.episode_id or reject.key
-        if reject.is_turn and not reject.episode_id:
-            belongs = id in chats if scope is None else (scope, id) in conversations
-        else:
-            belongs = id in ids if scope is None else (scope_key(scope), id) in episodes
+        chat = reject.conversation_id or reject.key
+        belongs = reject.is_turn and (chat in chats if scope is None else (scope, chat) in conversations)
+        if reject.episode_id or not reject.is_turn:
+            belongs = belongs or (id in ids if scope is None else (scope_key(scope), id) in episodes)
         unread = not (reject.episode_id or reject.domain) and reject.mentions_a_name
         if belongs or target.kind == "scope":
             return belongs or scope in names or (scope is None and unread)

@@ -8,6 +8,7 @@ import msgspec
 from more_itertools import constrained_batches
 
 from gesa.conversations.rows import ConversationKey
+from gesa.join.rows import BY_ID
 from gesa.join.subjects.notes import OutcomeKey
 from gesa.messages.base import encode
 from gesa.messages.erasures import Target
@@ -24,16 +25,28 @@ _WITHIN = {
     "conversation": "scope = {scope:String} AND conversation_id IN {names:Array(String)}",
 }
 # A number is read as its digits, as the decoder does.
-_NAMES_THE_SUBJECT = """if(JSONType($json, 'subject') = 'String', JSONExtractString($json, 'subject'),
-    extract(JSONExtractRaw($json, 'subject'), '^(-?[0-9]+)(?:[.]0*)?$')) IN {names:Array(String)}"""
-_OF_THE_SUBJECT = f"""if(scope_key != 0, scope_key, xxh3(JSONExtractString(body, 'scope'))) = xxh3({{scope:String}})
-    AND {_NAMES_THE_SUBJECT.replace("$json", "body")}"""
+_TEXT = """if(JSONType($at) = 'String', JSONExtractString($at),
+    extract(JSONExtractRaw($at), '^(-?[0-9]+)(?:[.]0*)?$'))"""
+# A subject that was stored before gesa knew the field is under `extra`.
+_NAMES_THE_SUBJECT = f"""coalesce(nullIf({_TEXT.replace("$at", "$json, 'subject'")}, ''),
+    {_TEXT.replace("$at", "$json, 'extra', 'subject'")}) IN {{names:Array(String)}}"""
+_OF_THE_SUBJECT = f"scope_key = xxh3({{scope:String}}) AND {_NAMES_THE_SUBJECT.replace('$json', 'body')}"
 # In Avro and protobuf, a short string follows a byte that gives its length.
 _MENTIONS = f"""multiSearchAny(original, {{quoted:Array(String)}}) OR source != '' AND (key IN {{names:Array(String)}}
     OR multiSearchAny(source, {{quoted:Array(String)}}) OR arrayExists(name -> if(length(name) > 63,
         position(original, name), position(original, concat(char(length(name)), name))
         + position(original, concat(char(2 * length(name)), name))) > 0, {{names:Array(String)}}))
     OR {{is_subject:Bool}} AND {_NAMES_THE_SUBJECT.replace("$json", "original")}"""
+
+# The pattern also finds a field in an envelope, and in a record that is not JSON.
+_WRITTEN = r"""extract(original, '(?i)"$name"\\s*:\\s*("(?:[^"\\\\]|\\\\.)*"|-?[0-9]+)')"""
+_REJECTS = f"""SELECT digest, scope, {_WRITTEN.replace("$name", "scope")} AS written,
+        domain != '' OR episode_id != '' OR source = '' AND reason IN ('invalid', 'conflict') AND isValidJSON(original)
+            AS was_read,
+        domain = '' AND NOT endsWith(topic, '.actions') AND NOT JSONHas(original, 'role') AS goes_by_id,
+        domain, episode_id, key, endsWith(topic, '.turns') AS is_turn,
+        if(is_turn, {_WRITTEN.replace("$name", "conversation_?id")}, '') AS chat, {_MENTIONS}
+    FROM $db.rejects"""
 
 
 class RejectRow(NamedTuple):
@@ -45,6 +58,7 @@ class RejectRow(NamedTuple):
     episode_id: str
     key: str
     is_turn: bool
+    conversation_id: str | None
     mentions_a_name: bool
 
 
@@ -56,11 +70,11 @@ class ErasureSurvey:
         self._target = target
 
     def episodes(self) -> set[tuple[int, str]]:
-        """Scope key and id. An outcome that waits for its action is among them if it names its scope."""
+        """Scope key and id. An outcome that waits for its action is among them, unless it is joined by its id."""
         kind = self._target.kind
         if kind == "conversation":
             return set()
-        if kind == "subject":  # any revision that named it, also under format 3
+        if kind == "subject":  # any revision that named it
             sql = f"""SELECT xxh3({{scope:String}}), id FROM $db.events WHERE kind = 'action' AND {_OF_THE_SUBJECT}
                 UNION ALL SELECT xxh3(scope), id FROM $db.deferred WHERE scope = {{scope:String}} AND """
             return set(self._find(sql + _NAMES_THE_SUBJECT.replace("$json", "body")))
@@ -69,7 +83,7 @@ class ErasureSurvey:
         if kind != "domain":
             within = self._within(scope_key="scope_key")
             found += self._find(
-                f"SELECT scope_key, id FROM $db.events WHERE {within} AND scope_key AND kind < 'erased'"
+                f"SELECT scope_key, id FROM $db.events WHERE {within} AND scope_key != {BY_ID} AND kind < 'erased'"
             )
         return set(found)
 
@@ -97,16 +111,16 @@ class ErasureSurvey:
         return self._find(f"SELECT DISTINCT scope, conversation_id FROM $db.traces WHERE {self._within()}")
 
     def rejects(self) -> Iterator[RejectRow]:
-        """Every one, once for each lot of names."""
-        # Of those that may leave the scope out, only outcomes and control events do not mean the empty one by that.
-        sql = r"""SELECT digest, scope, extract(original, '"scope"\\s*:\\s*("(?:[^"\\\\]|\\\\.)*")'),
-                domain != '' OR isValidJSON(original) AND (endsWith(topic, '.actions') OR JSONHas(original, 'role')),
-                domain, episode_id, key, endsWith(topic, '.turns'), $mentions
-            FROM $db.rejects""".replace("$mentions", _MENTIONS)
+        """Yields every one, once for each lot of names. One that was read and names no scope is the empty scope's."""
         for lot in self._lots():
-            for digest, scope, written, is_default, domain, id, key, is_turn, mentions in self._rows(sql, lot):
-                owner = scope or ("" if is_default else _unquoted(written))
-                yield RejectRow(digest, owner, domain, id, key.decode(errors="replace"), is_turn, mentions)
+            for digest, scope, written, was_read, goes_by_id, *about, chat, mentions in self._rows(_REJECTS, lot):
+                domain, id, key, is_turn = about
+                if not (scope or was_read):
+                    scope = _unquoted(written)
+                elif not scope and goes_by_id and self._target.unique_ids:
+                    scope = None
+                chat = None if scope is None and not was_read else _unquoted(chat)
+                yield RejectRow(digest, scope, domain, id, key.decode(errors="replace"), is_turn, chat, mentions)
 
     def _within(self, id: str = "id", scope_key: str = "xxh3(scope)") -> str:
         return _WITHIN[self._target.kind].replace("$id", id).replace("$scope_key", scope_key)
@@ -129,5 +143,5 @@ class ErasureSurvey:
 
 def _unquoted(json: Any) -> str | None:
     with suppress(ValueError):
-        return msgspec.json.decode(json, type=str)
+        return str(msgspec.json.decode(json, type=str | int))
     return None

@@ -6,6 +6,8 @@ from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from typing import Protocol
 
+from msgspec.structs import replace
+
 from gesa.admin.eraser import Eraser, Extent
 from gesa.admin.erasure_survey import ErasureSurvey
 from gesa.admin.retention_survey import RetentionSurvey
@@ -74,5 +76,5 @@ class Retention:
         self._settings = settings
 
     def _survey(self, expired: RetentionSurvey, target: Target) -> Extent:
-        rejects = ErasureSurvey(self._cold.clickhouse, target).rejects()
+        rejects = ErasureSurvey(self._cold.clickhouse, replace(target, unique_ids=expired.unique_ids)).rejects()
         return self._eraser.complete(expired.find(_MOST_AT_ONCE), target, rejects)

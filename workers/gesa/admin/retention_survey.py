@@ -21,6 +21,7 @@ class RetentionSurvey:
             kept = settings.domain(domain).retention
             return now - round((kept + grace(kept)) * SECOND) if kept else _NEVER
 
+        self.unique_ids = settings.unique_ids
         self._clickhouse = clickhouse
         names, cutoffs = ["", *settings.domains], [cutoff(name) for name in ("", *settings.domains)]
         self._bound = {"names": names, "cutoffs": cutoffs, "usual": cutoffs[0], "latest": max(cutoffs)}

@@ -157,6 +157,7 @@ class Client(ABC):
     ) -> Erasure | None:
         """Erase for good, by a name or a list of them; a scope alone is all of it. None if `confirm` says no."""
         target = target_of(episode, conversation, domain, scope, subject)
+        target = replace(target, unique_ids=self.config.as_workers_have_it().unique_ids)
         unread = self._await_workers()
         if confirm:
             extent = Eraser(self._installation()).survey(target)

@@ -10,6 +10,7 @@ from gesa.decoding.envelopes import unwrap
 from gesa.decoding.limits import Limits
 from gesa.decoding.records import Input, first_seen, make_reject, reject_if_too_large, subject_of
 from gesa.errors import Refused
+from gesa.messages.events import fold
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import LATEST, now
 from gesa.messages.turns import Control, Turn
@@ -25,9 +26,8 @@ class IncomingTurn(msgspec.Struct):
     needs_scope: bool = False  # it is refused for that, unless the empty scope has its conversation
 
     def reject(self, refusal: Refused, scope: str, episode_id: str) -> tuple[Origin, Reject]:
-        return self.origin, make_reject(
-            refusal, self.origin, self.record_time, (episode_id or None, scope or None, None)
-        )
+        about = episode_id or None, scope or None, fold(self.event.domain) if isinstance(self.event, Turn) else None
+        return self.origin, make_reject(refusal, self.origin, self.record_time, about)
 
 
 def take_turns(inputs: Sequence[Input], limits: Limits) -> tuple[list[IncomingTurn], list[tuple[Origin, Reject]]]:

@@ -90,7 +90,7 @@ def subject_of(kind: InputKind, json: bytes, limits: Limits) -> Subject:
         return None, None, None
     context = fields.get("context")
     domain = text(context.get("domain")) if isinstance(context, dict) else None
-    if kind == "outcome" and not fields.keys() & {"episodeId", "episode_id"}:
+    if kind == "turn" or (kind == "outcome" and not fields.keys() & {"episodeId", "episode_id"}):
         domain = text(fields.get("domain"))
     id = fields.get("id") if kind == "action" else fields.get("episodeId", fields.get("episode_id"))
     return text(id), text(fields.get("scope")), domain and fold(domain)

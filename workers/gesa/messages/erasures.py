@@ -22,6 +22,7 @@ class Target(msgspec.Struct, frozen=True):
     kind: ErasureKind
     names: tuple[str, ...]
     scope: str | None  # None for whole scopes, and for episodes in whichever one scope has them
+    unique_ids: bool = False  # the setting, under which an outcome or control event without a scope may be any scope's
 
     @property
     def name(self) -> str:
