@@ -56,9 +56,14 @@ def test_a_loop_learns_and_keeps_personalizers_rules(open_store, tmp_path):
         unrewarded = rank(connect(f"{address}/loops/quick")).event_id
         assert until(lambda: get(unrewarded)["episode"].get("outcome"))["reward"] == -1
 
+        milk = [RankableAction(id="milk", features=[])]
         for call, status, words in [
             (lambda: rank(client, excluded_actions=["tea", "juice", "cocoa"]), 400, "none that is not excluded"),
-            (lambda: rank(connect(f"{address}/loops/other"), event_id="e1"), 409, "another request"),
+            (
+                lambda: client.rank(RankRequest(actions=milk, event_id="e1")),
+                409,
+                "another request",
+            ),
             (lambda: rank(connect(address, "wrong")), 401, "token"),
         ]:
             with pytest.raises(ErrorResponseException) as raised:

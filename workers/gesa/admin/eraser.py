@@ -19,9 +19,10 @@ from gesa.conversations.store import trace_key
 from gesa.decoding.decode import read_subject_outcome
 from gesa.errors import Refused
 from gesa.installation import Installation
-from gesa.join.episode_events import EpisodeEvents, version_of
-from gesa.join.lookup import EpisodeKey, read_shared_ids
-from gesa.join.ownership import EMPTY_SCOPE, outcome_slot, scope_key, slots
+from gesa.join.episode_events import ANY_DOMAIN, EpisodeEvents, version_of
+from gesa.join.lookup import EpisodeKey, read_episodes, read_shared_ids
+from gesa.join.loop_ids import qualified_id
+from gesa.join.ownership import EMPTY_SCOPE, domain_key, outcome_slot, scope_key, slots
 from gesa.join.rows import BY_ID, StoredEvent
 from gesa.join.shared_ids import Address
 from gesa.join.spill import current_credits
@@ -79,8 +80,11 @@ class Eraser:
         episodes = survey.episodes() | {(scope_key(scope), id) for scope, _, id in stitched}
         # An episode's turns are links in its conversation's chain, and other links repeat them.
         conversations = {(scope, id) for scope, id, _ in stitched} | set(survey.conversations())
+        loop_events = survey.loop_events()
         if target.kind == "episode" and target.scope is None:
-            _check_one_scope_each(target, episodes, rejects)
+            named = {(key, each) for key, id, domain in loop_events for each in (id, qualified_id(id, domain))}
+            _check_one_scope_each(target, episodes | {each for each in named if each[1] in target.names}, rejects)
+        episodes.update(self._episodes_of(loop_events, target))
         if target.kind == "episode" and not target.scope:
             found = {id for key, id in episodes if target.scope is None or key == EMPTY_SCOPE}
             others = [(EMPTY_SCOPE, id) for id in target.names if id not in found]
@@ -135,6 +139,17 @@ class Eraser:
         # One that is unfinished stays so, as its readers have not been told.
         self._delete([each for each in self.history() if each.finished][-1:], lambda: None)
         return True
+
+    def _episodes_of(self, loop_events: Sequence[tuple[int, str, str]], target: Target) -> Iterator[EpisodeKey]:
+        """An event is erased under its qualified id unless its loop holds the plain one, which others may want."""
+        plain = read_episodes(self._cold, self._modulus, [each[:2] for each in loop_events], with_tallies=False)
+        names = set(target.names)
+        for key, id, domain in loop_events:
+            holder, qualified = plain[key, id].domain_key, qualified_id(id, domain)
+            if holder == domain_key(domain) or (holder == ANY_DOMAIN and plain[key, id].status == "orphan"):
+                yield key, id
+            elif holder == ANY_DOMAIN or target.kind != "episode" or qualified in names:
+                yield key, qualified
 
     def _mark(self, extent: Extent) -> None:
         mark(self._cold.clickhouse, "reject", extent.rejects)

@@ -6,6 +6,8 @@ from contextlib import suppress
 from typing import Literal
 
 from gesa.errors import StoreError
+from gesa.join.episode_events import ANY_DOMAIN
+from gesa.join.loop_ids import PLAIN_ID_SQL, QUALIFIED_ID_SQL
 from gesa.join.rows import BY_ID, StoredEvent
 from gesa.messages import times
 from gesa.messages.erasures import Erasure
@@ -34,7 +36,9 @@ _CONVERSATION = """xxh3(concat(toString(length(scope)), ':', scope, conversation
 _DOOMED = {
     "episodes": f"(xxh3(scope), id) IN {_ERASED}",
     "deadlines": _ROW,
-    "deferred": f"(xxh3(scope), id) IN {_ERASED}",
+    "deferred": f"""(xxh3(scope), {QUALIFIED_ID_SQL}) IN {_ERASED}
+        OR (xxh3(scope), {PLAIN_ID_SQL}, xxh3(domain)) IN (SELECT scope_key, id, part {_TOMBSTONES})
+        OR (xxh3(scope), {PLAIN_ID_SQL}) IN (SELECT scope_key, id {_TOMBSTONES} AND part = {ANY_DOMAIN})""",
     "vectors": f"(xxh3(scope), id) IN {_ERASED}",
     "rejects": "digest IN (SELECT digest FROM $db.tombstones WHERE kind = 'reject')",
     "conversation_episodes": f"(xxh3(scope), episode_id) IN {_ERASED}",

@@ -8,6 +8,7 @@ import msgspec
 from more_itertools import constrained_batches
 
 from gesa.conversations.rows import ConversationKey
+from gesa.join.loop_ids import PLAIN_ID_SQL, QUALIFIED_ID_SQL
 from gesa.join.rows import BY_ID
 from gesa.join.subjects.notes import OutcomeKey
 from gesa.messages.base import encode
@@ -75,17 +76,28 @@ class ErasureSurvey:
         if kind == "conversation":
             return set()
         if kind == "subject":  # any revision that named it
-            sql = f"""SELECT xxh3({{scope:String}}), id FROM $db.events WHERE kind = 'action' AND {_OF_THE_SUBJECT}
-                UNION ALL SELECT xxh3(scope), id FROM $db.deferred WHERE scope = {{scope:String}} AND """
-            return set(self._find(sql + _NAMES_THE_SUBJECT.replace("$json", "body")))
+            sql = f"SELECT xxh3({{scope:String}}), id FROM $db.events WHERE kind = 'action' AND {_OF_THE_SUBJECT}"
+            return set(self._find(sql))
         found = self._find(f"SELECT xxh3(scope), id FROM $db.episodes FINAL WHERE {self._within()} AND state != 'void'")
-        found += self._find(f"SELECT xxh3(scope), id FROM $db.deferred WHERE {self._within()}")
         if kind != "domain":
             within = self._within(scope_key="scope_key")
             found += self._find(
                 f"SELECT scope_key, id FROM $db.events WHERE {within} AND scope_key != {BY_ID} AND kind < 'erased'"
             )
         return set(found)
+
+    def loop_events(self) -> list[tuple[int, str, str]]:
+        """Returns the scope key, id and domain of deferred actions, and of a domain's outcomes that have no action."""
+        if self._target.kind in ("subject", "conversation"):
+            return []
+        sql = f"""SELECT xxh3(scope), {PLAIN_ID_SQL}, domain FROM $db.deferred
+            WHERE {self._within(id=PLAIN_ID_SQL)} OR {self._within(id=QUALIFIED_ID_SQL)}"""
+        if self._target.kind == "domain":
+            sql += """ UNION ALL SELECT scope_key, id, lower(JSONExtractString(body, 'episodeDomain')) AS loop
+                FROM $db.events WHERE kind = 'outcome' AND scope_key = xxh3({scope:String})
+                AND loop IN {names:Array(String)}
+                AND id NOT IN (SELECT id FROM $db.episodes WHERE scope = {scope:String})"""
+        return self._find(sql)
 
     def outcomes(self) -> set[OutcomeKey]:
         """Of those that name a subject, whether or not they are credited."""

@@ -1,5 +1,6 @@
 """`client.config`, and what workers follow."""
 
+import logging
 import os
 import pathlib
 import time
@@ -14,16 +15,20 @@ from msgspec.structs import asdict, replace
 from gesa.config.keys import Leaves, Path, as_tables, leaves, overlap, read_key, show_key
 from gesa.config.store import ConfigStore
 from gesa.credentials import SECRETS
-from gesa.errors import SettingsError
+from gesa.errors import SettingsError, Unavailable
 from gesa.messages.base import Message, encode
 from gesa.messages.events import Time
 from gesa.messages.times import from_micros
 from gesa.settings import SHAPING, SHARED, Layer, Settings, merged, read_file, shared_part, with_stored
 from gesa.sources.checking import check_sources
+from gesa.stores.breaker import Breaker
 from gesa.stores.clickhouse import ClickHouse
+
+log = logging.getLogger(__name__)
 
 EMBEDDED = "embedded"  # in place of a role
 FOLLOW_SECONDS = 2
+_PATIENCE_SECONDS = 2
 _STORED = "the installation"
 _REGISTRY = ("schema_registry_url",)
 
@@ -52,22 +57,30 @@ class Config:
         self._own = self._current = own
         self._held: dict[str, Any] = {}
         self._stored: dict[str, Any] = {}
+        self._changes: list[tuple[int, Path, Any]] = []
         self._count = 0
         self._looked: float | None = None
+        self._breaker = Breaker(own)
+
+    @property
+    def last(self) -> Settings:
+        """These are the settings as they were last read, without a look at the store."""
+        return self._current
 
     def current(self, max_age: float = 0) -> Settings:
         """The same object until something changes."""
         if self._looked is None or time.monotonic() >= self._looked + max_age:
             if (count := self._store.count()) != self._count:
-                stored = as_tables(change[1:] for change in self._store.changes())
+                changes = self._store.changes()
+                stored = as_tables(change[1:] for change in changes)
                 self._current = with_stored(self._own, self._held, stored)
-                self._stored, self._count = stored, count
+                self._changes, self._stored, self._count = changes, stored, count
             self._looked = time.monotonic()
         return self._current
 
     def show(self) -> list[Value]:
         """Every shared setting, and any other that is not at its default. Secrets are hidden."""
-        settings = self.current()
+        settings = self._current_or_last()
         layers = [Layer("default", {"defaults": msgspec.to_builtins(Settings().defaults)})]
         layers += Layer("an earlier opening", self._held), Layer(_STORED, self._stored), *settings.layers
         origins = {path: layer.origin for layer in layers for path in leaves(layer.shared)}
@@ -80,7 +93,8 @@ class Config:
 
     def history(self) -> list[Change]:
         """Oldest first."""
-        return [Change(from_micros(time), show_key(path), value) for time, path, value in self._store.changes()]
+        self._current_or_last()
+        return [Change(from_micros(time), show_key(path), value) for time, path, value in self._changes]
 
     def set(self, key: str, value: Any) -> None:
         """A key such as `domains.offers.holdout`."""
@@ -151,6 +165,16 @@ class Config:
             for role, own in self._store.notes().items()
         ]
         return partial(self._lacking, mine, noted)
+
+    def _current_or_last(self) -> Settings:
+        """While the store is out, those that were read last are the best that is known."""
+        if self._looked is None:
+            return self.current()
+        try:
+            return self._breaker.call(self.current, _PATIENCE_SECONDS)
+        except Unavailable as error:
+            log.warning("these are the settings that were read %.0f s ago: %s", time.monotonic() - self._looked, error)
+            return self._current
 
     def _lacking(self, mine: Settings, noted: list[tuple[str, Leaves, Settings]], domain: str | None) -> list[str]:
         found = dict[str, None]()

@@ -76,6 +76,7 @@ def _episodes(line: dict[str, Any]) -> list[Cells | Refused]:
             "outcome.reward": None if slot.get("_label_cost") is None else 0 - slot["_label_cost"],
             "outcome.observedAt": min(observed, default=line.get("Timestamp")),
         }
+        cells["idPerDomain"] = True if cells["id"] else None  # a row without an id is named after its cells
         episodes.append({name: value for name, value in cells.items() if value is not None})
     return episodes
 

@@ -14,7 +14,7 @@ from gesa.files.fields import EXPORTED, FIELDS
 from gesa.messages.base import encode
 from gesa.messages.times import parse_time
 
-COLUMNS = [field for field in (*FIELDS, *EXPORTED) if field.name != "outcome.part"]
+COLUMNS = [field for field in (*FIELDS, *EXPORTED) if field.name not in ("outcome.part", "idPerDomain")]
 
 _FORMULA = re.compile(r"'*(?:[=+\-@\t\r]|\s+[=+\-@])")
 _ROWS_AT_ONCE = 10_000

@@ -35,7 +35,8 @@ def _leaves(info: inspect.Type, path: tuple[str, ...] = ()) -> list[Field]:
     return [Field(path, kinds.get(type(info), "text"))]
 
 
-_LEFT_OUT = ("outcome.episodeId", "outcome.scope", "action.tune")  # the action has the first two; a query the last
+# The action has the first three, and a query the last.
+_LEFT_OUT = ("outcome.episodeId", "outcome.scope", "outcome.episodeDomain", "action.tune")
 
 FIELDS = [field for field in _leaves(inspect.type_info(ActionEvent)) if field.name not in _LEFT_OUT]
 ASSUMED = Field(("outcome", "assumed"), "truth")  # in an export; such an outcome is not imported

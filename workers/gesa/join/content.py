@@ -20,11 +20,11 @@ def _comparable(event: Event) -> Any:
         context = msgspec.structs.replace(
             context, domain=fold(context.domain), dimension=context.dimension and fold(context.dimension)
         )
-        event = msgspec.structs.replace(event, context=context, outcome=None)
+        event = msgspec.structs.replace(event, context=context, outcome=None, id_per_domain=False)
     elif isinstance(event, SubjectOutcome):
         event = msgspec.structs.replace(event, domain=fold(event.domain))
-    else:  # the scope says where the outcome goes, and is no content
-        event = msgspec.structs.replace(event, scope=None, part=event.part or None)
+    else:  # the scope and the domain say where the outcome goes, and are no content
+        event = msgspec.structs.replace(event, scope=None, episode_domain=None, part=event.part or None)
     return _plain(event)
 
 

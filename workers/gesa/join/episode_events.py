@@ -16,7 +16,7 @@ from gesa.decoding.decode import (
 )
 from gesa.join.content import first_difference
 from gesa.join.episodes import make_episode, make_header, reward_of
-from gesa.join.ownership import scope_key
+from gesa.join.ownership import domain_key, scope_key
 from gesa.join.parts import Parts, combine, make_part
 from gesa.join.rows import (
     ASSUMED,
@@ -32,9 +32,20 @@ from gesa.join.rows import (
 )
 from gesa.join.tally import TIME_AND_NAME, latest_of
 from gesa.messages.base import encode
-from gesa.messages.events import ASSUMED_REVISION, MAX_REVISION, ActionEvent, Episode, Outcome, Part, SubjectOutcome
+from gesa.messages.events import (
+    ASSUMED_REVISION,
+    MAX_REVISION,
+    ActionEvent,
+    Episode,
+    Outcome,
+    Part,
+    SubjectOutcome,
+    fold,
+)
 from gesa.messages.replies import EpisodeStatus
 from gesa.messages.times import to_micros
+
+ANY_DOMAIN = 0  # in place of the key of the domain that holds an id
 
 _SEQUENCE = attrgetter("sequence")
 _KIND_AND_PART = attrgetter("kind", "part")
@@ -50,6 +61,7 @@ class EpisodeEvents(msgspec.Struct, gc=False):
     erased: bool = False
     scope_key: int = BY_ID
     parts: Parts | None = None  # `outcome` is only the part that has no name
+    erased_in: int = ANY_DOMAIN  # the `domain_key` that its tombstone keeps
 
     def add(self, event: StoredEvent) -> StoredEvent:
         """Returns the half that stands for this identity: the one given, if it is new."""
@@ -100,6 +112,17 @@ class EpisodeEvents(msgspec.Struct, gc=False):
         if self.action:
             return "complete" if self.outcome or self.is_answered else "pending"
         return "orphan" if self.outcome or self.parts else "unknown"
+
+    @property
+    def domain_key(self) -> int:
+        """Tells which domain holds the id; see `loop_ids.py`. A correction does not change that."""
+        if self.erased:
+            return self.erased_in
+        if self.action:
+            first = min(self.revisions("action").items())[1] if self.earlier else self.action
+            return domain_key(header_of(first).domain)
+        named = (read_outcome(each.body).episode_domain for each in self.outcomes() if each.kind == "outcome")
+        return next((domain_key(fold(domain)) for domain in named if domain), ANY_DOMAIN)
 
     @property
     def is_answered(self) -> bool:

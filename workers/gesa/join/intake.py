@@ -35,6 +35,7 @@ class IncomingEvent(msgspec.Struct, gc=False):
     original: bytes
     claim: Claim | None = None  # of an outcome that names a subject
     lacks_scope: bool = False  # whether it is an outcome that names an episode, and no scope
+    domain: str | None = None  # given only if its id is unique within that alone
 
     @property
     def origin(self) -> Origin:
@@ -102,7 +103,7 @@ def _decode(source: Input, limits: Limits, unnamed_scope: int, batch: list[Incom
                 continue
             original = value if body is value or (len(events) == 1 and len(value) <= limits.event_bytes) else body
             carried: Sequence[StoredEvent] = ()
-            digest, claim, lacks_scope = xxh3_64_intdigest(body), None, False
+            digest, claim, lacks_scope, loop = xxh3_64_intdigest(body), None, False, None
             if event.extra and not is_counted:
                 intake.unknown_fields += len(event.extra)
             if isinstance(event, Outcome):
@@ -111,11 +112,15 @@ def _decode(source: Input, limits: Limits, unnamed_scope: int, batch: list[Incom
                 stored = StoredEvent(0, event.episode_id, kind, event.revision, digest, time, 0, body, None, key)
                 if event.part:
                     stored.part = part_key(event.part)
+                if event.episode_domain:
+                    loop = fold(event.episode_domain)
             elif isinstance(event, ActionEvent):
                 key, header = scope_key(event.scope), make_header(event, time)
                 stored = StoredEvent(0, event.id, kind, event.revision, digest, time, 0, body, header, key)
                 if (event.context.extra or event.action.extra) and not is_counted:
                     intake.unknown_fields += len(event.context.extra or ()) + len(event.action.extra or ())
+                if event.id_per_domain:
+                    loop = header.domain
                 if event.outcome:
                     carried = [_carried(stored, *each) for each in carried_outcomes(body, event)]
             else:
@@ -137,6 +142,7 @@ def _decode(source: Input, limits: Limits, unnamed_scope: int, batch: list[Incom
                     original,
                     claim,
                     lacks_scope,
+                    loop,
                 )
             )
 

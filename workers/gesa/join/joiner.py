@@ -13,6 +13,7 @@ from gesa.errors import Refused
 from gesa.join.deadlines import deadline_of
 from gesa.join.episode_events import EpisodeEvents, header_of
 from gesa.join.intake import IncomingEvent, take_in
+from gesa.join.loop_ids import LoopIds
 from gesa.join.ownership import EMPTY_SCOPE, OWNER_SHIFT
 from gesa.join.parts import combine_row
 from gesa.join.rows import BY_ID, DeadlineRow, EpisodeRow, StoredEvent
@@ -64,7 +65,10 @@ class Joiner:
             rejects = self.cold.keep_rejects(intake.rejects)
             metrics.EVENTS.labels("forwarded").inc(len(intake.stray))
             yield Joined(rejects=rejects, stray=intake.stray)
-        yield from in_pieces(intake.owned, partial(self._join, intake.notes))
+        requalified: list[Input] = []
+        yield from in_pieces(intake.owned, partial(self._join, intake.notes, requalified))
+        if requalified:
+            yield from self.process(requalified)
         yield from self.attribute(intake.by_subject, intake.notes)
 
     def attribute(self, outcomes: Sequence[IncomingEvent], notes: Notes) -> Iterator[Joined]:
@@ -118,7 +122,7 @@ class Joiner:
             if self.earliest_new_deadline is None or earliest < self.earliest_new_deadline:
                 self.earliest_new_deadline = earliest
 
-    def _join(self, notes: Notes, batch: Sequence[IncomingEvent]) -> Joined:
+    def _join(self, notes: Notes, requalified: list[Input], batch: Sequence[IncomingEvent]) -> Joined:
         found = look_up(self.cold.find, [incoming.event for incoming in batch])
         limits, expires, unique_ids = self.settings.limits, self.settings.has_retention, self.settings.unique_ids
         with_subjects: dict[int, EpisodeEvents] = {}
@@ -126,7 +130,11 @@ class Joiner:
         touched: dict[int, EpisodeEvents] = {}
         rejects, erased = [], []
         admitted = duplicates = 0
+        loop_ids = LoopIds(self.cold, self.modulus, batch, found)
         for incoming in batch:
+            if incoming.domain and (elsewhere := loop_ids.requalified(incoming)):
+                requalified.append(elsewhere)
+                continue
             event = incoming.event
             shared_id = found[event.id]
             if shared_id.holder.action is None and not unique_ids and shared_id.is_unclaimed:

@@ -23,6 +23,11 @@ def scope_key(scope: str) -> int:
 EMPTY_SCOPE = scope_key("")
 
 
+def domain_key(domain: str) -> int:
+    """Returns a hash, so that a tombstone does not keep the name."""
+    return xxh3_64_intdigest(domain.encode())
+
+
 def part_key(name: str | None) -> int:
     """0 for the part that has no name."""
     return xxh3_64_intdigest(name.encode()) if name else 0

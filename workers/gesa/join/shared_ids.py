@@ -6,7 +6,7 @@ use the id. These kinds of row are marks:
 
 - `shared` says that a second scope has stored an action.
 - `held` gives the home slot to a scope, even if that has no action.
-- `erased` is one scope's tombstone. With revision 1 it is the holder's.
+- `erased` is one scope's tombstone. With revision 1 it is the holder's. Its part is the episode's `domain_key`.
 - `spent` is a tombstone for the id in every scope. Only an upgrade writes one, and `lifted`, which has no effect.
 
 The body of the holder's mark lists the digests of events that it has had, and whose bytes do not lead to it.
@@ -22,8 +22,8 @@ import msgspec
 from gesa.decoding.decode import read_outcome
 from gesa.decoding.limits import Limits, check_size
 from gesa.errors import Refused
-from gesa.join.episode_events import EpisodeEvents, conflict
-from gesa.join.ownership import EMPTY_SCOPE, overflow_slot, part_key
+from gesa.join.episode_events import ANY_DOMAIN, EpisodeEvents, conflict, header_of
+from gesa.join.ownership import EMPTY_SCOPE, domain_key, overflow_slot, part_key
 from gesa.join.rows import BY_ID, StoredEvent
 from gesa.join.subjects.notes import Credit
 
@@ -137,29 +137,32 @@ class SharedId(msgspec.Struct, gc=False):
         """Erases an action's id in its scope, which has no rows yet, and returns the tombstone to store."""
         address = Address(action.slot, action.id, action.scope_key)
         mark = self.tombstone(address, now, claims=self.holder.scope_key == BY_ID)
+        mark.part = domain_key(header_of(action).domain)
         self.restore(mark, at_home=mark.slot == action.slot)
         return mark
 
     def tombstone(self, address: Address, now: int, *, claims: bool = False) -> StoredEvent:
         """Outcomes that no scope has claimed go with the empty scope's episode."""
         home, id, key = address
+        mark = StoredEvent(home, id, "erased", 0, 0, now, now, b"", None, key, self.of(key).domain_key)
         if claims or key == self.holder.scope_key or (key == EMPTY_SCOPE and self.is_unclaimed):
             digests = array("Q", [event.digest for event in self.holder.outcomes() if event.scope_key == BY_ID])
-            return StoredEvent(home, id, "erased", _OF_THE_HOLDER, 0, now, now, digests.tobytes(), None, key)
-        at_home = key in self.guests or not self.overflows(key)
-        return StoredEvent(home if at_home else overflow_slot(home, key), id, "erased", 0, 0, now, now, b"", None, key)
+            mark.revision, mark.body = _OF_THE_HOLDER, digests.tobytes()
+        elif key not in self.guests and self.overflows(key):
+            mark.slot = overflow_slot(home, key)
+        return mark
 
     def _restore_mark(self, mark: StoredEvent, *, at_home: bool) -> None:
         if mark.kind == "shared":
             self.shared = True
         elif mark.kind == "spent":
             self.spent = True
-            _empty(self.holder)
+            _empty(self.holder, ANY_DOMAIN)
         else:
             claims = mark.kind == "held" or mark.revision == _OF_THE_HOLDER
             episode = self._filed_with(mark.scope_key, at_home=at_home, claims=claims)
             if mark.kind == "erased":
-                _empty(episode)
+                _empty(episode, mark.part)
             if mark.body:
                 self.known_digests = {*self.known_digests, *array("Q", mark.body)}
 
@@ -179,7 +182,7 @@ class SharedId(msgspec.Struct, gc=False):
             for event in (*own.revisions("outcome").values(), *(own.parts.rows.values() if own.parts else ())):
                 holder.restore(event)
             if own.erased:
-                _empty(holder)
+                _empty(holder, own.erased_in)
         return holder
 
     def _register(self, episode: EpisodeEvents, *, at_home: bool) -> EpisodeEvents:
@@ -253,6 +256,6 @@ def _check_room(episode: EpisodeEvents, fresh: Sequence[StoredEvent], limits: Li
         check_size("the episode", nbytes, _LARGEST_PARTS * limits.event_bytes, "bytes of parts")
 
 
-def _empty(episode: EpisodeEvents) -> None:
+def _empty(episode: EpisodeEvents, erased_in: int) -> None:
     episode.action = episode.outcome = episode.earlier = episode.parts = None
-    episode.outrun, episode.erased = (), True
+    episode.outrun, episode.erased, episode.erased_in = (), True, erased_in

@@ -85,6 +85,7 @@ class Outcome(Message, frozen=True):
     extra: JsonObject | None = None
     scope: str | None = None
     part: str | None = None  # a named part may hold metrics alone
+    episode_domain: Name | None = None  # for an action with `id_per_domain`
 
 
 class SubjectOutcome(Message, frozen=True):
@@ -127,6 +128,7 @@ class ActionEvent(Message, frozen=True):
     outcome: Outcome | None = None
     subject: str | None = None
     holdout: bool | None = None
+    id_per_domain: bool = False  # other domains of the scope may use the id too
 
 
 class Part(Message, frozen=True):

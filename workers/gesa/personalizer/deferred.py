@@ -1,5 +1,7 @@
 """Keeps the actions that wait for their activation."""
 
+from gesa.decoding.decode import read_action
+from gesa.join.loop_ids import qualified_id
 from gesa.messages.base import encode
 from gesa.messages.events import ActionEvent, fold
 from gesa.stores.clickhouse import ClickHouse
@@ -8,11 +10,14 @@ _TYPES = dict.fromkeys(["scope", "id", "domain", "body"], "String")
 
 
 def defer(clickhouse: ClickHouse, event: ActionEvent) -> None:
-    """The latest of an id stands."""
-    clickhouse.insert("deferred", _TYPES, [(event.scope, event.id, fold(event.context.domain), encode(event))])
+    """The row has the qualified id, so that it replaces only the same loop's."""
+    domain = fold(event.context.domain)
+    clickhouse.insert("deferred", _TYPES, [(event.scope, qualified_id(event.id, domain), domain, encode(event))])
 
 
-def read_deferred(clickhouse: ClickHouse, scope: str, id: str) -> bytes | None:
-    """None if it was never deferred, or has expired."""
-    sql = "SELECT body FROM $db.deferred FINAL WHERE scope = {scope:String} AND id = {id:String}"
-    return next((bytes(body) for (body,) in clickhouse.rows(sql, {"scope": scope, "id": id})), None)
+def read_deferred(clickhouse: ClickHouse, scope: str, domain: str, id: str) -> ActionEvent | None:
+    """Returns None if this loop never deferred it, or it has expired. A stored row may have either form of the id."""
+    sql = """SELECT body FROM $db.deferred WHERE scope = {scope:String} AND id IN {ids:Array(String)}
+        AND domain = {domain:String} AND JSONExtractString(body, 'id') = {id:String} ORDER BY stored_at DESC LIMIT 1"""
+    rows = clickhouse.rows(sql, {"scope": scope, "domain": domain, "id": id, "ids": [id, qualified_id(id, domain)]})
+    return next((read_action(bytes(body)) for (body,) in rows), None)

@@ -7,15 +7,16 @@ from typing import Any
 from msgspec.structs import replace
 
 from gesa.client.base import Client
-from gesa.config.service import FOLLOW_SECONDS
-from gesa.decoding.decode import InputKind, read_action
+from gesa.decoding.decode import InputKind
+from gesa.decoding.limits import check_size
 from gesa.decoding.records import LocalRecord
 from gesa.errors import Refused
 from gesa.messages import times
 from gesa.messages.base import Message, encode
-from gesa.messages.events import ActionEvent, Episode, Name, Outcome, fold
+from gesa.messages.events import Action, ActionEvent, Name, Outcome, fold
 from gesa.messages.personalizer import merge_features
-from gesa.personalizer.deferred import defer, read_deferred
+from gesa.personalizer.recent import RecentRanks
+from gesa.personalizer.storage import LoopStorage
 
 _REWARD_WAIT = timedelta(minutes=10)  # Personalizer's default
 
@@ -43,13 +44,13 @@ class RewardRequest(Message, frozen=True):
     value: float
 
 
-class Loop:
-    """Personalizer's name for a domain. Each call returns once what it records is durable."""
+class Loops:
+    """A loop is Personalizer's name for a domain. Each call returns once what it records is durable."""
 
-    def __init__(self, client: Client, scope: str, domain: str) -> None:
-        self._client, self._scope, self._domain = client, scope, fold(domain)
+    def __init__(self, client: Client, storage: LoopStorage) -> None:
+        self._client, self._storage, self._recent = client, storage, RecentRanks()
 
-    def rank(self, request: RankRequest) -> dict[str, Any]:
+    def rank(self, scope: str, domain: str, request: RankRequest) -> dict[str, Any]:
         excluded, id = set(request.excluded_actions), request.event_id or uuid.uuid4().hex
         candidates = [
             {"type": each.id, "features": merge_features(each.features) or None}
@@ -58,47 +59,48 @@ class Loop:
         ]
         if not candidates:
             raise Refused("invalid", "actions has none that is not excluded; expected at least one")
-        types = [str(each["type"]) for each in candidates]
-        if request.event_id and (earlier := self._client.get(id, scope=self._scope).episode):
-            chosen, chances = earlier.action.type, self._as_before(earlier, types)
+        check_size("eventId", len(id.encode()), self._client.settings.limits.id_bytes, "bytes")
+        types, defers = [str(each["type"]) for each in candidates], request.defer_activation
+        if request.event_id and (action := self._storage.earlier_action(scope, domain, id, or_deferred=defers)):
+            chances = _as_before(id, action, types)
         else:
-            context = {"domain": self._domain, "features": merge_features(request.context_features) or None}
-            advice = self._client.recommend(
-                context, candidates, default=types[0], id=id, episode_id=id, scope=self._scope
-            )
+            context = {"domain": domain, "features": merge_features(request.context_features) or None}
+            advice = self._client.recommend(context, candidates, default=types[0], id=id, episode_id=id, scope=scope)
             assert advice.event
-            if request.defer_activation:
-                defer(self._client.clickhouse(), advice.event)
-            else:
-                self._record("action", self._started(advice.event))
-            chosen, chances = advice.event.action.type, {a.type: a.probability for a in advice.alternatives_considered}
-        order = dict.fromkeys([chosen, *chances, *(each.id for each in request.actions)])
+            event = self._recent.first(drawn := self._started(advice.event))
+            action, chances = event.action, {each.type: each.probability for each in advice.alternatives_considered}
+            if event is not drawn:
+                chances = _as_before(id, action, types)
+            self._keep(event, defers=defers)  # a repeat is kept again, as its first attempt may have failed
+        order = dict.fromkeys([action.type, *chances, *(each.id for each in request.actions)])
         ranking = [{"id": type, "probability": chances.get(type, 0.0)} for type in order]
-        return {"ranking": ranking, "eventId": id, "rewardActionId": chosen}
+        return {"ranking": ranking, "eventId": id, "rewardActionId": action.type}
 
-    def reward(self, id: str, request: RewardRequest) -> None:
+    def reward(self, scope: str, domain: str, id: str, request: RewardRequest) -> None:
         """The earliest stands. It may come before the activation, and waits for it."""
-        self._record("outcome", Outcome(id, reward=request.value, scope=self._scope), may_conflict=True)
+        outcome = Outcome(id, reward=request.value, scope=scope, episode_domain=domain)
+        self._record("outcome", outcome, may_conflict=True)
 
-    def activate(self, id: str) -> None:
+    def activate(self, scope: str, domain: str, id: str) -> None:
         """Does nothing for an event that was not deferred."""
-        if body := read_deferred(self._client.clickhouse(), self._scope, id):
-            event = read_action(body)
+        if event := self._storage.deferred(scope, domain, id):
             if event.timestamp is None:  # kept as it is sent, so that a second activation is a duplicate
-                defer(self._client.clickhouse(), event := self._started(event))
-            self._record("action", event, may_conflict=True)
+                self._storage.defer(event := self._started(event))
+            self._record("action", replace(event, id_per_domain=True), may_conflict=True)
 
     def _started(self, event: ActionEvent) -> ActionEvent:
-        now = times.from_micros(times.now())
-        own = self._client.config.current(FOLLOW_SECONDS).domain(fold(event.context.domain))
+        now, own = times.from_micros(times.now()), self._storage.settings().domain(fold(event.context.domain))
         return replace(event, timestamp=now, deadline=None if own.outcome_deadline else now + _REWARD_WAIT)
 
-    def _as_before(self, earlier: Episode, types: list[str]) -> dict[str, float]:
-        """A request that is sent again gets the action that was recorded. Only its own probability is still known."""
-        if earlier.context.domain != self._domain or earlier.action.type not in types:
-            raise Refused("conflict", f"the eventId {earlier.id!r} was used for another request; expected a new one")
-        chance = earlier.action.probability or 1.0
-        return dict.fromkeys(types, (1 - chance) / max(len(types) - 1, 1)) | {earlier.action.type: chance}
+    def _keep(self, event: ActionEvent, *, defers: bool) -> None:
+        try:
+            if defers:
+                self._storage.defer(replace(event, timestamp=None, deadline=None))
+            else:
+                self._record("action", replace(event, id_per_domain=True))
+        except Refused:
+            self._recent.drop(event)
+            raise
 
     def _record(self, kind: InputKind, event: Message, *, may_conflict: bool = False) -> None:
         receipt = self._client.record_json(kind, [LocalRecord(0, times.now() // 1000, encode(event))])
@@ -106,3 +108,11 @@ class Loop:
         for reject in receipt.rejects:
             if not (may_conflict and reject.reason == "conflict"):
                 raise Refused(reject.reason, reject.message)
+
+
+def _as_before(id: str, earlier: Action, types: list[str]) -> dict[str, float]:
+    """A request that is sent again gets the action that was recorded. Only its own probability is still known."""
+    if earlier.type not in types:
+        raise Refused("conflict", f"the eventId {id!r} was used for another request; expected a new one")
+    chance = earlier.probability or 1.0
+    return dict.fromkeys(types, (1 - chance) / max(len(types) - 1, 1)) | {earlier.type: chance}

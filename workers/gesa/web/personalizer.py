@@ -1,22 +1,48 @@
 """Personalizer's routes, at the root and under /loops/{domain}."""
 
+import asyncio
 import re
+from collections.abc import AsyncIterator
 from typing import TypeVar
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from gesa.config.service import FOLLOW_SECONDS
 from gesa.decoding import forms
 from gesa.decoding.envelopes import parse
 from gesa.decoding.limits import check_size
 from gesa.messages.base import Message
+from gesa.messages.events import fold
 from gesa.messages.personalizer import DEFAULT_DOMAIN
-from gesa.personalizer.loop import Loop, RankRequest, RewardRequest
+from gesa.personalizer.loop import Loops, RankRequest, RewardRequest
+from gesa.personalizer.storage import LoopStorage
 from gesa.web.api import BOUND_SCOPE, CLIENT, json_response
 
 M = TypeVar("M", bound=Message)
 
 _OURS = re.compile(r"(/loops/[^/]+)?/+personalizer/")
+_LOOPS = web.AppKey("loops", Loops)
+
+
+async def keep_loops(app: web.Application) -> AsyncIterator[None]:
+    """Makes the app's loops, and follows the stored settings for as long as it runs."""
+    client = app[CLIENT].blocking
+    storage = LoopStorage(client)
+    app[_LOOPS] = Loops(client, storage)
+
+    async def follow() -> None:
+        while True:
+            await asyncio.sleep(FOLLOW_SECONDS)
+            await asyncio.to_thread(storage.follow_settings)
+
+    if client.settings.kafka and not client.settings.clickhouse_url:
+        yield
+        return
+    await asyncio.to_thread(storage.follow_settings)
+    following = asyncio.create_task(follow())
+    yield
+    following.cancel()
 
 
 def error_response(request: web.Request, status: int, message: str) -> web.Response | None:
@@ -30,19 +56,21 @@ def error_response(request: web.Request, status: int, message: str) -> web.Respo
 async def rank(request: web.Request) -> web.Response:
     """POST …/rank."""
     asked = await _read(request, RankRequest)
-    return json_response(await request.app[CLIENT].run(lambda _: _loop(request).rank(asked)), 201)
+    return json_response(await request.app[CLIENT].run(lambda _: request.app[_LOOPS].rank(*_loop(request), asked)), 201)
 
 
 async def reward(request: web.Request) -> web.Response:
     """POST …/events/{id}/reward."""
     given = await _read(request, RewardRequest)
-    await request.app[CLIENT].run(lambda _: _loop(request).reward(request.match_info["id"], given))
+    await request.app[CLIENT].run(
+        lambda _: request.app[_LOOPS].reward(*_loop(request), request.match_info["id"], given)
+    )
     return web.Response(status=204)
 
 
 async def activate(request: web.Request) -> web.Response:
     """POST …/events/{id}/activate."""
-    await request.app[CLIENT].run(lambda _: _loop(request).activate(request.match_info["id"]))
+    await request.app[CLIENT].run(lambda _: request.app[_LOOPS].activate(*_loop(request), request.match_info["id"]))
     return web.Response(status=204)
 
 
@@ -57,9 +85,9 @@ routes = [
 ]
 
 
-def _loop(request: web.Request) -> Loop:
-    domain = request.match_info.get("domain", DEFAULT_DOMAIN)
-    return Loop(request.app[CLIENT].blocking, request[BOUND_SCOPE] or "", domain)
+def _loop(request: web.Request) -> tuple[str, str]:
+    """Returns the scope and the domain."""
+    return request[BOUND_SCOPE] or "", fold(request.match_info.get("domain", DEFAULT_DOMAIN))
 
 
 async def _read(request: web.Request, kind: type[M]) -> M:

@@ -75,6 +75,7 @@ def make_app(client: AsyncClient, gate: Gate, settings: Settings) -> web.Applica
     app.router.add_get("/healthz", say_healthy, name="health")
     app.on_response_prepare.append(add_headers)
     app.on_shutdown.append(end_streams)
+    app.cleanup_ctx.append(personalizer.keep_loops)
     return app
 
 

@@ -1,0 +1,52 @@
+"""While ClickHouse is out, what needs only the stored settings goes on."""
+
+import pytest
+
+from tests.support.http import Http, serving
+from tests.support.personalizer import Loop, rewards
+from tests.support.waiting import until
+
+FOR_EVER = "3600"  # a request that waited for the store would never be answered
+
+
+@pytest.mark.parametrize("mode", ["down", "hung"])
+def test_ranks_and_rewards_go_on_from_the_last_settings(installation, proxy, tmp_path, mode):
+    client, env = installation.client(), {"GESA_CLICKHOUSE_URL": proxy.address, "GESA_CLICKHOUSE_TIMEOUT": FOR_EVER}
+    client.config.set("domains.shop.outcome_deadline", "14d")
+    installation.start("join", env=env, wait=False)
+    installation.start("query", env=env)
+    for domain in "shop", "news":
+        client.recommend(domain, ["any"])
+    client.record_action({"id": "before", "context": {"domain": "shop"}, "action": {"type": "shop-a"}})
+    until(lambda: client.get("before").episode)
+    with serving(tmp_path, **installation.env | env) as (_, address):
+        shop, news = Loop(address, "shop"), Loop(address, "news")
+        proxy.mode = mode
+        shop.rank()
+        chosen = {(loop, id): loop.rank(id) for id in "abc" for loop in (shop, news)}
+        assert chosen == {(loop, id): loop.rank(id) for loop, id in chosen}
+        for loop, id in chosen:
+            loop.reward(id, 1 if loop is shop else 2)
+        news.reward("before", -1)
+        shop.reward("before", 3)
+        assert [each["value"] for each in Http(address)("/v1/config") if "shop" in each["key"]] == ["14d"]
+        with Http(address).open("/v1/config/history") as response:
+            assert (response.status, b"14d" in response.read()) == (200, True)
+        shop.rank("deferred", 503, deferActivation=True)
+        shop.activate("deferred", 503)
+        proxy.mode = "up"
+        until(lambda: rewards(client) == {"shop": [1, 1, 1, 3], "news": [2, 2, 2]})
+        shop.rank("deferred", deferActivation=True)
+    episodes = [each for each in client.export() if each.id != "before"]
+    assert sorted(each.action.type for each in episodes) == sorted(chosen.values())
+    assert {(each.context.domain, bool(each.deadline)) for each in episodes} == {("shop", False), ("news", True)}
+    assert not list(client.rejects())
+
+
+def test_a_server_that_starts_meanwhile_ranks_too(installation, proxy, tmp_path):
+    installation.start("query")
+    proxy.mode = "hung"
+    env = {"GESA_CLICKHOUSE_URL": proxy.address, "GESA_CLICKHOUSE_TIMEOUT": FOR_EVER}
+    with serving(tmp_path, **installation.env | env) as (_, address):
+        chosen = Loop(address, "shop").rank("e")
+    assert [each["action"]["type"] for each in installation.read("actions")] == [chosen]

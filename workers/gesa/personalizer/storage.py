@@ -1,0 +1,86 @@
+"""What the loops read and write in ClickHouse, without waiting for one that is out."""
+
+import logging
+from contextlib import suppress
+
+from gesa.client.base import Client
+from gesa.config.service import Config
+from gesa.errors import GesaError, Unavailable
+from gesa.join.lookup import read_episodes
+from gesa.join.loop_ids import qualified_id
+from gesa.join.ownership import domain_key, scope_key
+from gesa.join.store import JoinStore
+from gesa.messages.events import Action, ActionEvent
+from gesa.personalizer.deferred import defer, read_deferred
+from gesa.settings import Settings
+from gesa.stores.breaker import Breaker
+from gesa.stores.meta import recall
+
+log = logging.getLogger(__name__)
+
+_OPTIONAL_SECONDS, _NEEDED_SECONDS = 1, 5  # to wait for what a request can do without, and for what it cannot
+
+
+class LoopStorage:
+    """One serves all the loops of a server."""
+
+    def __init__(self, client: Client) -> None:
+        self._client, self._breaker = client, Breaker(client.settings)
+        self._config: Config | None = None
+        self._modulus: int | None = None
+        self._is_out = False
+
+    def follow_settings(self) -> None:
+        """Call it every few seconds, so that the settings are at hand when ClickHouse fails."""
+        try:
+            self._breaker.call(self._read_settings, _NEEDED_SECONDS)
+        except GesaError as error:
+            if not self._is_out:
+                log.warning("cannot read the stored settings, so the last ones stay in force: %s", error)
+            self._is_out = True
+        else:
+            if self._is_out:
+                log.info("the stored settings can be read again")
+            self._is_out = False
+
+    def settings(self) -> Settings:
+        """Returns those that were read last, or the server's own until any can be."""
+        if self._config is None:
+            with suppress(Unavailable):
+                self._breaker.call(self._read_settings, _OPTIONAL_SECONDS)
+        return self._config.last if self._config else self._client.settings
+
+    def earlier_action(self, scope: str, domain: str, id: str, *, or_deferred: bool) -> Action | None:
+        """Returns None if the loop has stored none under that id, or if ClickHouse cannot say now."""
+
+        def look() -> Action | None:
+            if action := self._joined_action(scope, domain, id):
+                return action
+            event = read_deferred(self._client.clickhouse(), scope, domain, id) if or_deferred else None
+            return event.action if event else None
+
+        with suppress(Unavailable):
+            return self._breaker.call(look, _OPTIONAL_SECONDS)
+        return None
+
+    def defer(self, event: ActionEvent) -> None:
+        """Raises Unavailable."""
+        self._breaker.call(lambda: defer(self._client.clickhouse(), event), _NEEDED_SECONDS)
+
+    def deferred(self, scope: str, domain: str, id: str) -> ActionEvent | None:
+        """Raises Unavailable."""
+        return self._breaker.call(lambda: read_deferred(self._client.clickhouse(), scope, domain, id), _NEEDED_SECONDS)
+
+    def _read_settings(self) -> None:
+        config = self._client.config
+        config.current()
+        self._config = config
+
+    def _joined_action(self, scope: str, domain: str, id: str) -> Action | None:
+        """It asks no query worker, which would wait for ClickHouse and hold up the advice."""
+        clickhouse = self._client.clickhouse()
+        self._modulus = self._modulus or int(recall(clickhouse, "modulus", first=True) or 0)
+        keys = [(scope_key(scope), each) for each in (id, qualified_id(id, domain))]
+        found = read_episodes(JoinStore(clickhouse), self._modulus or 1, keys).values()
+        own = (each for each in found if each.action and each.domain_key == domain_key(domain))
+        return next((each.episode().action for each in own), None)
