@@ -173,3 +173,21 @@ def test_whatever_is_accepted_can_be_read_back_and_joined():
                 accepted += 1
                 assert make_episode(read_action(body), 0, None, 0) == make_episode(event, 0, None, 0)
     assert accepted > 100
+
+
+@pytest.mark.parametrize(
+    ("name", "fields"),
+    [
+        ("subject", {"subject": {"id": 1}}),
+        ("holdout", {"holdout": "maybe"}),
+        ("context.text", {"context": {"domain": "work", "text": ["a"]}}),
+        ("context.vector", {"context": {"domain": "work", "vector": "north"}}),
+        ("action.slot", {"action": {"type": "cut", "slot": "top"}}),
+        ("action.candidates", {"action": {"type": "cut", "candidates": 3}}),
+        ("action.features", {"action": {"type": "cut", "features": "new"}}),
+        ("outcome.part", {"outcome": {"success": True, "part": ["wheel"]}}),
+    ],
+)
+def test_a_field_of_the_wrong_shape_is_refused_by_name(name, fields):
+    [refusal] = decode(dump(CLEAN | fields))
+    assert isinstance(refusal, Refused) and str(refusal).startswith(f"{name} is")

@@ -7,19 +7,32 @@ from pathlib import Path
 import pytest
 
 import gesa
-from tests.formats.story import EVENTS, SETTINGS, action, contents, events_of, outcome, send
+from tests.formats.story import (
+    BYSTANDERS,
+    ERASED,
+    EVENTS,
+    MISSHAPEN,
+    REGULAR,
+    SETTINGS,
+    action,
+    contents,
+    events_of,
+    order,
+    outcome,
+    send,
+)
 from tests.support.commands import call_gesa
 from tests.support.erasure import tables_that_hold
 
 FIXTURES = sorted(path.parent for path in Path(__file__).parent.glob("*/contents.json"))
 
 
-def unpack(fixture, name):
+def unpack(fixture, name, **settings):
     with tarfile.open(fixture / f"{name}.tar.xz") as archive:
         archive.extractall(filter="tar")
     if name == "backup":
         call_gesa("restore", "backup", "--data", "data")
-    return gesa.open("data", **SETTINGS)
+    return gesa.open("faults" if name == "faults" else "data", **SETTINGS, **settings)
 
 
 @pytest.mark.parametrize("name", ["data", "backup"])
@@ -39,7 +52,7 @@ def test_it_opens_whole_and_sending_it_all_again_changes_nothing(fixture, name):
 
 @pytest.mark.parametrize("name", ["data", "backup"])
 def test_the_ids_of_format_3_come_to_belong_to_their_scopes(name):
-    with unpack(Path(__file__).parent / "3", name) as store:
+    with unpack(Path(__file__).parent / "3", name, unique_ids=True) as store:
 
         def states(id):
             return [store.get(id, scope=scope).status for scope in ("acme", "globex")]
@@ -59,7 +72,7 @@ def test_the_ids_of_format_3_come_to_belong_to_their_scopes(name):
         assert [states(id)[0] for id in ("26", "27", "orphan")] == ["complete"] * 3
         assert store.status().orphans == 0
 
-        store.record_action(action("moved", "acme", tags=["other"]))
+        store.record_action(action("moved", "acme"))
         assert states("moved") == ["unknown", "complete"]
         store.record_action(action("moved", "acme", revision=3))
         assert states("moved") == ["pending", "complete"]
@@ -79,6 +92,57 @@ def test_the_subjects_of_format_9_can_be_credited_and_its_own_parts_stay_its_own
     with unpack(Path(__file__).parent / "9", name) as store:
         order = {"id": "o", "domain": "tickets", "scope": "acme", "subject": "ann", "reward": 5}
         store.record_outcome(order | {"observedAt": "2026-03-04T12:00:00Z"})
-        store.record_outcome(outcome("car", part="wheel", reward=3, revision=2))
-        store.record_outcome(outcome("car", part="tip", reward=1))
+        store.record_outcome(outcome("car", scope="acme", part="wheel", reward=3, revision=2))
+        store.record_outcome(outcome("car", scope="acme", part="tip", reward=1))
         assert [store.get(id, scope="acme").episode.outcome.reward for id in ("shown", "car")] == [5, 4]
+
+
+def test_what_an_erasure_of_format_14_took_from_another_scope_is_rebuilt_or_listed():
+    with unpack(Path(__file__).parent / "14", "faults") as store:
+
+        def reward(id):
+            return store.get(id, scope="globex").episode.outcome.reward
+
+        complete = store.get("complete", scope="globex").episode
+        assert (complete.subject, complete.tags, complete.outcome.notes) == ("dee", ("kept",), "globex's own")
+        assert (reward("complete"), reward("credited")) == (2, 6)
+        assert store.get("pending", scope="globex").status == "unknown"
+    said = call_gesa("doctor", "--data", "faults")[0].decode()
+    assert "'pending' of scope 'globex'" in said and "'alone'" in said
+
+    with gesa.open("faults", **SETTINGS) as store:
+        send(store, [*BYSTANDERS, *ERASED, ("action", action("alone", "acme"))])
+        assert list(store.rejects()) == []
+        store.record_outcome(outcome("complete", scope="globex", reward=3, revision=4))
+        store.record_outcome(outcome("pending", scope="globex"))
+        store.record_outcome(order("g2", "globex", "eve", 10))
+        assert [reward(id) for id in ("complete", "credited", "pending")] == [3, 16, 1]
+        assert store.get("alone", scope="acme").status == "pending"
+        assert list(store.export(scope="initech")) == []
+        assert tables_that_hold("SECRET", store._cold_store().clickhouse) == set()
+    assert "of scope 'globex'" not in call_gesa("doctor", "--data", "faults")[0].decode()
+
+
+def test_the_many_credits_of_format_14_keep_their_total():
+    with unpack(Path(__file__).parent / "14", "faults") as store:
+
+        def totals():
+            outcome = store.get("regular", scope="acme").episode.outcome
+            return outcome.reward, len(outcome.parts), outcome.parts_omitted
+
+        assert totals() == (sum(range(300)), 100, 200)
+        send(store, REGULAR)
+        store.record_outcome(order("r007", "acme", "cy", 0, revision=2))
+        store.record_outcome(order("more", "acme", "cy", 1000))
+        assert totals() == (sum(range(300)) - 7 + 1000, 100, 201)
+        assert [each.outcome.reward for each in store.export() if each.id == "regular"] == [totals()[0]]
+
+
+def test_the_misshapen_fields_of_format_14_stay_under_extra():
+    with unpack(Path(__file__).parent / "14", "faults") as store:
+        send(store, MISSHAPEN)
+        store.record_outcome(outcome("odd", scope="acme", part="tip", reward=1))
+        episode = store.get("odd", scope="acme", history=True).episode
+        assert episode.extra == {"subject": {"id": 1}, "holdout": "maybe"}
+        assert (episode.action.extra, episode.outcome.extra) == ({"slot": "top"}, {"part": ("wheel",)})
+        assert episode.outcome.reward == 2

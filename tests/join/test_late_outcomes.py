@@ -55,12 +55,12 @@ def test_after_a_restart_an_outcome_finds_its_action_in_redis_or_else_the_same_i
         *(action(id, scope="acme", revision=2, timestamp=None) for id in ids[:2]), action("c", scope=7, revision="2")
     )
     join = start()
-    [warm], answered = join(outcome("a"))
+    [warm], answered = join(outcome("a", scope="acme"))
     assert (answered, warm["timestamp"]) == ({"redis": 1}, "1970-01-01T00:00:00.005000Z")
     assert len(installation.redis.keys(f"{installation.prefix}:*")) == 3
 
     installation.redis.delete(*installation.redis.keys(f"{installation.prefix}:*"))
-    [cold, untidy], answered = join(outcome("b"), outcome("c"))
+    [cold, untidy], answered = join(outcome("b", scope="acme"), outcome("c", scope=7))
     assert json.dumps(cold).replace('"b"', '"a"') == json.dumps(warm)
     assert (answered, untidy["scope"], untidy["actionRevision"]) == ({"clickhouse": 2}, "7", 2)
 

@@ -68,9 +68,9 @@ def test_a_part_conflicts_only_with_itself_and_replaces_an_assumed_outcome(open_
         store.record_outcome({"episodeId": "a", "metrics": {"c": 1}})
 
 
-def test_names_in_another_shape_stay_the_senders_own(store):
-    episode = record(store, outcome("a", part={"no": 4}, subject="ann", domain="x"))
-    assert (episode.outcome.parts, episode.outcome.extra) == ((), {"part": {"no": 4}, "subject": "ann", "domain": "x"})
+def test_an_outcome_that_names_its_episode_keeps_a_subject_as_its_own_field(store):
+    episode = record(store, outcome("a", subject="ann", domain="x"))
+    assert (episode.outcome.parts, episode.outcome.extra) == ((), {"subject": "ann", "domain": "x"})
 
 
 def test_parts_are_limited_and_their_sum_stays_finite(open_store):

@@ -57,12 +57,78 @@ def test_a_correction_never_changes_the_scope(store):
 
 
 @pytest.mark.parametrize("flush", [False, True])
-def test_an_outcome_without_a_scope_joins_the_only_episode_or_the_first(open_store, flush):
+def test_an_outcome_without_a_scope_belongs_to_the_empty_scope(open_store, flush):
     store = open_store()
+    store.record_outcome(outcome("early", notes=SECRET))
+    for id in "early", "late", "both":
+        store.record_action(action(id, scope="acme"))
+        store = open_store() if flush else store
+    store.record_action(action("both"))
+    for id in "late", "both":
+        store.record_outcome(outcome(id, notes=SECRET))
+    assert [store.get(id, scope="acme").status for id in ("early", "late", "both")] == ["pending"] * 3
+    assert [store.get(id).status for id in ("early", "late", "both")] == ["orphan", "unknown", "complete"]
+    [reject] = store.rejects()
+    assert reject.message == "scope is missing; expected it, as only a named scope has used the id late"
+    assert (reject.scope, reject.domain) == (None, None)
+    assert counts(store) == (1, 3, 1, 1)
+
+    store.record_action(action("early"))
+    assert [(each["id"], each.get("scope", "")) for each in exported(store)] == [("both", ""), ("early", "")]
+    assert counts(store) == (2, 3, 0, 1)
+
+
+def test_what_unique_ids_joined_stays_joined_and_what_waits_goes_to_the_empty_scope(open_store):
+    store = open_store(unique_ids=True)
+    store.record_action(action("joined", scope="acme"))
+    for id in "joined", "waiting":
+        store.record_outcome(outcome(id))
+    store = open_store(unique_ids=False)
+    store.record_outcome(outcome("joined"))
+    store.record_action(action("waiting", scope="acme"))
+    store = open_store()
+    assert [store.get(id, scope="acme").status for id in ("joined", "waiting")] == ["complete", "pending"]
+    assert store.get("waiting").status == "orphan"
+    assert counts(store) == (1, 1, 1, 0)
+
+
+ERASURES = {
+    "subject": lambda open_store: open_store().forget(subject="ann", scope="a"),
+    "episode": lambda open_store: open_store().forget(episode="1", scope="a"),
+    "domain": lambda open_store: open_store().forget(domain="ops", scope="a"),
+    "scope": lambda open_store: open_store().forget(scope="a"),
+    "retention": lambda open_store: open_store(domains={"ops": {"retention": "1d"}}).erasures()[0],
+}
+
+
+@pytest.mark.parametrize("first", ["a", "b"])
+@pytest.mark.parametrize("kind", ERASURES)
+def test_erasing_a_credited_episode_leaves_other_scopes_ids_alone(open_store, kind, first):
+    store = open_store()
+    for scope in first, *({"a", "b"} - {first}):
+        store.record_action(action("1", scope=scope, subject="ann", domain="ops" if scope == "a" else "kept"))
+    store.record_outcome(
+        {"id": "o", "scope": "a", "domain": "ops", "subject": "ann", "notes": SECRET, "reward": 5, "observedAt": at(1)}
+    )
+    assert store.get("1", scope="a").status == "complete"
+    assert ERASURES[kind](open_store).episodes == 1
+
+    store = open_store()
+    assert store.get("1", scope="b").status == "pending"
+    store.record_outcome(outcome("1", scope="b"))
+    record(store, "1", scope="c", domain="kept")
+    record(store, "1", scope="a", domain="kept")
+    assert [each["scope"] for each in exported(store)] == ["b", "c"]
+    assert tables_that_hold(SECRET, store._cold_store().clickhouse) == set()
+
+
+@pytest.mark.parametrize("flush", [False, True])
+def test_with_unique_ids_an_outcome_without_a_scope_joins_the_only_episode_or_the_first(open_store, flush):
+    store = open_store(unique_ids=True)
     store.record_outcome(outcome("1"))
     for scope in "acme", "globex":
         store.record_action(action("1", type=SECRET, scope=scope))
-        store = open_store() if flush else store
+        store = open_store(unique_ids=True) if flush else store
     store.record_outcome(outcome("1"))
     store.record_outcome(outcome("1", False, revision=2))
     assert [(each["scope"], each["outcomeRevision"]) for each in exported(store)] == [("acme", 1)]
@@ -72,14 +138,12 @@ def test_an_outcome_without_a_scope_joins_the_only_episode_or_the_first(open_sto
     assert not any(word in str(reject) for word in ("acme", "globex", SECRET))
 
 
-def test_a_scope_of_another_shape_stays_under_extra(store):
-    store.record_action(action("1", scope="7"))
-    store.record_outcome(outcome("1", scope={"of": "work"}))
-    store.record_action(action("2", scope="7", outcome={"success": True, "scope": "partial"}))
-    store.record_action(action("3", scope=7))
-    store.record_outcome(outcome("3", scope=7))
-    extras = [episode["outcome"].get("extra") for episode in exported(store)]
-    assert extras == [{"scope": {"of": "work"}}, {"scope": "partial"}, None]
+def test_a_scope_of_another_shape_is_refused_and_a_number_is_a_name(store):
+    store.record_action(action("1", scope=7))
+    with pytest.raises(gesa.Refused, match="scope"):
+        store.record_outcome(outcome("1", scope={"of": "work"}))
+    store.record_outcome(outcome("1", scope=7))
+    assert store.get("1", scope="7").status == "complete"
 
 
 def test_a_refused_event_changes_nothing(store):

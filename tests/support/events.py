@@ -22,7 +22,7 @@ def outcome(id, success=True, **fields):
 
 def record(client, id, success=True, **fields):
     client.record_action(action(id, **fields))
-    client.record_outcome(outcome(id, success))
+    client.record_outcome(outcome(id, success, **{name: fields[name] for name in {"scope"} & set(fields)}))
 
 
 def exported(client):

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 from gesa import metrics
 from gesa.decoding.decode import identity_of
 from gesa.join.ownership import scope_key
-from gesa.join.rows import DeadlineRow, EpisodeRow, Kind, StoredEvent
+from gesa.join.rows import BY_ID, DeadlineRow, EpisodeRow, Kind, StoredEvent
 from gesa.join.subjects.store import SubjectStore
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import from_micros, to_micros
@@ -64,6 +64,7 @@ _LOOKUP_BYTES = 32_000_000  # the join makes several copies of each body
 PAGE = f"max_result_bytes = {RESULT_BYTES}, result_overflow_mode = 'break', max_block_size = 2048"
 PAGE_ROWS = 32_768
 _SPANS_AT_ONCE = 200
+_GROUPING_BYTES = 500_000_000  # beyond this, a count over the whole store uses the disk
 
 Span = tuple[int, int]  # the first and the last slot
 Position = tuple[str, str, int, str]  # scope, domain, timestamp and id
@@ -258,24 +259,21 @@ class JoinStore:
         return {domain: DomainCounts(complete, pending) for domain, complete, pending in rows}
 
     def count_orphans(self) -> int:
-        """Those whose slot has no action for them, less the few whose action is in the id's other slot."""
-        return self._count(
-            """SELECT count() FROM (SELECT 1 FROM $db.events WHERE kind <= 'shared' AND (id, scope_key) IN (
-                SELECT id, arrayJoin(arrayFilter(key -> NOT (hasAny(taken, [key, 0]) OR key = 0 AND claimed), waiting))
-                FROM (SELECT id, groupArrayIf(scope_key, kind = 'outcome') AS waiting,
-                        groupArrayIf(scope_key, kind IN ('action', 'erased')) AS taken,
-                        countIf(kind IN ('action', 'erased') AND revision > 0) > 0 AS claimed
-                    FROM $db.events GROUP BY slot, id))
-            GROUP BY id, scope_key HAVING countIf(kind != 'outcome') = 0)
-            SETTINGS optimize_aggregation_in_order = 1"""
-        )
+        """Returns the number of episodes that have outcomes and no action."""
+        waits = "HAVING NOT max(kind != 'outcome')"
+        ways = {  # by whether the outcome is joined by its id alone, and so to whoever holds the id's home slot
+            False: f"""kind <= 'erased' AND scope_key != {BY_ID} GROUP BY bitXor(xxh3(id), scope_key) {waits}""",
+            True: f"""kind = 'action' OR kind = 'erased' AND revision = 1 OR kind = 'outcome' AND scope_key = {BY_ID}
+                GROUP BY bitXor(xxh3(id), slot) {waits}""",
+        }
+        sql = f"SELECT DISTINCT scope_key = {BY_ID} FROM $db.events WHERE kind = 'outcome'"
+        return sum(self._count_groups(ways[by_id]) for (by_id,) in self.clickhouse.rows(sql, patient=True))
 
     def count_unattributed(self) -> int:
-        return self._count(
-            """SELECT count() FROM (SELECT 1 FROM $db.events WHERE kind = 'decision' GROUP BY slot, part
-            HAVING argMax(digest, (revision, -toUnixTimestamp64Micro(stored_at))) = xxh3(''))
-            SETTINGS optimize_aggregation_in_order = 1"""
-        )
+        """Returns the number of outcomes whose last decision names no episode."""
+        # One number orders the decisions and has the answer in its lowest bit, as `argMax` costs twice as much.
+        order = "bitShiftLeft(toInt128(revision), 64) - 2 * toUnixTimestamp64Micro(stored_at)"
+        return self._count_groups(f"kind = 'decision' GROUP BY part HAVING max({order} + (digest = xxh3(''))) % 2 = 1")
 
     def with_parts(self, first_slot: int, last_slot: int) -> list[tuple[int, str]]:
         """Scope key and id of the episodes between these slots that have named parts or credits."""
@@ -304,6 +302,10 @@ class JoinStore:
                 position = topic, partition, offset, item
                 subject = [text or None for text in about]
                 yield Reject(reason, message, *position, from_micros(time), original, is_cut, None, *subject).readable()
+
+    def _count_groups(self, clauses: str) -> int:
+        spilling = f"max_threads = 1, max_bytes_before_external_group_by = {_GROUPING_BYTES}"
+        return self._count(f"SELECT count() FROM (SELECT 1 FROM $db.events WHERE {clauses}) SETTINGS {spilling}")
 
     def _count(self, sql: str) -> int:
         return sum(count for (count,) in self.clickhouse.rows(sql, patient=True))
