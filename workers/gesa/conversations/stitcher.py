@@ -20,6 +20,8 @@ from gesa.conversations.store import ConversationStore, slot_of
 from gesa.decoding.records import Input
 from gesa.errors import Refused, RejectReason
 from gesa.installation import Installation
+from gesa.join.lookup import read_episodes
+from gesa.join.ownership import scope_key
 from gesa.meaning.embedder import Embedder
 from gesa.messages.rejects import Origin, Reject
 from gesa.messages.times import SECOND, now
@@ -51,7 +53,7 @@ class Stitcher:
     def __init__(self, settings: Settings, installation: Installation, embedder: Embedder, grace: int = 0) -> None:
         """No timer is set for sooner than `grace` from now, as more of a backlog of old turns may be on its way."""
         self.settings = settings
-        self._cold = installation.cold
+        self._cold, self._modulus = installation.cold, installation.modulus
         self._store = ConversationStore(installation.cold.clickhouse, installation.hot)
         self._classifier = TurnClassifier(settings, embedder)
         self._long_ones = LongOnes()
@@ -204,7 +206,8 @@ class Stitcher:
             stitched.actions += payload.actions
             stitched.outcomes += payload.outcomes
             latest |= {row.episode_id: row for row in payload.goals}
-        stitched.goals = list(latest.values())
+        erased = self._erased_among([row for row in latest.values() if (row.scope, row.conversation_id) in again])
+        stitched.goals = [row for row in latest.values() if row.episode_id not in erased]
         self._store.add_goals(stitched.goals)
         yield self._keep(stitched)
 
@@ -217,6 +220,12 @@ class Stitcher:
         self._next_look = min([self._next_look, *(head.due for head in heads)])
         for conversation in conversations.values():
             self._long_ones.put(conversation)
+
+    def _erased_among(self, goals: Sequence[GoalRow]) -> set[str]:
+        """Retention takes the old episodes of a conversation that goes on, and their turns may be read again."""
+        keys = [(scope_key(row.scope), row.episode_id) for row in goals]
+        found = read_episodes(self._cold, self._modulus, keys, with_tallies=False)
+        return {id for (_, id), episode in found.items() if episode.erased}
 
     def _due(self, conversation: Conversation) -> int:
         """A turn that is dated in the future counts from now."""
