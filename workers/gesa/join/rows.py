@@ -23,6 +23,7 @@ Kind = Literal[
     "spent",
     "lifted",
     "spilled",
+    "refused",
 ]
 # An outcome with this scope key is joined by its id alone: it belongs to the scope that holds the id's home slot.
 BY_ID = 0

@@ -7,6 +7,7 @@ use the id. These kinds of row are marks:
 - `shared` says that a second scope has stored an action.
 - `held` gives the home slot to a scope, even if that has no action.
 - `erased` is one scope's tombstone. With revision 1 it is the holder's. Its part is the episode's `domain_key`.
+- `refused` holds the digest of an outcome that was asked for its scope, so that a replay is refused too.
 - `spent` is a tombstone for the id in every scope. Only an upgrade writes one, and `lifted`, which has no effect.
 
 The body of the holder's mark lists the digests of events that it has had, and whose bytes do not lead to it.
@@ -30,7 +31,7 @@ from gesa.join.subjects.notes import Credit
 _OF_THE_HOLDER = 1
 _LARGEST_PARTS = 8  # all of an episode's parts may be as large as this many events
 _OF_NO_EPISODE = {"subject_outcome", "decision", "erased_outcome", "lifted"}
-_MARKS = {"shared", "held", "erased", "spent"}
+_MARKS = {"shared", "held", "erased", "spent", "refused"}
 
 
 class Address(NamedTuple):
@@ -50,6 +51,7 @@ class SharedId(msgspec.Struct, gc=False):
     shared: bool = False
     spent: bool = False
     known_digests: Collection[int] = ()
+    refused: set[int] | None = None
 
     @property
     def is_unclaimed(self) -> bool:
@@ -92,7 +94,7 @@ class SharedId(msgspec.Struct, gc=False):
     ) -> EpisodeEvents:
         """Files an event and the outcomes that it carries, and appends the rows that this takes to `new`.
 
-        Returns the episode's events, which may be erased. Raises Refused, and has then changed nothing.
+        Returns the episode's events, which may be erased. Raises Refused, and has then changed no episode.
         """
         holder, key = self.holder, event.scope_key
         if self.spent or event.digest in self.known_digests:
@@ -103,7 +105,7 @@ class SharedId(msgspec.Struct, gc=False):
             if self._was_joined_by_id(event):
                 return holder
             if lacks_scope:
-                self._check_scope_is_plain(event)
+                self._check_scope_is_plain(event, new)
         episode = self.of(key)
         if episode.erased:
             return episode
@@ -155,6 +157,9 @@ class SharedId(msgspec.Struct, gc=False):
     def _restore_mark(self, mark: StoredEvent, *, at_home: bool) -> None:
         if mark.kind == "shared":
             self.shared = True
+        elif mark.kind == "refused":
+            self.refused = self.refused or set()
+            self.refused.update(array("Q", mark.body))
         elif mark.kind == "spent":
             self.spent = True
             _empty(self.holder, ANY_DOMAIN)
@@ -214,9 +219,14 @@ class SharedId(msgspec.Struct, gc=False):
         is_same_scope = read_outcome(standing.body).scope == read_outcome(event.body).scope
         return is_same_scope and (not has_own or standing.record_time == event.record_time)
 
-    def _check_scope_is_plain(self, outcome: StoredEvent) -> None:
+    def _check_scope_is_plain(self, outcome: StoredEvent, new: list[StoredEvent]) -> None:
         """Refuses an outcome without a scope, unless the empty scope is meant and has the id too."""
-        if outcome.scope_key == BY_ID or self.is_unused_in(outcome.scope_key):
+        key, digest = outcome.scope_key, outcome.digest
+        if key != BY_ID and self.is_unused_in(key) and digest not in (self.refused or ()):
+            slot, body = overflow_slot(outcome.slot, key), array("Q", [digest]).tobytes()
+            new.append(StoredEvent(slot, outcome.id, "refused", 0, 0, 0, 0, body, None, key))
+            self._restore_mark(new[-1], at_home=False)
+        if key == BY_ID or (digest in (self.refused or ()) and not self.of(key).erased):
             who = "several scopes have" if self.shared else "only a named scope has"
             raise Refused("conflict", f"scope is missing; expected it, as {who} used the id {outcome.id}")
 
