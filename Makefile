@@ -4,7 +4,7 @@ BIN := .venv/bin
 unexport PYTHONDONTWRITEBYTECODE
 # uv compiles no bytecode, and compiling every module takes five times as long as these.
 COMPILE_WHAT_IS_USED := import chdb, pandas, redis, rich.console, filelock, gesa.cli.main, gesa.demo.play, \
-	gesa.client.remote, gesa.agents.join, gesa.agents.query, gesa.agents.conversations, onnxruntime, \
+	gesa.client.kafka.admin, gesa.agents.join, gesa.agents.query, gesa.agents.conversations, onnxruntime, \
 	huggingface_hub.file_download, faust.web.drivers.aiohttp, faust.tables
 
 QUICK_TESTS := $(addprefix tests/,cli client/test_contract.py conversations/test_replay.py decoding files mcp messages \

@@ -41,9 +41,9 @@ def measure(_):
 
 def _times(memory, contexts, candidates):
     def decide(query):
-        plan_recommend(query, "q", memory._session.view.queries.cache.choose(query), memory.settings.defaults).render(
-            None
-        )
+        plan_recommend(
+            query, "q", memory._transport._session.view.queries.cache.choose(query), memory.settings.defaults
+        ).render(None)
 
     queries = (forms.read({"context": each, "candidates": candidates}, RecommendQuery) for each in contexts[:_ASKED])
     return _median(decide, queries), _median(lambda each: memory.recommend(each, candidates), contexts[_ASKED:])

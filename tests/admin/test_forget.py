@@ -24,7 +24,7 @@ def test_a_scope_leaves_the_tables_the_disk_and_the_models_and_stays_away(open_s
     send_all(store)
     kept = [episode for episode in exported(store) if episode["scope"] == "other"]
     assert not store.recommend(SECRET, scope=scope).cold_start
-    clickhouse = store._cold_store().clickhouse
+    clickhouse = store.clickhouse()
     assert len(tables_that_hold(SECRET, clickhouse)) == 6
     assert files_that_hold(SECRET, tmp_path / "data")
 
@@ -65,7 +65,7 @@ def test_only_what_is_named_goes(open_store):
     assert store.forget(conversation="c1").episodes == 2
     assert {episode["id"] for episode in exported(store)} == {"b", "c", "moved"}
     assert (store.get(second).status, store.status().pending, store.status().orphans) == ("pending", 1, 0)
-    clickhouse = store._cold_store().clickhouse
+    clickhouse = store.clickhouse()
     assert [bool(tables_that_hold(text, clickhouse)) for text in ("c1 one", "c2 one", "c2 two")] == [False, False, True]
     assert store.forget(conversation="c2").episodes == 1
 
@@ -80,7 +80,7 @@ def test_an_erasure_that_was_cut_short_is_finished_by_the_next(store, monkeypatc
     assert [each.finished for each in store.erasures()] == [False]
     store.forget(domain="ops")
     assert [each.finished for each in store.erasures()] == [True]
-    assert tables_that_hold(SECRET, store._cold_store().clickhouse) == set()
+    assert tables_that_hold(SECRET, store.clickhouse()) == set()
 
 
 def test_the_command_asks_first(monkeypatch):

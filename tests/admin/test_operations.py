@@ -45,7 +45,7 @@ def test_an_erased_scope_leaves_both_tiers_and_the_workers_and_no_replay_brings_
         installation.start(role, wait=False)
     until(lambda: client.status().lag == 0)
     assert exported(client) == kept
-    assert tables_that_hold(SECRET, client._cold_store().clickhouse) == set()
+    assert tables_that_hold(SECRET, client.clickhouse()) == set()
     assert SECRET.encode() not in cached()
     for name in "episodes", "rejects":
         since = {place: end for place, end in published.items() if place[0] == installation.topic(name)}
@@ -66,7 +66,7 @@ def test_a_worker_that_slept_through_an_erasure_takes_its_write_back(installatio
     client.forget(episode="a")
     worker.process.send_signal(signal.SIGCONT)
     until(lambda: any(each.finished for each in client.erasures()) and client.status().lag == 0)
-    assert tables_that_hold(SECRET, client._cold_store().clickhouse) == set()
+    assert tables_that_hold(SECRET, client.clickhouse()) == set()
     assert installation.read("episodes") == []
     assert installation.redis.keys(f"{installation.prefix}:*") == []
 

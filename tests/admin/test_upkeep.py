@@ -49,7 +49,7 @@ def test_a_restored_store_is_whole_and_goes_on(tmp_path):
 def test_an_older_store_is_upgraded_and_a_newer_one_refused():
     with gesa.open() as store:
         record(store, "a")
-        before, clickhouse = exported(store), store._cold_store().clickhouse
+        before, clickhouse = exported(store), store.clickhouse()
         for statement in migrate.statements(migrate.scripts()[3]):
             clickhouse.command("DROP TABLE " + re.search(r"\$db\.\w+", statement)[0])
         clickhouse.command("ALTER TABLE $db.migrations DELETE WHERE version = 3 SETTINGS mutations_sync = 1")
@@ -57,12 +57,12 @@ def test_an_older_store_is_upgraded_and_a_newer_one_refused():
     assert b"FAIL" not in call_gesa("doctor")[0]
     with gesa.open() as store:
         assert exported(store) == before
-        store._cold_store().clickhouse.insert("migrations", {"version": "UInt32"}, [(99,)])
+        store.clickhouse().insert("migrations", {"version": "UInt32"}, [(99,)])
     assert "newer release" in call_gesa("status", code=2)[1]
 
 
 def test_the_engine_parses_the_replicated_definitions(store):
-    engine, cluster = store._cold_store().clickhouse, ClickHouse("gesa", "", None, cluster="main-1")
+    engine, cluster = store.clickhouse(), ClickHouse("gesa", "", None, cluster="main-1")
     for name, definition in migrate.definitions().items():
         [(parsed,)] = engine.rows("SELECT formatQuerySingleLine({sql:String})", {"sql": cluster.expand(definition)})
         assert f"gesa.{name} ON CLUSTER `main-1`" in parsed

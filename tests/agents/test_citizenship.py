@@ -18,7 +18,7 @@ def members():
     return {(id(owner), name): id(member) for owner in owners for name, member in vars(owner).items()}
 
 before = members()
-import gesa.agents.join, gesa.agents.query, gesa.agents.conversations, gesa.client.remote, gesa.faust
+import gesa.agents.join, gesa.agents.query, gesa.agents.conversations, gesa.client.kafka.admin, gesa.faust
 assert len(before) > 1000 and not [key for key, member in members().items() if before.get(key, member) != member]
 """
 

@@ -7,6 +7,7 @@ import pytest
 
 import gesa
 from tests.support.events import action, outcome, record
+from tests.support.internals import session_of
 
 
 def test_replies_are_read_only_at_every_depth(store):
@@ -62,12 +63,14 @@ with gesa.open("data") as store:
 def test_a_store_of_a_newer_release_is_refused(open_store):
     store = open_store()
     record(store, "a")
-    store._session.store.cold.clickhouse.command("INSERT INTO $db.migrations (version, name) VALUES (9999, 'future')")
+    session_of(store).store.cold.clickhouse.command(
+        "INSERT INTO $db.migrations (version, name) VALUES (9999, 'future')"
+    )
     with pytest.raises(gesa.StoreError, match="format 9999"):
         open_store()
 
 
 def test_importing_loads_neither_faust_nor_chdb():
-    script = "import sys, gesa.client.remote; print(sorted({'faust', 'chdb'} & set(sys.modules)))"
+    script = "import sys, gesa.client.kafka.admin; print(sorted({'faust', 'chdb'} & set(sys.modules)))"
     assert subprocess.run([sys.executable, "-c", script], capture_output=True).stdout == b"[]\n"
     assert list(Path().iterdir()) == []

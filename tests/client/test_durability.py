@@ -49,7 +49,7 @@ def use_every_method(store, name, folder):
         lambda: store.recommend("ops", ["restart"], **scope).strategy.type == "restart",
         lambda: store.replay("any", **scope).replays == (),
         lambda: store.status().complete >= len(model),
-        lambda: store.overview().domain(name, "ops")["complete"] == len(model),
+        lambda: store.admin().overview().domain(name, "ops")["complete"] == len(model),
         lambda: isinstance(store.erasures(), list),
     ]
     others = [store.flush, talk, refuse, *([forget, lambda: store.backup(folder / name)] if name in "ab" else [])]

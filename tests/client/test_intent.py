@@ -9,6 +9,7 @@ import gesa
 from gesa.cli.main import app
 from tests.support.commands import call_gesa
 from tests.support.events import outcome, record
+from tests.support.internals import session_of
 from tests.support.turns import NO_MODEL, control, say, turn
 
 
@@ -45,14 +46,14 @@ def test_a_turn_s_text_may_have_the_name_that_a_chat_api_gives_it(open_store, sa
     store = open_store(embedding_model=NO_MODEL)
     say(store, turn("1", text=None) | said, control("2", close="finalize", outcome={"success": True}))
     assert [episode.action.description for episode in store.export()] == ["It is down"]
-    assert store.overview().timeline("", "c", "")["episodes"][0]["traces"][0]["text"] == "It is down"
+    assert store.admin().overview().timeline("", "c", "")["episodes"][0]["traces"][0]["text"] == "It is down"
 
 
 def test_get_says_hot_only_if_it_did_not_read_clickhouse(store, monkeypatch):
     record(store, "a")
     store.record_outcome(outcome("a", False, revision=2))
     assert store.get("a", history=True).tier == "cold"
-    monkeypatch.setattr(store._session.store.cold, "find", None)
+    monkeypatch.setattr(session_of(store).store.cold, "find", None)
     assert (store.get("a").tier, store.get("a").episode.outcome_revision) == ("hot", 2)
 
 

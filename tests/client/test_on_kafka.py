@@ -16,7 +16,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
 
 def test_importing_the_async_client_loads_and_starts_nothing():
     check = "assert threading.active_count() == 1 and not {'faust', 'chdb', 'onnxruntime'} & sys.modules.keys()"
-    imports = "import sys, threading, gesa.client.asynchronous, gesa.client.remote"
+    imports = "import sys, threading, gesa.client.asynchronous, gesa.client.kafka.admin"
     assert subprocess.run([sys.executable, "-c", f"{imports}; {check}"]).returncode == 0
 
 

@@ -1,4 +1,3 @@
-import json
 from pathlib import Path
 
 import pytest
@@ -103,5 +102,5 @@ def test_workers_take_changes_up_and_a_caller_hears_of_the_settings_that_it_lack
     client.record_action({"id": "new", "context": {"domain": "ops"}, "action": {"type": "a"}, "outcome": {"reward": 1}})
     until(lambda: [each.finished for each in client.erasures()] == [True])
     assert [match.episode.id for match in client.retrieve("ops").matches] == ["new"]
-    assert [json.loads(body)["id"] for body in client.export_json()] == ["new"]
+    assert [each.id for each in client.export()] == ["new"]
     assert [key.decode().split(":")[2] for key in installation.redis.keys(f"{installation.prefix}:*")] == ["new"]

@@ -13,6 +13,7 @@ from gesa.meaning.embedder import Embedder
 from gesa.messages.erasures import Target
 from gesa.messages.queries import ReplayQuery
 from tests.support.erasure import SECRET, tables_that_hold
+from tests.support.internals import session_of
 from tests.support.turns import NO_MODEL, control, say, turn
 
 GOAL, PARAPHRASE = "Fix the 502 error on my nginx server", "nginx keeps returning 502 bad gateway"
@@ -179,7 +180,7 @@ def test_replay_goes_by_tags(open_store, embedder, stored_with_tags):
         solved(store, name, tags=tags)
     if not stored_with_tags:  # as under format 3
         sql = "ALTER TABLE $db.conversation_episodes UPDATE tags = '' WHERE 1 SETTINGS mutations_sync = 1"
-        store._cold_store().clickhouse.command(sql)
+        store.clickhouse().command(sql)
     assert [sorted(found(store, tags=tags)) for tags in (["web"], ["prod", "web"], ["x"])] == [
         ["both", "one"],
         ["both"],
@@ -200,7 +201,7 @@ def test_embedding_goals_again_brings_no_erased_one_back(open_store, embedder, m
 
     def overtaken(self, things):
         if SECRET in str(things):
-            Eraser(store._session.store.stores).forget(
+            Eraser(session_of(store).store.stores).forget(
                 Target("conversation", ("gone",), ""), lambda: None, lambda scopes: None
             )
         return original(self, things)
@@ -209,4 +210,4 @@ def test_embedding_goals_again_brings_no_erased_one_back(open_store, embedder, m
     with suppress(gesa.Unavailable):
         found(store)
     assert found(store) == ["kept"]
-    assert tables_that_hold(SECRET, store._cold_store().clickhouse) == set()
+    assert tables_that_hold(SECRET, store.clickhouse()) == set()

@@ -9,6 +9,7 @@ from gesa.decoding.records import LocalRecord, local_input
 from gesa.meaning.embedder import Embedder
 from tests.support.erasure import SECRET, tables_that_hold
 from tests.support.events import exported
+from tests.support.internals import session_of
 from tests.support.turns import NO_MODEL, control, say, turn
 
 FEEDBACK = control("end", close="finalize", outcome={"success": True, "notes": SECRET})
@@ -94,6 +95,6 @@ def test_what_a_named_scope_got_under_unique_ids_is_replayed_there(store, is_era
 def test_what_is_sent_on_names_its_scope(store, scope):
     events = [*chat(scope), FEEDBACK | {"scope": scope or None}]
     records = [LocalRecord(offset, 0, json.dumps(event).encode()) for offset, event in enumerate(events)]
-    stitcher = Stitcher(store.settings, store._session.store.stores, Embedder(NO_MODEL))
+    stitcher = Stitcher(store.settings, session_of(store).store.stores, Embedder(NO_MODEL))
     [stitched] = stitcher.process([local_input("turn", records, "gesa")])
     assert [json.loads(body)["scope"] for _, body in stitched.actions + stitched.outcomes] == [scope, scope]

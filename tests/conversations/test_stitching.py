@@ -17,6 +17,7 @@ from gesa.join.store import JoinStore
 from gesa.messages.turns import Turn
 from gesa.stores.clickhouse import ClickHouse
 from tests.support.events import exported
+from tests.support.internals import session_of
 from tests.support.turns import NO_MODEL, control, random_events, say, story, turn
 
 
@@ -109,7 +110,7 @@ def test_bad_turns_are_kept_as_rejects_and_harm_no_others(store):
 def test_of_two_workers_that_continue_one_conversation_only_the_first_stands(store):
     say(store, turn("1", minute=None))
     store.flush()
-    traces = store._session.store.stitcher._store
+    traces = session_of(store).store.stitcher._store
 
     def continued(*ids):
         conversation = Conversation("", "c", chain)
@@ -138,7 +139,7 @@ def held_by(stitcher):
 
 
 def test_a_worker_holds_only_the_shape_of_long_conversations_and_only_for_a_while(store, monkeypatch):
-    stitcher = store._session.store.stitcher
+    stitcher = session_of(store).store.stitcher
     say(store, *(turn("1", text="private", minute=None, conversation=f"short-{number}") for number in range(50)))
     for start in 0, 120:
         numbers = range(start, start + 120)
@@ -217,7 +218,7 @@ def check_invariants(store, events):
     users = [event for event in events if event.get("role") == "user"]
     assert sum(bool(event.relation) for event in lifecycle) == len(users) - len({e["conversationId"] for e in users})
     stored = dict(
-        store._session.store.cold.clickhouse.rows("SELECT id, episode_id FROM $db.traces WHERE kind = 'turn'")
+        session_of(store).store.cold.clickhouse.rows("SELECT id, episode_id FROM $db.traces WHERE kind = 'turn'")
     )
     assert stored == {turn_id: id for id, own in traces.items() for turn_id in own}
     episodes = [store.get(id).episode for id in sessions]
@@ -256,6 +257,6 @@ def test_invariants_hold_through_duplicates_crashes_and_restarts(open_store, mon
                 store.flush()
                 sent = upto
             except Unavailable:
-                store._buffered.clear()
+                store._buffer._events.clear()
                 store = open_store(config)
     assert check_invariants(open_store(config), events) == undisturbed

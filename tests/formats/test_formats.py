@@ -80,11 +80,11 @@ def test_the_ids_of_format_3_come_to_belong_to_their_scopes(name):
         store.forget(scope="globex")
         send(store, EVENTS)
         assert [states(id) for id in ("1", "moved")] == [["complete", "unknown"], ["pending", "unknown"]]
-        assert tables_that_hold("went along", store._cold_store().clickhouse) == set()
+        assert tables_that_hold("went along", store.clickhouse()) == set()
         store.forget(scope="acme")
         send(store, EVENTS)
         assert [episode.id for episode in store.export()] == ["inline"]
-        assert tables_that_hold("acme", store._cold_store().clickhouse) == set()
+        assert tables_that_hold("acme", store.clickhouse()) == set()
 
 
 @pytest.mark.parametrize("name", ["data", "backup"])
@@ -119,7 +119,7 @@ def test_what_an_erasure_of_format_14_took_from_another_scope_is_rebuilt_or_list
         assert [reward(id) for id in ("complete", "credited", "pending")] == [3, 16, 1]
         assert store.get("alone", scope="acme").status == "pending"
         assert list(store.export(scope="initech")) == []
-        assert tables_that_hold("SECRET", store._cold_store().clickhouse) == set()
+        assert tables_that_hold("SECRET", store.clickhouse()) == set()
     assert "of scope 'globex'" not in call_gesa("doctor", "--data", "faults")[0].decode()
 
 

@@ -10,6 +10,7 @@ from gesa.join.ownership import slots
 from gesa.join.rows import EpisodeRow, StoredEvent
 from gesa.retrieval.store import DomainStore
 from tests.support.events import action, at, exported, outcome, record
+from tests.support.internals import session_of
 
 
 def counts(client):
@@ -160,7 +161,7 @@ def test_the_earliest_stored_stands_when_two_workers_raced(open_store):
     store = open_store()
     record(store, "a")
     store.flush()
-    cold = store._session.store.cold
+    cold = session_of(store).store.cold
     [standing] = [half for half in cold.find(slots(["a"], 1)) if half.kind == "outcome"]
     [[entry]] = DomainStore(cold, "", "ops").pages()
     cold.add_events([replace(standing, body=standing.body.replace(b"true", b"false"), digest=1, sequence=0)])
@@ -174,9 +175,9 @@ def test_a_tombstone_hides_an_episode_and_a_replay_does_not_bring_it_back(open_s
     store = open_store()
     record(store, "a")
     store.flush()
-    [[entry]] = DomainStore(store._session.store.cold, "", "ops").pages()
-    store._session.store.cold.add_events([StoredEvent(slots(["a"], 1)[0], "a", "erased", 0, 0, 0, 0, b"")])
-    store._session.store.cold.add_episodes([EpisodeRow("", "ops", entry.timestamp, "a", 2**63 - 1, "void")])
+    [[entry]] = DomainStore(session_of(store).store.cold, "", "ops").pages()
+    session_of(store).store.cold.add_events([StoredEvent(slots(["a"], 1)[0], "a", "erased", 0, 0, 0, 0, b"")])
+    session_of(store).store.cold.add_episodes([EpisodeRow("", "ops", entry.timestamp, "a", 2**63 - 1, "void")])
     store = open_store()
     record(store, "a", revision=2)
     assert (store.get("a").status, store.retrieve("ops").matches, exported(store)) == ("unknown", (), [])

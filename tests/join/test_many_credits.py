@@ -111,7 +111,7 @@ def test_forget_takes_them_all_and_no_other_scopes(store, target):
     kept = regular(store, 150, "globex")
     assert store.forget(scope="acme", **target).episodes == 1
     assert regular(store, 150, "acme", notes=SECRET) is None
-    assert tables_that_hold(SECRET, store._cold_store().clickhouse) == set()
+    assert tables_that_hold(SECRET, store.clickhouse()) == set()
     assert list(store.export()) == [kept]
     store.record_outcome(order(150, 1000, scope="globex"))
     assert store.get("a", scope="globex").episode.outcome.reward == sum(range(150)) + 1000

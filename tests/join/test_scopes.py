@@ -11,6 +11,7 @@ import gesa
 from tests.support.commands import call_gesa, json_lines
 from tests.support.erasure import SECRET, tables_that_hold
 from tests.support.events import action, at, exported, outcome, record
+from tests.support.internals import session_of
 from tests.support.tenants import random_steps, take_step, view_of
 from tests.support.turns import NO_MODEL, control, say, turn
 
@@ -119,7 +120,7 @@ def test_erasing_a_credited_episode_leaves_other_scopes_ids_alone(open_store, ki
     record(store, "1", scope="c", domain="kept")
     record(store, "1", scope="a", domain="kept")
     assert [each["scope"] for each in exported(store)] == ["b", "c"]
-    assert tables_that_hold(SECRET, store._cold_store().clickhouse) == set()
+    assert tables_that_hold(SECRET, store.clickhouse()) == set()
 
 
 @pytest.mark.parametrize("flush", [False, True])
@@ -182,7 +183,7 @@ def test_what_an_erased_scope_sent_without_naming_itself_reaches_no_other(open_s
     say(store, feedback, control("4", outcome={"success": False}))
     assert exported(store) == []
     assert [reject.message.partition(";")[0] for reject in store.rejects()] == ["scope is missing"] * 2
-    assert tables_that_hold(SECRET, store._cold_store().clickhouse) == set()
+    assert tables_that_hold(SECRET, store.clickhouse()) == set()
 
 
 def test_no_scope_can_take_a_conversation_s_feedback(open_store):
@@ -227,8 +228,8 @@ def test_a_lookup_reads_no_more_as_more_scopes_share_the_id(open_store, monkeypa
     for number in reversed(range(200)):
         store.record_action(action("1", scope=str(number)))
     store, read = open_store(), []
-    find = store._session.store.cold.find
-    monkeypatch.setattr(store._session.store.cold, "find", lambda slots: read.extend(found := find(slots)) or found)
+    find = session_of(store).store.cold.find
+    monkeypatch.setattr(session_of(store).store.cold, "find", lambda slots: read.extend(found := find(slots)) or found)
     assert [store.get("1", scope=scope).status for scope in ("0", "100", "199")] == ["complete"] * 3
     assert len(read) <= 3 * 5
     assert counts(store) == (200, 0, 0, 0)

@@ -10,6 +10,7 @@ from gesa.messages.events import Context
 from gesa.messages.queries import RecommendQuery
 from gesa.retrieval.store import DomainStore
 from tests.support.events import NOON, action, at, outcome
+from tests.support.internals import session_of
 
 QUERY = RecommendQuery(Context("ops", features={"size": 1}), candidates=("a", "b", "c"), as_of=NOON + timedelta(days=9))
 
@@ -20,7 +21,7 @@ def rows(store):
         context, type = {"features": {"size": number % 5}}, "abc"[number % 3]
         store.record_action(action(str(number), type, context=context, timestamp=at(number / 200)))
         store.record_outcome(outcome(str(number), type == "a", observedAt=at(1 + number / 200)))
-    return [row for page in DomainStore(store._cold_store(), "", "ops").pages(None, None) for row in page]
+    return [row for page in DomainStore(store.admin().cold(), "", "ops").pages(None, None) for row in page]
 
 
 def distribution(policy):
@@ -30,7 +31,7 @@ def distribution(policy):
 def test_every_policy_keeps_the_protocol(store, rows):
     for name in "learned", "gesa", "uniform", "always:a":
         untaught, in_order, shuffled = (
-            policy_named(name, store.settings.defaults, store._session.view.queries.cache.index("", "ops").meanings)
+            policy_named(name, store.settings.defaults, session_of(store).view.queries.cache.index("", "ops").meanings)
             for _ in range(3)
         )
         assert sum(distribution(untaught).values()) == pytest.approx(1), name

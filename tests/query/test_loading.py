@@ -12,6 +12,7 @@ from gesa.query.loading import Loaders
 from gesa.query.service import Asked, QueryService
 from gesa.retrieval.store import DomainStore
 from tests.support.events import action, at, record
+from tests.support.internals import session_of
 from tests.support.waiting import until
 
 
@@ -32,7 +33,7 @@ def stocked(store, monkeypatch):
         )
     store.record_json("action", events)
     store.flush()
-    store._session.view.queries.cache._block_rows = 20
+    session_of(store).view.queries.cache._block_rows = 20
     for name, value in {"loading.STRETCH_ROWS": 300, "loading._LARGE": 1500, "domain_cache._ENOUGH": 100}.items():
         monkeypatch.setattr(f"gesa.query.{name}", value)
     return store
@@ -51,7 +52,7 @@ def test_a_search_reads_and_scores_only_what_could_win_and_is_still_exact(stocke
             found.append([each.episode.id for each in stocked.retrieve(context, as_of=at(1), limit=5, **more).matches])
         return found
 
-    quick, cache = answers(), stocked._session.view.queries.cache
+    quick, cache = answers(), session_of(stocked).view.queries.cache
     assert cache._policies["", "years"].index.count_complete(None) < 700
     assert any("sketch" in vars(block) for block in cache.index("", "hour").blocks)
     record(stocked, "older than what was read", domain="years", timestamp=at(-3000))
@@ -75,9 +76,9 @@ def test_a_query_waits_only_for_its_own_domain_and_nothing_that_came_meanwhile_i
 
     reading, allowed, read = threading.Event(), threading.Semaphore(0), DomainStore.pages
     monkeypatch.setattr(DomainStore, "pages", held_up)
-    loaders, stores = Loaders(lambda: None), stocked._installation()
+    loaders, stores = Loaders(lambda: None), stocked.admin().installation()
     service = QueryService(stocked.settings, stores, Embedder("/none"), loaders.awaited, loaders=loaders)
-    monkeypatch.setattr(stocked._session.view.queries, "apply", service.apply)
+    monkeypatch.setattr(session_of(stocked).view.queries, "apply", service.apply)
     assert not ask("years") and reading.wait(60)
     assert until(lambda: ask("small")).cold_start
 

@@ -8,6 +8,7 @@ from datetime import datetime
 import pytest
 
 from tests.support.events import action, at, exported, outcome, record
+from tests.support.internals import session_of
 
 TAU = {"browser": 14, "workplace": 180, "ops": 7}
 CONFIG = "[domains.ops]\ntau_days = 7\nweights = { domain = 0.1, drift = 0.45 }\n"
@@ -103,7 +104,7 @@ def add_episodes(store, dice, ids, revision):
 def test_retrieval_equals_brute_force(open_store, seed, budget_mb, queries):
     dice = random.Random(seed)
     store = open_store(CONFIG, index_memory_mb=budget_mb)
-    store._session.view.queries.cache._block_rows = 24
+    session_of(store).view.queries.cache._block_rows = 24
     for revision, ids in (1, range(400)), (1, range(400, 600)), (2, dice.sample(range(600), 150)):
         add_episodes(store, dice, map(str, ids), revision)
         episodes = exported(store)
@@ -124,11 +125,11 @@ def test_retrieval_equals_brute_force(open_store, seed, budget_mb, queries):
             assert [match.episode.id for match in matches] == [row[2] for row in expected], query
             figures = [figure for m in matches for figure in (m.similarity, m.weight, m.score)]
             assert figures == pytest.approx([x for *_, s, w in expected for x in (s, w, s * w)], rel=1e-9, abs=1e-300)
-        assert store._session.view.queries.cache.nbytes <= budget_mb * 1e6
+        assert session_of(store).view.queries.cache.nbytes <= budget_mb * 1e6
 
 
 def test_ties_go_to_the_newer_and_then_to_the_lower_id(store):
-    store._session.view.queries.cache._block_rows = 2
+    session_of(store).view.queries.cache._block_rows = 2
     for id, days in ("b", 5), ("c", 5), ("a", 5), ("z", 6), ("d", 5):
         record(store, id, timestamp=at(days))
     assert [match.episode.id for match in store.retrieve("ops", limit=3, as_of=at(1)).matches] == ["z", "a", "b"]

@@ -65,9 +65,9 @@ def __getattr__(name: str) -> Any:
 
 def open(path: str | os.PathLike[str] | None = None, **settings: Any) -> "Client":
     """An embedded store in a folder (default: GESA_DATA, else ./.gesa). Keyword arguments override settings."""
-    from gesa.client.embedded import EmbeddedClient
+    from gesa.client.opening import open_embedded
 
-    return EmbeddedClient(load_settings(data=path and os.fspath(path), **settings))
+    return open_embedded(load_settings(data=path and os.fspath(path), **settings))
 
 
 def connect(kafka: str | None = None, **settings: Any) -> "Client":
@@ -75,13 +75,11 @@ def connect(kafka: str | None = None, **settings: Any) -> "Client":
 
     Keyword arguments override settings.
     """
+    from gesa.client.opening import connect_http, connect_kafka
+
     if kafka and kafka.lower().startswith(("http://", "https://")):
-        from gesa.client.http import HttpClient
-
-        return HttpClient(kafka, load_settings(**settings))
-    from gesa.client.remote import KafkaClient
-
-    return KafkaClient(load_settings(kafka=kafka, **settings))
+        return connect_http(kafka, load_settings(**settings))
+    return connect_kafka(load_settings(kafka=kafka, **settings))
 
 
 def open_async(path: str | os.PathLike[str] | None = None, **settings: Any) -> "AsyncClient":

@@ -73,9 +73,9 @@ def export(
         if lifecycle:
             file.writelines(encode(event) + b"\n" for event in client.lifecycle() if scope in (None, event.scope))
         elif format is Format.jsonl:
-            file.writelines(body + b"\n" for body in client.export_json(selection))
+            file.writelines(body + b"\n" for body in client.admin().export(selection))
         else:
-            (write_csv if format is Format.csv else write_parquet)(client.export_json(selection), file)
+            (write_csv if format is Format.csv else write_parquet)(client.admin().export(selection), file)
 
 
 def rejects(

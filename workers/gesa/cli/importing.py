@@ -123,7 +123,7 @@ def _deliver(
             if ids and settings.kafka and not settings.clickhouse_url:
                 say("Without ids or GESA_CLICKHOUSE_URL, a row that another file has in the same place is a duplicate.")
             elif ids:
-                client.claim_rows(ids, name)
+                ids.claim(client.clickhouse(), name)
                 tally.duplicates = ids.seen_before if settings.kafka else 0  # the join's answer does not come back
             for records in _batches(events, tally):
                 tally.note(client.record_json(kind, records))

@@ -1,7 +1,7 @@
 """Commands that look after an installation."""
 
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -21,10 +21,10 @@ def migrate(data: Data = None) -> None:
 
         applied = set_up(settings)
     else:
-        from gesa.client.embedded import EmbeddedClient
+        from gesa.client.embedded.transport import EmbeddedTransport
 
-        with EmbeddedClient(settings) as client:
-            applied = client.migrated
+        with closing(EmbeddedTransport(settings)) as transport:
+            applied = transport.migrated
     say(f"Applied {', '.join(applied)}." if applied else "The store is up to date.")
 
 
@@ -55,14 +55,14 @@ def _examine(settings: Settings) -> Iterator[Finding]:
 
 def _examine_embedded(settings: Settings) -> Iterator[Finding]:
     from gesa.admin.doctor_tables import check_tables
-    from gesa.client.embedded import EmbeddedClient
+    from gesa.client.opening import open_embedded
     from gesa.embedded.folder import store_folder
 
     if not store_folder(settings).exists():
         yield Finding("warn", f"GESA_KAFKA is not set, and {settings.data} holds no embedded store yet")
         return
-    with EmbeddedClient(settings) as client:
-        yield from check_tables(client._cold_store(), [])
+    with open_embedded(settings) as client:
+        yield from check_tables(client.admin().direct().cold(), [])
         yield from (Finding("warn", sentence) for sentence in client.config.lacking())
 
 

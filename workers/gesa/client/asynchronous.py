@@ -1,79 +1,43 @@
-"""The client for asyncio programs. Kafka is served by a loop of its own, as aiokafka is not safe on uvloop."""
+"""The client for asyncio programs. It runs the blocking client's methods in threads, and has every one of them."""
 
 import asyncio
-from collections.abc import Callable
+import math
+import os
+from collections.abc import AsyncIterator, Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import suppress
-from typing import Any, Self, TypeVar
+from itertools import islice
+from typing import Any, Generic, Self, TypeVar
 from weakref import WeakSet
 
 from gesa.admin.status import Status
 from gesa.client import requests
 from gesa.client.base import Client
+from gesa.client.keywords import naming_keywords
 from gesa.client.requests import Candidates, ContextLike, Wire, expect, to_json
-from gesa.errors import GesaError, TimedOut, Unavailable
+from gesa.client.subscription import Subscription
+from gesa.config.service import Change, Value
+from gesa.errors import GesaError, TimedOut
 from gesa.messages.base import freeze
-from gesa.messages.events import ActionEvent, Outcome, SubjectOutcome, fold
+from gesa.messages.erasures import Erasure
+from gesa.messages.evaluations import Evaluation
+from gesa.messages.events import ActionEvent, Episode, Outcome, SubjectOutcome
 from gesa.messages.queries import Query
+from gesa.messages.rejects import Reject
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
-from gesa.messages.turns import Control, Turn
+from gesa.messages.turns import Control, LifecycleEvent, Turn
 
 T = TypeVar("T")
 
 _THREADS = 16
-_MOST_UNREAD = 10_000
+_PAGE = 500
 
 
-class Subscription:
-    """Recommendations from the moment when it was made. Iterate with `async for`; `with` closes it."""
-
-    def __init__(self, client: Client, domain: str | None, scope: str | None) -> None:
-        self._client = client
-        self._domain = domain and fold(domain)
-        self._scope = scope
-        self._loop = asyncio.get_running_loop()
-        self._unread: asyncio.Queue[Recommendation | Exception] = asyncio.Queue()
-        self._end: Exception | None = None
-        client.listeners.add(self._hear)
-        client.follow_listeners()
-
-    def close(self, why: Exception | None = None) -> None:
-        """Iteration ends after what has been heard already, raising `why` if it is given."""
-        if self._end is None:
-            self._end = why or StopAsyncIteration()
-            self._client.listeners.discard(self._hear)
-            self._client.follow_listeners()
-            self._unread.put_nowait(self._end)
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def __aiter__(self) -> Self:
-        return self
-
-    async def __anext__(self) -> Recommendation:
-        item = self._end if self._end and self._unread.empty() else await self._unread.get()
-        if isinstance(item, Exception):
-            raise item
-        return freeze(item)
-
-    def _hear(self, reply: Recommendation) -> None:
-        if self._domain in (None, reply.domain) and self._scope in (None, reply.scope):
-            with suppress(RuntimeError):  # the subscriber's loop has closed
-                self._loop.call_soon_threadsafe(self._keep, reply)
-
-    def _keep(self, reply: Recommendation) -> None:
-        if self._unread.qsize() >= _MOST_UNREAD:
-            self.close(Unavailable(f"the subscriber fell {_MOST_UNREAD:,} recommendations behind; subscribe again"))
-        elif self._end is None:
-            self._unread.put_nowait(reply)
-
-
+@naming_keywords
 class AsyncClient:
-    """Use it with `async with`. Each call raises TimedOut after `timeout` seconds (default: the setting)."""
+    """Use it with `async with`. Each call raises TimedOut after `timeout` seconds.
+
+    The default is the setting, except for the calls that go through the whole store, which take as long as they need.
+    """
 
     def __init__(self, connect: Callable[[], Client]) -> None:
         self._connect = connect
@@ -139,6 +103,46 @@ class AsyncClient:
         """As `Client.replay`."""
         return expect(ReplayReply, await self.ask(requests.replay_query(goal, fields), timeout=timeout))
 
+    def export(self, *, timeout: float | None = math.inf, **filters: Any) -> "Listing[Episode]":
+        """As `Client.export`."""
+        return Listing(self, lambda client: client.export(**filters), timeout)
+
+    def lifecycle(self, *, timeout: float | None = math.inf) -> "Listing[LifecycleEvent]":
+        """As `Client.lifecycle`."""
+        return Listing(self, Client.lifecycle, timeout)
+
+    def rejects(self, *, timeout: float | None = math.inf) -> "Listing[Reject]":
+        """As `Client.rejects`."""
+        return Listing(self, Client.rejects, timeout)
+
+    async def evaluate(
+        self, domain: str | None = None, *, timeout: float | None = math.inf, **options: Any
+    ) -> list[Evaluation]:
+        """As `Client.evaluate`."""
+        return await self.run(lambda client: client.evaluate(domain, **options), timeout)
+
+    async def forget(self, *, timeout: float | None = math.inf, **names: Any) -> Erasure | None:
+        """As `Client.forget`. `confirm` is called in a thread, and the erasure goes on after a timeout."""
+        return await self.run(lambda client: client.forget(**names), timeout)
+
+    async def erasures(self, *, timeout: float | None = None) -> list[Erasure]:
+        """As `Client.erasures`."""
+        return await self.run(Client.erasures, timeout)
+
+    async def backup(self, folder: str | os.PathLike[str], *, timeout: float | None = math.inf) -> None:
+        """As `Client.backup`."""
+        await self.run(lambda client: client.backup(folder), timeout)
+
+    async def restore(self, folder: str | os.PathLike[str], *, timeout: float | None = math.inf) -> None:
+        """As `Client.restore`. The client is closed afterwards."""
+        await self.run(lambda client: client.restore(folder), timeout)
+        await self.close()
+
+    @property
+    def config(self) -> "AsyncConfig":
+        """As `Client.config`, with coroutines."""
+        return AsyncConfig(self)
+
     def subscribe(self, domain: str | None = None, *, scope: str | None = "") -> Subscription:
         """One scope's recommendations, whoever asked; with `scope=None`, every scope's."""
         subscription = Subscription(self.blocking, domain, scope)
@@ -161,8 +165,47 @@ class AsyncClient:
     async def _wait(self, work: Future[T], timeout: float | None) -> T:
         seconds = self.blocking.settings.timeout if timeout is None else timeout
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(work), seconds)
+            return await asyncio.wait_for(asyncio.wrap_future(work), None if seconds == math.inf else seconds)
         except TimedOut:
             raise
         except TimeoutError:
             raise TimedOut(f"no answer came within {seconds:g} s; are the servers and workers running?") from None
+
+
+class Listing(Generic[T]):
+    """`async for` reads it a page at a time, with the timeout for each page. `await` gives all of it as a list."""
+
+    def __init__(self, client: AsyncClient, begin: Callable[[Client], Iterator[T]], timeout: float | None) -> None:
+        self._client, self._begin, self._timeout = client, begin, timeout
+
+    def __await__(self) -> Generator[Any, None, list[T]]:
+        return self._client.run(lambda client: list(self._begin(client)), self._timeout).__await__()
+
+    async def __aiter__(self) -> AsyncIterator[T]:
+        items = await self._client.run(self._begin, self._timeout)
+        while page := await self._client.run(lambda _: list(islice(items, _PAGE)), self._timeout):
+            for item in page:
+                yield item
+
+
+@naming_keywords
+class AsyncConfig:
+    """The methods of `Client.config`, as coroutines."""
+
+    def __init__(self, client: AsyncClient) -> None:
+        self._run = client.run
+
+    async def show(self, *, timeout: float | None = None) -> list[Value]:
+        return await self._run(lambda client: client.config.show(), timeout)
+
+    async def history(self, *, timeout: float | None = None) -> list[Change]:
+        return await self._run(lambda client: client.config.history(), timeout)
+
+    async def set(self, key: str, value: Any, *, timeout: float | None = None) -> None:
+        await self._run(lambda client: client.config.set(key, value), timeout)
+
+    async def unset(self, key: str, *, timeout: float | None = None) -> None:
+        await self._run(lambda client: client.config.unset(key), timeout)
+
+    async def apply(self, file: str | os.PathLike[str], *, timeout: float | None = None) -> list[str]:
+        return await self._run(lambda client: client.config.apply(file), timeout)

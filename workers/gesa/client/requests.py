@@ -6,11 +6,14 @@ from typing import Any, TypeVar
 
 import msgspec
 
+from gesa.client.keywords import complaint
+from gesa.decoding import forms
 from gesa.decoding.envelopes import mend_surrogates
 from gesa.decoding.values import as_json_values
 from gesa.errors import QueryError, Refused
 from gesa.messages.base import Message, encode, to_builtin
 from gesa.messages.events import Action, Context
+from gesa.messages.queries import QUERY_KINDS, Selection
 from gesa.messages.replies import ErrorReply, GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
 
 Wire = Mapping[str, Any]
@@ -20,24 +23,31 @@ R = TypeVar("R", GetReply, RetrieveReply, Recommendation, ReplayReply)
 
 
 def get_query(episode_id: str, fields: Wire) -> Wire:
-    """In wire form, as are the next three."""
-    return {"kind": "get", "episodeId": episode_id, **fields}
+    """Returns the query in wire form, as do the next three. A wrong keyword raises QueryError."""
+    return _query("get", fields, episode_id=episode_id)
 
 
 def retrieve_query(context: ContextLike, fields: Wire) -> Wire:
     """The context may be just a domain."""
-    return {"kind": "retrieve", "context": _as_context(context), **fields}
+    return _query("retrieve", fields, context=_as_context(context))
 
 
 def recommend_query(context: ContextLike, candidates: Candidates, fields: Wire) -> Wire:
     """Candidates may be any iterable."""
     listed = candidates if candidates is None or isinstance(candidates, str) else list(candidates)
-    return {"kind": "recommend", "context": _as_context(context), "candidates": listed, **fields}
+    return _query("recommend", fields, context=_as_context(context), candidates=listed)
 
 
 def replay_query(goal: str, fields: Wire) -> Wire:
     """Fields keep their snake_case names, which the decoder takes."""
-    return {"kind": "replay", "goal": goal, **fields}
+    return _query("replay", fields, goal=goal)
+
+
+def selection_of(filters: Wire) -> Selection:
+    """Raises Refused, for a wrong keyword too."""
+    if wrong := complaint("export", filters, Selection):
+        raise Refused("invalid", wrong)
+    return forms.read(msgspec.json.decode(to_json(filters)), Selection)
 
 
 def expect(kind: type[R], reply: Reply) -> R:
@@ -46,6 +56,12 @@ def expect(kind: type[R], reply: Reply) -> R:
         raise QueryError(reply.error.code, reply.error.message)
     assert isinstance(reply, kind)
     return reply
+
+
+def _query(kind: str, fields: Wire, **arguments: Any) -> Wire:
+    if wrong := complaint(kind, fields, QUERY_KINDS[kind], besides=arguments):
+        raise QueryError("invalid", wrong)
+    return {"kind": kind, **arguments, **fields}
 
 
 def _as_context(context: ContextLike) -> Context | Wire:

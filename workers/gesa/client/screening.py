@@ -1,6 +1,5 @@
 """What can be told of events without a store: whether they can be read, and under which key they travel."""
 
-import logging
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -10,8 +9,6 @@ from gesa.decoding.records import LocalRecord, local_input
 from gesa.join.intake import take_in
 from gesa.messages.rejects import Origin, Reject
 from gesa.settings import Settings
-
-log = logging.getLogger(__name__)
 
 
 class Screened(NamedTuple):
@@ -32,12 +29,3 @@ def screen(kind: InputKind, records: Sequence[LocalRecord], settings: Settings) 
     return Screened(
         [(each.event.id.encode(), each.original, each.event.record_time) for each in readable], intake.rejects
     )
-
-
-def warn_of(rejects: Sequence[Reject], erased: Sequence[int]) -> None:
-    """These are found only after the call that recorded them has returned."""
-    if rejects:
-        more = f" (and {len(rejects) - 1:,} more)" * (len(rejects) > 1)
-        log.warning("an event was refused%s; see rejects(): %s: %s", more, rejects[0].reason, rejects[0].message)
-    if erased:
-        log.warning("events dropped, as their ids were erased: %d; use new ids", len(erased))

@@ -8,7 +8,15 @@ import msgspec
 from gesa.decoding.decode import in_any_case, read_turn
 from gesa.decoding.envelopes import unwrap
 from gesa.decoding.limits import Limits
-from gesa.decoding.records import Input, first_seen, make_reject, reject_if_too_large, subject_of
+from gesa.decoding.records import (
+    Input,
+    bound_scope_of,
+    first_seen,
+    make_reject,
+    record_time,
+    reject_if_too_large,
+    subject_of,
+)
 from gesa.errors import Refused
 from gesa.messages.events import fold
 from gesa.messages.rejects import Origin, Reject
@@ -35,7 +43,7 @@ def take_turns(inputs: Sequence[Input], limits: Limits) -> tuple[list[IncomingTu
     incoming_turns, rejects = [], []
     for source in inputs:
         for record in source.records:
-            here = source.topic, source.partition, record.offset, 0, record.timestamp * 1000
+            here = source.topic, source.partition, record.offset, 0, record_time(record)
             topic, partition, offset, first, time = first_seen(record.headers) or here
             time = time if 0 <= time <= LATEST else now()
             if too_large := reject_if_too_large(source, record, limits, time):
@@ -44,7 +52,9 @@ def take_turns(inputs: Sequence[Input], limits: Limits) -> tuple[list[IncomingTu
             bodies = [] if record.value is None else unwrap(record.value)
             for item, body in enumerate(bodies, first):
                 original = record.value if len(bodies) == 1 and record.value else body
-                origin = Origin(topic, partition, offset, item, record.key, original)
+                origin = Origin(
+                    topic, partition, offset, item, record.key, original, bound_scope=bound_scope_of(record)
+                )
                 json, event = in_any_case(body, partial(read_turn, limits=limits), Turn, Control)
                 if isinstance(event, Refused):
                     rejects.append((origin, make_reject(event, origin, time, subject_of("turn", json, limits))))

@@ -31,7 +31,7 @@ def unwrap(record: bytes, envelopes: int = 0) -> list[bytes]:
     if record[:1] == b"\0":
         record = record[_SCHEMA_REGISTRY_HEADER:]
     record = _without_nan(mend_surrogates(record.removeprefix(codecs.BOM_UTF8).strip()))
-    if not _is_json(record):
+    if not is_json(record):
         if is_one_document(record):
             return [record]
         lines = [line for line in map(bytes.strip, record.split(b"\n")) if line]
@@ -77,7 +77,7 @@ def is_one_document(json: bytes) -> bool:
 
 def _without_nan(json: bytes) -> bytes:
     """Python's `json` writes NaN and Infinity, which JSON lacks."""
-    if (b"NaN" in json or b"Infinity" in json) and not _is_json(json):
+    if (b"NaN" in json or b"Infinity" in json) and not is_json(json):
         with suppress(ValueError, RecursionError):
             return encode(as_json_values(loads(json.decode())))
     return json
@@ -88,10 +88,11 @@ def _unindented(record: bytes) -> list[bytes]:
 
 
 def _is_object(json: bytes) -> bool:
-    return json.startswith(b"{") and _is_json(_without_nan(json))
+    return json.startswith(b"{") and is_json(_without_nan(json))
 
 
-def _is_json(json: bytes) -> bool:
+def is_json(json: bytes) -> bool:
+    """Whether it is one JSON value, and not nested so deeply that a parser would fail."""
     try:
         check_nesting(json, _DEEPEST_WRAPPING)
         _read_raw(json)

@@ -13,6 +13,8 @@ from gesa.messages.events import fold
 from gesa.messages.rejects import KEPT_BYTES, NO_PARTITION, Origin, Reject
 from gesa.messages.times import from_micros
 
+TIME_HEADER = "gesa-time"  # in microseconds, as Kafka's milliseconds do not tell two calls apart
+BOUND_SCOPE_HEADER = "gesa-bound-scope"  # of the token that sent a line which is too broken to hold its scope
 ORIGIN_HEADER = "gesa-origin"
 # The first topic, partition and offset of an event that was sent on, its index in that record, and the record's time.
 FirstSeen = tuple[str, int, int, int, int]
@@ -51,11 +53,36 @@ class Input(msgspec.Struct):
     records: Sequence[Record]
 
 
-def make_reject(refusal: Refused, origin: Origin, record_time: int, subject: Subject) -> Reject:
+def stamped(offset: int, time: int, value: bytes, bound_scope: str = "") -> LocalRecord:
+    """Returns a record whose time is exact to the microsecond."""
+    return LocalRecord(offset, time // 1000, value, None, stamp_headers(time, bound_scope))
+
+
+def stamp_headers(time: int, bound_scope: str = "") -> list[tuple[str, bytes]]:
+    """Returns the headers that `record_time` and `bound_scope_of` read."""
+    headers = [(TIME_HEADER, b"%d" % time)]
+    return [*headers, (BOUND_SCOPE_HEADER, bound_scope.encode())] if bound_scope else headers
+
+
+def record_time(record: Record) -> int:
+    """Returns when the record was made, in microseconds."""
+    for name, value in record.headers:
+        if name == TIME_HEADER and value and value.isdigit() and len(value) < 20:
+            return int(value)
+    return record.timestamp * 1000
+
+
+def bound_scope_of(record: Record) -> str:
+    """Returns the scope that a reject of this record belongs to, whatever its bytes say; or else nothing."""
+    return (dict(record.headers).get(BOUND_SCOPE_HEADER) or b"").decode(errors="replace")
+
+
+def make_reject(refusal: Refused, origin: Origin, time: int, subject: Subject) -> Reject:
     """Keeps the original bytes and their position."""
     position = origin.topic, origin.partition, origin.offset, origin.item
-    when = from_micros(record_time)
-    return Reject(refusal.reason, str(refusal), *position, when, origin.original, False, None, *subject)
+    when, (id, scope, domain) = from_micros(time), subject
+    about = id, origin.bound_scope or scope, domain
+    return Reject(refusal.reason, str(refusal), *position, when, origin.original, False, None, *about)
 
 
 def reject_if_too_large(source: Input, record: Record, limits: Limits, time: int) -> tuple[Origin, Reject] | None:

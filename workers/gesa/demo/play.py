@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from gesa.agents.launch import set_up, start_worker
-from gesa.client.embedded import EmbeddedClient
+from gesa.client.opening import open_embedded
 from gesa.demo.channels import Channel, EmbeddedChannel, kafka_channel
 from gesa.demo.conversation import play_conversation
 from gesa.demo.world import CHANCE, CURE_WORKS, CURES, FIXES, Json, World
@@ -36,7 +36,7 @@ def play_demo(*, embedded: bool) -> None:
             else:
                 asyncio.run(_play_on_kafka(_start_workers(env, running)))
                 return
-        asyncio.run(_play(EmbeddedChannel(running.enter_context(EmbeddedClient(load_settings(env))))))
+        asyncio.run(_play(EmbeddedChannel(running.enter_context(open_embedded(load_settings(env))))))
 
 
 def _start_workers(env: Mapping[str, str], running: ExitStack) -> str:

@@ -8,7 +8,16 @@ from xxhash import xxh3_64_intdigest
 
 from gesa.decoding.decode import EventDecoder, EventKind, carried_outcomes
 from gesa.decoding.limits import Limits
-from gesa.decoding.records import ORIGIN_HEADER, Input, first_seen, make_reject, reject_if_too_large, subject_of
+from gesa.decoding.records import (
+    ORIGIN_HEADER,
+    Input,
+    bound_scope_of,
+    first_seen,
+    make_reject,
+    record_time,
+    reject_if_too_large,
+    subject_of,
+)
 from gesa.errors import Refused
 from gesa.join.episodes import make_header
 from gesa.join.ownership import EMPTY_SCOPE, OWNER_SHIFT, outcome_key, outcome_slot, part_key, scope_key, slots
@@ -85,7 +94,7 @@ def _decode(source: Input, limits: Limits, unnamed_scope: int, batch: list[Incom
             intake.empty_records += not intake.notes.read(record.headers)
             continue
         topic, partition, offset = source.topic, source.partition, record.offset
-        first, time = 0, record.timestamp * 1000
+        first, time = 0, record_time(record)
         seen = first_seen(record.headers) if record.headers else None
         if seen:
             topic, partition, offset, first, time = seen
@@ -99,6 +108,7 @@ def _decode(source: Input, limits: Limits, unnamed_scope: int, batch: list[Incom
         for item, (body, event) in enumerate(events, first):
             if isinstance(event, Refused):
                 origin = Origin(topic, partition, offset, item, record.key, value if len(events) == 1 else body)
+                origin.bound_scope = bound_scope_of(record)
                 intake.rejects.append((origin, make_reject(event, origin, time, subject_of(kind, body, limits))))
                 continue
             original = value if body is value or (len(events) == 1 and len(value) <= limits.event_bytes) else body

@@ -194,7 +194,7 @@ class JoinStore:
         rows = [
             (
                 *astuple(origin)[:4],
-                xxh3_64_intdigest(origin.original),
+                origin.digest,
                 to_micros(reject.recorded_at),
                 reject.reason,
                 reject.message,
@@ -209,7 +209,7 @@ class JoinStore:
         self.clickhouse.insert("rejects", _REJECTS, rows)
 
     def without_erased(self, rejects: Sequence[tuple[Origin, Reject]]) -> list[tuple[Origin, Reject]]:
-        digests = [xxh3_64_intdigest(origin.original) for origin, _ in rejects]
+        digests = [origin.digest for origin, _ in rejects]
         erased = marked(self.clickhouse, "reject", digests)
         return [each for each, digest in zip(rejects, digests, strict=True) if digest not in erased]
 

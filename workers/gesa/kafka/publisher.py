@@ -17,6 +17,7 @@ from gesa.settings import Settings
 Outgoing = tuple[bytes | None, bytes | None, list[tuple[str, bytes]], int | None]
 
 _BATCH_BYTES = 900_000
+_PROBE_SECONDS = 30  # long enough to pass over a broker or two that hang
 
 
 class Outbox(defaultdict[tuple[str, int], list[Outgoing]]):
@@ -135,6 +136,13 @@ class Publisher:
                 self._producer = None
                 await _discard(producer)
             raise
+
+    async def probe(self) -> None:
+        """Raises Unavailable unless some broker answers."""
+        producer = await self.start()
+        with kafka_errors(self._settings):
+            if not await asyncio.wait_for(producer.client.force_metadata_update(), _PROBE_SECONDS):
+                raise ConnectionError("no broker can be reached")
 
     async def stop(self) -> None:
         producer, self._producer = self._producer, None

@@ -1,6 +1,7 @@
 """What could not be taken, and why."""
 
 import msgspec
+from xxhash import xxh3_64_intdigest
 
 from gesa.errors import RejectReason
 from gesa.messages.base import Message
@@ -21,6 +22,14 @@ class Origin(msgspec.Struct, gc=False):
     key: bytes | None
     original: bytes
     source: bytes = b""  # for a source's record, JSON: what else it takes to map it again, or to erase it
+    bound_scope: str = ""  # of the token that sent it, where the bytes cannot say so
+
+    @property
+    def digest(self) -> int:
+        """Tells rejects apart, and names one in an erasure. Equal bytes from two bound tokens are two rejects."""
+        return xxh3_64_intdigest(
+            self.bound_scope.encode() + b"\0" + self.original if self.bound_scope else self.original
+        )
 
 
 class Reject(Message, frozen=True):

@@ -1,4 +1,4 @@
-"""The routes for programs: events in, replies out, and a stream of recommendations."""
+"""The routes for programs: queries, the status, and a stream of recommendations."""
 
 import asyncio
 from contextlib import suppress
@@ -6,15 +6,11 @@ from typing import Any, cast
 
 from aiohttp import web
 
-from gesa.client.asynchronous import AsyncClient, Subscription
-from gesa.client.base import Client
-from gesa.decoding.decode import InputKind
+from gesa.client.asynchronous import AsyncClient
+from gesa.client.subscription import Subscription
 from gesa.decoding.envelopes import parse, unwrap
-from gesa.decoding.records import LocalRecord
 from gesa.errors import Refused, Unavailable
-from gesa.messages import times
 from gesa.messages.base import encode
-from gesa.messages.rejects import Receipt
 from gesa.settings import SHARED
 from gesa.web.access import Denied
 from gesa.web.scoping import confine
@@ -25,7 +21,6 @@ BOUND_SCOPE = "bound_scope"
 STATUS_OF = {"malformed": 400, "invalid": 422, "too_large": 413, "conflict": 409, "unavailable": 503, "internal": 500}
 
 _MOST_STREAMS = 200
-_MOST_EVENTS = 10_000
 _KEEP_ALIVE_SECONDS = 15
 
 routes = web.RouteTableDef()
@@ -44,42 +39,14 @@ def scope_asked(request: web.Request) -> str | None:
     return cast(str | None, asked if bound is None else bound)
 
 
-@routes.post("/v1/{kind:actions|outcomes|turns}")
-async def send(request: web.Request) -> web.Response:
-    """POST /v1/actions, outcomes or turns. It answers once the events are durable."""
-    kind, scope = cast(InputKind, request.match_info["kind"].removesuffix("s")), request[BOUND_SCOPE]
-    body = await _body(request)
-
-    def store(client: Client) -> tuple[int, Receipt]:
-        events = unwrap(body)
-        if len(events) > _MOST_EVENTS:
-            raise Refused("too_large", f"the body has {len(events):,} events; expected at most {_MOST_EVENTS:,}")
-        if scope is not None:
-            events = [confine(event, scope, client.settings.limits) for event in events]
-        records = [LocalRecord(number, times.now() // 1000, event) for number, event in enumerate(events)]
-        receipt = client.record_json(kind, records)
-        client.flush()
-        return len(records), receipt
-
-    count, receipt = await request.app[CLIENT].run(store)
-    refused = [{"index": each.offset, "code": each.reason, "message": each.message} for each in receipt.rejects]
-    reply: dict[str, Any] = {"accepted": count - len(refused) - len(receipt.erased), "refused": refused}
-    if receipt.erased:
-        reply["erased"] = receipt.erased
-    if not refused:
-        return json_response(reply)
-    first = receipt.rejects[0]
-    return json_response(reply | {"error": {"code": first.reason, "message": first.message}}, STATUS_OF[first.reason])
-
-
 @routes.post("/v1/queries")
 async def ask(request: web.Request) -> web.Response:
     """POST /v1/queries."""
     client, scope = request.app[CLIENT], request[BOUND_SCOPE]
-    queries = unwrap(await _body(request))
+    queries = unwrap(await read_body(request))
     if len(queries) != 1:
         raise Refused("invalid", f"the body has {len(queries):,} queries; expected one")
-    query = queries[0] if scope is None else confine(queries[0], scope, client.blocking.settings.limits)
+    query = queries[0] if scope is None else confine(queries[0], scope)
     if scope is not None and parse(query, client.blocking.settings.limits.nesting).keys() & {"replyTo", "reply_to"}:
         raise Denied(403, "forbidden", "a token that is bound to a scope may not use replyTo")
     reply = await client.ask(query)
@@ -130,7 +97,8 @@ async def config(request: web.Request) -> web.Response:
     return json_response([each for each in values if each.key.partition(".")[0] in SHARED])
 
 
-async def _body(request: web.Request) -> bytes:
+async def read_body(request: web.Request) -> bytes:
+    """Raises Refused for an empty one."""
     if not (body := await request.read()).strip():
         raise Refused("malformed", "the body is empty; expected JSON")
     return body

@@ -7,7 +7,7 @@ from typing import Any
 
 from aiohttp import web
 
-from gesa.client.base import Client
+from gesa.client.admin import StoreAdmin
 from gesa.decoding import forms
 from gesa.errors import Refused
 from gesa.messages.events import fold
@@ -38,31 +38,31 @@ async def view(request: web.Request) -> web.Response:
     """The data of one view, within the token's scope."""
     scope, query, name = scope_asked(request), request.query, request.match_info["view"]
     here, start = (scope or "", fold(query.get("domain", ""))), _number(query.get("start", "0"))
-    views: dict[str, Callable[[Client], Any]] = {
-        "domains": lambda client: client.overview().domains(scope) | {"boundScope": request[BOUND_SCOPE]},
-        "domain": lambda client: client.overview().domain(*here),
-        "actions": lambda client: client.overview().actions(
+    views: dict[str, Callable[[StoreAdmin], Any]] = {
+        "domains": lambda admin: admin.overview().domains(scope) | {"boundScope": request[BOUND_SCOPE]},
+        "domain": lambda admin: admin.overview().domain(*here),
+        "actions": lambda admin: admin.overview().actions(
             *here, _one_of(query, "order", ORDERS) or "episodes", "ascending" in query, start
         ),
-        "history": lambda client: client.overview().history(*here),
-        "contexts": lambda client: client.overview().contexts(*here),
-        "example": lambda client: client.overview().example(*here),
-        "episodes": lambda client: client.overview().episodes(*here, _filters(query)),
-        "conversations": lambda client: client.overview().conversations(scope, start),
-        "timeline": lambda client: client.overview().timeline(here[0], query.get("id", ""), query.get("episode", "")),
-        "rejects": lambda client: client.overview().rejects(scope, query.get("reason", ""), start),
-        "causes": lambda client: client.overview().causes(scope),
+        "history": lambda admin: admin.overview().history(*here),
+        "contexts": lambda admin: admin.overview().contexts(*here),
+        "example": lambda admin: admin.overview().example(*here),
+        "episodes": lambda admin: admin.overview().episodes(*here, _filters(query)),
+        "conversations": lambda admin: admin.overview().conversations(scope, start),
+        "timeline": lambda admin: admin.overview().timeline(here[0], query.get("id", ""), query.get("episode", "")),
+        "rejects": lambda admin: admin.overview().rejects(scope, query.get("reason", ""), start),
+        "causes": lambda admin: admin.overview().causes(scope),
     }
-    of_every_scope: dict[str, Callable[[Client], Any]] = {
-        "health": lambda client: client.health(),
-        "unattributed": lambda client: client.overview().unattributed(),
-        "orphans": lambda client: client.overview().orphans(),
+    of_every_scope: dict[str, Callable[[StoreAdmin], Any]] = {
+        "health": lambda admin: admin.health(),
+        "unattributed": lambda admin: admin.overview().unattributed(),
+        "orphans": lambda admin: admin.overview().orphans(),
     }
     if name in of_every_scope and request[BOUND_SCOPE] is not None:
         raise Denied(403, "forbidden", "this is about every scope, and this token is bound to one")
     if not (read := (views | of_every_scope).get(name)):
         raise web.HTTPNotFound
-    return json_response(await request.app[CLIENT].run(read))
+    return json_response(await request.app[CLIENT].run(lambda client: read(client.admin().direct())))
 
 
 def _filters(query: Mapping[str, str]) -> Filters:

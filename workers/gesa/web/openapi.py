@@ -24,6 +24,7 @@ _ERRORS = {
 def document() -> Json:
     """The OpenAPI description of the routes."""
     paths = {f"/v1/{name}s": {"post": _send(name)} for name in ("action", "outcome", "turn")}
+    paths["/v1/events"] = {"post": _send_entries()}
     reply = {"anyOf": [_ref("answer"), _ref("recommendation")]}
     paths["/v1/queries"] = {"post": _operation("ask", "Ask one query.", _content(reply), _ref("query"))}
     filters = [
@@ -92,13 +93,29 @@ def _schemas() -> Json:
     return schemas
 
 
-def _send(name: str) -> Json:
+def _acknowledgement() -> Json:
     refused = {"allOf": [_PROBLEM, {"properties": {"index": {"type": "integer"}}}]}
-    receipt = {"accepted": {"type": "integer"}, "refused": {"type": "array", "items": refused}}
-    receipt["erased"] = {"type": "array", "items": {"type": "integer"}}
+    fields = {"accepted": {"type": "integer"}, "refused": {"type": "array", "items": refused}}
+    fields["erased"] = {"type": "array", "items": {"type": "integer"}}
+    return _content({"type": "object", "properties": fields})
+
+
+def _send_entries() -> Json:
+    fields = {
+        "kind": {"enum": ["action", "outcome", "turn"]},
+        "recordedAtMicros": {"type": "integer", "description": "The time of an undated event, since 1970."},
+        "event": {"anyOf": [_ref("action"), _ref("outcome"), _ref("turn")]},
+        "eventBase64": {"type": "string", "description": "In place of event, for bytes that are not JSON."},
+    }
+    entry = {"type": "object", "properties": fields, "required": ["kind", "recordedAtMicros"]}
+    summary = "Send events of any kind, in order. 200 means that all but the refused ones are durable."
+    return _operation("sendEvents", summary, _acknowledgement(), {"type": "array", "items": entry})
+
+
+def _send(name: str) -> Json:
     summary = f"Send one {name} or several. 200 means that all are durable; a refused one does not stop the others."
     body = {"anyOf": [_ref(name), {"type": "array", "items": _ref(name)}]}
-    operation = _operation(f"send{name.title()}s", summary, _content({"type": "object", "properties": receipt}), body)
+    operation = _operation(f"send{name.title()}s", summary, _acknowledgement(), body)
     operation["responses"]["409"] = _failure("Other content is stored under this identity.")
     return operation
 

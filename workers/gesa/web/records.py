@@ -54,7 +54,7 @@ async def export(request: web.Request) -> web.StreamResponse:
 
     def begin(client: Client) -> Iterator[bytes]:
         if what == "episodes":
-            return client.export_json(selection)
+            return client.admin().export(selection)
         found = client.lifecycle() if what == "lifecycle" else client.rejects()
         return (encode(each) for each in found if scope in (None, each.scope))
 

@@ -13,7 +13,7 @@ from gesa.client.asynchronous import AsyncClient
 from gesa.errors import GesaError, QueryError, Refused, SettingsError, Unavailable
 from gesa.overview.service import NoSuchDomain
 from gesa.settings import Settings
-from gesa.web import api, dashboard, openapi, personalizer, records
+from gesa.web import api, dashboard, events, openapi, personalizer, records
 from gesa.web.access import Denied, Gate
 from gesa.web.api import BOUND_SCOPE, CLIENT, STATUS_OF, STREAMS, json_response
 
@@ -37,6 +37,7 @@ def make_app(client: AsyncClient, gate: Gate, settings: Settings) -> web.Applica
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         try:
             request[BOUND_SCOPE] = gate.admit(request, public=request.match_info.route.name in _PUBLIC)
+            _check_parameters(request, document)
             return await handler(request)
         except ConnectionError:
             raise
@@ -65,6 +66,7 @@ def make_app(client: AsyncClient, gate: Gate, settings: Settings) -> web.Applica
     app[CLIENT], app[STREAMS] = client, set()
     app.add_routes(
         [
+            *events.routes,
             *api.routes,
             *records.routes,
             *dashboard.routes,
@@ -97,6 +99,15 @@ async def serve(client: AsyncClient, settings: Settings, host: str, port: int, r
             await stop.wait()
         finally:
             await runner.cleanup()
+
+
+def _check_parameters(request: web.Request, document: openapi.Json) -> None:
+    """An ignored `?user_id=` would give the wrong tenant's data, so a route takes only those that it describes."""
+    if operation := request.query and document["paths"].get(request.path, {}).get(request.method.lower()):
+        known = [each["name"] for each in operation.get("parameters", ())]
+        for name in request.query.keys() - known:
+            expected = f"one of {', '.join(known)}" if known else "none"
+            raise Refused("invalid", f"{name[:100]} is not a parameter of {request.path}; expected {expected}")
 
 
 def _explain(error: Exception, settings: Settings) -> tuple[int, str, str]:

@@ -2,15 +2,20 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, TypeVar
 from urllib.parse import urlencode
 
 import msgspec
 import urllib3
 
 from gesa.errors import GesaError, Refused, SettingsError, TimedOut, Unavailable
+from gesa.messages.base import encode
 from gesa.settings import Settings
 
+T = TypeVar("T")
+Query = Mapping[str, Any] | None
+
+_TYPES_OF_LINES = "application/x-ndjson", "text/event-stream"
 _PATIENT_SECONDS = 3600
 _PATIENT = "/v1/episodes", "/v1/lifecycle", "/v1/rejects", "/v1/evaluations", "/v1/erasures"
 _STREAM_SECONDS = 60  # the server writes to an idle stream more often
@@ -41,7 +46,7 @@ class Calls:
     """Every request is safe to repeat, so one that is over the server's rate is, after the wait that it asks for."""
 
     def __init__(self, address: str, settings: Settings) -> None:
-        self._address, self._timeout = address.rstrip("/"), settings.timeout
+        self.address, self._timeout = address.rstrip("/"), settings.timeout
         if "@" in address:
             raise SettingsError("the address holds a user name; give the token as http_token instead")
         retries = urllib3.Retry(
@@ -50,36 +55,47 @@ class Calls:
         headers = {"Authorization": f"Bearer {settings.http_token.strip()}"} if settings.http_token else {}
         self._pool = urllib3.PoolManager(headers=headers, retries=retries, maxsize=16)
 
-    def check_token(self) -> None:
-        self.checked("POST", "/v1/outcomes", b"[]")
-
-    def request(
-        self, method: str, path: str, body: bytes | None = None, query: Mapping[str, Any] | None = None
-    ) -> bytes:
+    def request(self, method: str, path: str, body: bytes | None = None, query: Query = None) -> bytes:
         """Raises Failed."""
         with self._response(method, path, body, query) as response:
             return bytes(response.read())
 
-    def checked(
-        self, method: str, path: str, body: bytes | None = None, query: Mapping[str, Any] | None = None
-    ) -> bytes:
-        try:
-            return self.request(method, path, body, query)
-        except Failed as failure:
-            raise failure.as_error() from None
+    def get(self, path: str, kind: type[T], query: Query = None) -> T:
+        return self._checked(kind, "GET", path, None, query)
 
-    def lines(self, path: str, query: Mapping[str, Any] | None = None) -> Iterator[bytes]:
+    def post(self, path: str, fields: Mapping[str, Any], kind: type[T]) -> T:
+        return self._checked(kind, "POST", path, encode(fields), None)
+
+    def lines(self, path: str, query: Query = None) -> Iterator[bytes]:
         try:
             with self._response("GET", path, None, query) as response:
+                if not response.headers.get("Content-Type", "").startswith(_TYPES_OF_LINES):
+                    raise self.foreign_answer()
                 yield from (line.rstrip(b"\n") for line in response)
         except Failed as failure:
             raise failure.as_error() from None
 
+    def decode(self, body: bytes, kind: type[T]) -> T:
+        try:
+            return msgspec.json.decode(body, type=kind)
+        except ValueError:
+            raise self.foreign_answer() from None
+
+    def foreign_answer(self) -> GesaError:
+        """Returns the error for a 200 that is not gesa's, such as a gateway's page for logging in."""
+        return Failed(self.address, 200, b"").as_error()
+
     def close(self) -> None:
         self._pool.clear()
 
+    def _checked(self, kind: type[T], method: str, path: str, body: bytes | None, query: Query) -> T:
+        try:
+            return self.decode(self.request(method, path, body, query), kind)
+        except Failed as failure:
+            raise failure.as_error() from None
+
     @contextmanager
-    def _response(self, method: str, path: str, body: bytes | None, query: Mapping[str, Any] | None) -> Iterator[Any]:
+    def _response(self, method: str, path: str, body: bytes | None, query: Query) -> Iterator[Any]:
         seconds = (
             _PATIENT_SECONDS
             if path in _PATIENT
@@ -91,14 +107,14 @@ class Calls:
             name: str(value).lower() if isinstance(value, bool) else value for name, value in (query or {}).items()
         }
         url, timeout = (
-            f"{self._address}{path}?{urlencode(fields, doseq=True)}",
+            f"{self.address}{path}?{urlencode(fields, doseq=True)}",
             urllib3.Timeout(connect=5, read=seconds),
         )
         try:
             response = self._pool.request(method, url, body=body, timeout=timeout, preload_content=False)
             try:
                 if response.status != 200:
-                    raise Failed(self._address, response.status, response.read(1 << 24))
+                    raise Failed(self.address, response.status, response.read(1 << 24))
                 yield response
             except BaseException:
                 response.close()
@@ -106,4 +122,4 @@ class Calls:
         except urllib3.exceptions.HTTPError as error:
             cause = getattr(error, "reason", None) or error
             kind = TimedOut if isinstance(cause, urllib3.exceptions.ReadTimeoutError) else Unavailable
-            raise kind(f"{self._address} is not answering properly: {cause}; is `gesa serve` running?") from None
+            raise kind(f"{self.address} is not answering properly: {cause}; is `gesa serve` running?") from None

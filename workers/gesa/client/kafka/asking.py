@@ -1,13 +1,13 @@
-"""Sending and asking over Kafka, on an asyncio loop."""
+"""Asking over Kafka, on an asyncio loop."""
 
 import asyncio
 import logging
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from aiokafka import ConsumerRecord
 
-from gesa.client.listening import Mailbox, Reader, TopicReader
+from gesa.client.kafka.listening import Mailbox, Reader, TopicReader
 from gesa.errors import SettingsError, TimedOut
 from gesa.kafka.publisher import Outbox, Publisher
 from gesa.kafka.topics import mailbox_topic
@@ -18,14 +18,11 @@ from gesa.settings import Settings
 log = logging.getLogger(__name__)
 
 
-class Session:
-    """A client's connections to Kafka: it sends queries, and matches the replies to them."""
+class Asker:
+    """It sends queries, and matches the replies to them."""
 
-    def __init__(self, settings: Settings, on_recommendation: Callable[[bytes], None]) -> None:
-        self.publisher = Publisher(settings, patience=settings.timeout)
-        self.recommendations = TopicReader(
-            settings, [self.publisher.names.recommendations], lambda record: on_recommendation(record.value or b"")
-        )
+    def __init__(self, settings: Settings, publisher: Publisher) -> None:
+        self._publisher = publisher
         self._settings = settings
         self._replies: Reader | None = None
         self._opening = asyncio.Lock()
@@ -33,8 +30,8 @@ class Session:
 
     async def ask(self, queries: Sequence[tuple[bytes, bytes]]) -> list[Reply]:
         """Takes (key, query) pairs. Replies are matched by a header, since query ids are the callers' to repeat."""
-        await self.publisher.start()
-        reader, outbox = await self.open_replies(), Outbox()
+        await self._publisher.start()
+        reader, outbox = await self._open_replies(), Outbox()
         mailbox = reader.number if isinstance(reader, Mailbox) else -1
         patience = self._settings.timeout * len(queries)  # each reply is waited for in turn
         headers = [(TIMEOUT_HEADER, b"%d" % (1000 * min(patience, 1e9)))] + [(MAILBOX_HEADER, b"%d" % mailbox)] * (
@@ -45,10 +42,10 @@ class Session:
             token = uuid.uuid4().hex.encode()
             replies[token] = asyncio.get_running_loop().create_future()
             self._awaited[token] = replies[token], mailbox
-            place = self.publisher.partition_for(self.publisher.names.queries, key)
+            place = self._publisher.partition_for(self._publisher.names.queries, key)
             outbox[place].append((key, query, [(CORRELATION_HEADER, token), *headers], None))
         try:
-            await self.publisher.publish(outbox)
+            await self._publisher.publish(outbox)
             return [read_reply(await asyncio.wait_for(reply, self._settings.timeout)) for reply in replies.values()]
         except TimeoutError:
             raise TimedOut(
@@ -58,21 +55,20 @@ class Session:
             for token in replies:
                 del self._awaited[token]
 
-    async def open_replies(self) -> Reader:
+    async def _open_replies(self) -> Reader:
         async with self._opening:
             self._replies = self._replies or await self._make_reader()
             await self._replies.start()
             return self._replies
 
     async def close(self) -> None:
-        for reader in filter(None, [self._replies, self.recommendations]):
-            await reader.stop()
-        await self.publisher.stop()
+        if self._replies:
+            await self._replies.stop()
 
     async def _make_reader(self) -> Reader:
-        names, topic = self.publisher.names, mailbox_topic(self._settings)
+        names, topic = self._publisher.names, mailbox_topic(self._settings)
         try:
-            await self.publisher.add_topics([topic])
+            await self._publisher.add_topics([topic])
         except SettingsError as error:
             log.warning("this client must read every client's replies: %s", error)
             return TopicReader(self._settings, [names.answers, names.recommendations], self._deliver)

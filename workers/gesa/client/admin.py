@@ -1,0 +1,133 @@
+"""Administration: all that reads or changes a store as a whole. The client's documented methods delegate to it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from gesa.admin.eraser import Eraser, Extent
+from gesa.admin.erasure_store import ErasureStore
+from gesa.admin.loss_store import LossStore
+from gesa.admin.status import Health, Status
+from gesa.config.service import Config
+from gesa.conversations.state import decision_of
+from gesa.conversations.store import ConversationStore
+from gesa.errors import Unavailable
+from gesa.evaluation.evaluator import evaluate
+from gesa.evaluation.report import Advance
+from gesa.files.selection import select_episodes
+from gesa.installation import Installation
+from gesa.join.store import JoinStore
+from gesa.messages.erasures import Erasure, Target
+from gesa.messages.evaluations import Evaluation
+from gesa.messages.queries import Selection
+from gesa.messages.rejects import Reject
+from gesa.messages.turns import LifecycleEvent
+from gesa.overview.service import Overview
+from gesa.stores.hot import MemoryStore
+
+Confirm = Callable[[Target, Extent], bool]
+
+
+class Admin(ABC):
+    """It sees what the transport has sent. Sending the buffer first is the client's task."""
+
+    @property
+    @abstractmethod
+    def config(self) -> Config: ...
+
+    @abstractmethod
+    def status(self) -> Status: ...
+
+    @abstractmethod
+    def export(self, selection: Selection) -> Iterator[bytes]:
+        """Gives each episode as JSON."""
+
+    @abstractmethod
+    def lifecycle(self) -> Iterator[LifecycleEvent]: ...
+
+    @abstractmethod
+    def rejects(self) -> Iterator[Reject]: ...
+
+    @abstractmethod
+    def evaluate(self, selection: Selection, policies: Sequence[str], advance: Advance) -> list[Evaluation]: ...
+
+    @abstractmethod
+    def forget(self, target: Target, confirm: Confirm | None, *, names_scope: bool) -> Erasure | None:
+        """Where the caller has named no scope, a bound token's own stands in for the empty one."""
+
+    @abstractmethod
+    def erasures(self) -> list[Erasure]: ...
+
+    @abstractmethod
+    def direct(self) -> "StoreAdmin":
+        """Returns the administration that reaches the tables, and raises where there is none."""
+
+
+class StoreAdmin(Admin):
+    """It works on the tables themselves, which an embedded store and an installation on Kafka have alike."""
+
+    @abstractmethod
+    def cold(self) -> JoinStore: ...
+
+    @abstractmethod
+    def installation(self) -> Installation: ...
+
+    @abstractmethod
+    def backup(self, folder: Path) -> None: ...
+
+    @abstractmethod
+    def restore(self, folder: Path) -> None: ...
+
+    def direct(self) -> "StoreAdmin":
+        return self
+
+    def export(self, selection: Selection) -> Iterator[bytes]:
+        cold, _, modulus = self.installation()
+        return select_episodes(cold, modulus, selection)
+
+    def lifecycle(self) -> Iterator[LifecycleEvent]:
+        chains = ConversationStore(self.cold().clickhouse, MemoryStore(0, 0)).every_chain()
+        return (event for chain in chains for trace in chain for event in decision_of(trace).events)
+
+    def rejects(self) -> Iterator[Reject]:
+        return self.cold().rejects()
+
+    def evaluate(self, selection: Selection, policies: Sequence[str], advance: Advance) -> list[Evaluation]:
+        evaluations = evaluate(self.cold(), self.config.as_workers_have_it(), selection, policies, advance)
+        lacking = self.config.lacking_by_domain()
+        return [replace(each, warnings=(*lacking(each.domain), *each.warnings)) for each in evaluations]
+
+    def forget(self, target: Target, confirm: Confirm | None, *, names_scope: bool) -> Erasure | None:
+        target = replace(target, unique_ids=self.config.as_workers_have_it().unique_ids)
+        unread = self._await_workers()
+        if confirm:
+            extent = Eraser(self.installation()).survey(target)
+            if not extent.is_empty and not confirm(target, extent):
+                return None
+        erasure = self._erase(target)
+        if unread and target.kind != "episode":
+            raise Unavailable(
+                f"what was stored is erased, but {unread:,} records in Kafka are unread, and may hold more; "
+                "start the workers, and forget it again"
+            )
+        return erasure
+
+    def erasures(self) -> list[Erasure]:
+        return ErasureStore(self.cold().clickhouse).history()
+
+    def overview(self) -> Overview:
+        """Returns the dashboard's views."""
+        return Overview(self.installation(), self.config.as_workers_have_it())
+
+    def health(self) -> Health:
+        """Says how far each role is behind, and what input was lost. Unlike `status`, it counts nothing."""
+        return Health([], LossStore(self.cold()).all())
+
+    def _await_workers(self) -> int:
+        """Waits until what was sent is stored, or clearly no worker is storing it. Returns how much is unread."""
+        return 0
+
+    @abstractmethod
+    def _erase(self, target: Target) -> Erasure: ...

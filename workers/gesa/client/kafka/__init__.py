@@ -1,0 +1,1 @@
+"""The transport and the administration of an installation on Kafka."""
