@@ -5,11 +5,13 @@ import random
 import threading
 
 import pytest
+from msgspec.structs import replace
 
 from gesa.decoding.records import LocalRecord
 from gesa.meaning.embedder import Embedder
-from gesa.query.loading import Loaders
+from gesa.policies.learned.policy import LearnedPolicy
 from gesa.query.service import Asked, QueryService
+from gesa.query.threads import Background
 from gesa.retrieval.store import DomainStore
 from tests.support.events import action, at, record
 from tests.support.internals import session_of
@@ -33,7 +35,7 @@ def stocked(store, monkeypatch):
         )
     store.record_json("action", events)
     store.flush()
-    session_of(store).view.queries.cache._block_rows = 20
+    store._session.view.queries.cache._block_rows = 20
     for name, value in {"loading.STRETCH_ROWS": 300, "loading._LARGE": 1500, "domain_cache._ENOUGH": 100}.items():
         monkeypatch.setattr(f"gesa.query.{name}", value)
     return store
@@ -53,7 +55,7 @@ def test_a_search_reads_and_scores_only_what_could_win_and_is_still_exact(stocke
         return found
 
     quick, cache = answers(), session_of(stocked).view.queries.cache
-    assert cache._policies["", "years"].index.count_complete(None) < 700
+    assert cache._domains["", "years"].policy.index.count_complete(None) < 700
     assert any("sketch" in vars(block) for block in cache.index("", "hour").blocks)
     record(stocked, "older than what was read", domain="years", timestamp=at(-3000))
     stocked.flush()
@@ -62,32 +64,52 @@ def test_a_search_reads_and_scores_only_what_could_win_and_is_still_exact(stocke
     assert answers() == quick
 
 
-def test_a_query_waits_only_for_its_own_domain_and_nothing_that_came_meanwhile_is_missed(stocked, monkeypatch):
-    def ask(domain):
-        query = {"kind": "recommend", "context": {"domain": domain}}
-        [result] = service.answer_or_defer([Asked(json.dumps(query).encode(), "")])
-        return isinstance(result, list) and result[0].reply
+def test_a_large_domain_answers_while_the_rest_is_read_and_misses_nothing_that_came_meanwhile(stocked, monkeypatch):
+    def ask(how):
+        [result] = how([Asked(b'{"kind": "recommend", "context": {"domain": "years"}}', "")])
+        return result[0].reply if isinstance(result, list) else result
 
     def held_up(store, *span):
         pages = list(read(store, *span))
         reading.set()
-        assert allowed.acquire(timeout=60)
+        assert allowed.wait(60)
         return pages
 
-    reading, allowed, read = threading.Event(), threading.Semaphore(0), DomainStore.pages
-    monkeypatch.setattr(DomainStore, "pages", held_up)
-    loaders, stores = Loaders(lambda: None), stocked.admin().installation()
-    service = QueryService(stocked.settings, stores, Embedder("/none"), loaders.awaited, loaders=loaders)
+    reading, allowed, read = threading.Event(), threading.Event(), DomainStore.pages
+    service = QueryService(stocked.settings, stocked.admin().installation(), Embedder("/none"), Background())
     monkeypatch.setattr(session_of(stocked).view.queries, "apply", service.apply)
-    assert not ask("years") and reading.wait(60)
-    assert until(lambda: ask("small")).cold_start
+    assert ask(service.answer_at_once) == ("", "years")
+    assert ["still being loaded" in each for each in ask(service.answer).warnings] == [True]
 
-    record(stocked, "meanwhile", domain="years")
+    monkeypatch.setattr(DomainStore, "pages", held_up)
+    until(lambda: service.tend() or reading.is_set())
+    record(stocked, "in what is being read", domain="years", timestamp=at(-900))
     stocked.flush()
-    assert not ask("years")
-    allowed.release()
-    early = until(lambda: ask("years"))
-    assert ["still being loaded" in each for each in early.warnings] == [True]
-    allowed.release(100)
-    until(lambda: service.cache.tend() or not ask("years").warnings)
+    assert "still being loaded" in ask(service.answer_at_once).warnings[0]
+    allowed.set()
+    until(lambda: service.tend() or not ask(service.answer).warnings)
     assert service.cache.index("", "years").count_complete(None) == 2001
+
+
+def test_a_domain_that_exceeds_the_budget_does_not_evict_a_small_one_that_is_in_use(stocked):
+    record(stocked, "small", domain="small")
+    settings = replace(stocked.settings, index_memory_mb=0.1)
+    service = QueryService(settings, stocked.admin().installation(), Embedder("/none"), Background())
+    small, large = (
+        [Asked(b'{"kind": "retrieve", "limit": 1000, "context": {"domain": "%b"}}' % name, "")]
+        for name in (b"small", b"hour")
+    )
+    for query in small, large, large:
+        service.answer(query)
+    assert service.cache.nbytes <= 100_000
+    assert service.answer_at_once(large) == [("", "hour")]
+    assert service.answer_at_once(small)[0][0].reply.matches
+
+
+def test_work_in_the_background_that_fails_ends_nothing(stocked, monkeypatch):
+    service = QueryService(stocked.settings, stocked.admin().installation(), Embedder("/none"), Background())
+    query = [Asked(b'{"kind": "recommend", "context": {"domain": "hour"}}', "")]
+    service.answer(query)
+    monkeypatch.setattr(LearnedPolicy, "tend", lambda _: 1 / 0)
+    until(lambda: service.tend() or service.holds_nothing)
+    assert service.answer(query)[0][0].reply.episodic_support

@@ -6,7 +6,7 @@ import pytest
 
 from gesa.errors import Unavailable
 from gesa.installation import connect_installation
-from gesa.query.service import QueryService
+from gesa.query.service import Asked, QueryService
 from gesa.settings import load_settings
 from tests.support.events import action, at, outcome
 
@@ -36,28 +36,28 @@ def answerer(installation, proxy):
 
 
 def records(*queries):
-    return [(json.dumps(query).encode(), str(position)) for position, query in enumerate(queries)]
+    return [Asked(json.dumps(query).encode(), str(position)) for position, query in enumerate(queries)]
 
 
 def test_a_backlog_takes_few_trips_and_gets_the_same_answers(answerer, proxy, monkeypatch):
     backlog = records(*GETS, *SEARCHES, {"kind": "none"}, GETS[:2])
-    alone = [answerer.answer_record(*record) for record in backlog]
+    alone = [answerer.answer([record])[0] for record in backlog]
     assert [each.reply.error.code for some in alone for each in some if each.reply.error] == ["invalid"]
     assert [len(some[0].reply.matches) for some in alone[len(GETS) :][:2]] == [3, 20]
 
     proxy.requests.clear()
-    assert answerer.answer_records(backlog) == alone
+    assert answerer.answer(backlog) == alone
     assert 1 <= proxy.requests["up"] <= len(backlog) // 5
 
     monkeypatch.setattr("gesa.join.store._LOOKUP_BYTES", 1000)
     proxy.requests.clear()
-    assert answerer.answer_records(backlog) == alone
+    assert answerer.answer(backlog) == alone
     assert proxy.requests["up"] > len(backlog)
 
 
 def test_nothing_is_kept_from_one_backlog_for_the_next(answerer, installation, proxy):
     def successes():
-        return [some[0].reply.episode.outcome.success for some in answerer.answer_records(records(*GETS[:2]))]
+        return [some[0].reply.episode.outcome.success for some in answerer.answer(records(*GETS[:2]))]
 
     assert successes() == [False, True]
     proxy.mode = "down"
@@ -66,5 +66,5 @@ def test_nothing_is_kept_from_one_backlog_for_the_next(answerer, installation, p
     proxy.mode = "up"
     installation.send("outcomes", outcome("0", True, revision=2))
     installation.settle()
-    assert answerer.answer_record(*records(GETS[0])[0])[0].reply.episode.outcome.success
+    assert answerer.answer(records(GETS[0]))[0][0].reply.episode.outcome.success
     assert successes() == [True, True]

@@ -1,6 +1,6 @@
-"""The queries that wait for their domains to be loaded, or for a failing store, while others are answered."""
+"""The queries that wait for their domains, or for a failing store, while others are answered."""
 
-from collections.abc import Iterable
+from itertools import islice
 from typing import NamedTuple
 
 from aiokafka import TopicPartition
@@ -23,12 +23,15 @@ class Received(NamedTuple):
 
 
 class Deferred:
-    """No offset is committed past them. After a rebalance they are dropped, as they will be fetched again."""
+    """No offset is committed past them. After a rebalance they are dropped, as they will be fetched again.
+
+    Each domain's are kept in order. Those that wait for a store are under None.
+    """
 
     def __init__(self, inbox: Inbox) -> None:
         self._inbox = inbox
-        self._by_domain: dict[DomainKey, dict[tuple[TopicPartition, int], Received]] = {}
-        self._domains: dict[tuple[TopicPartition, int], DomainKey] = {}
+        self._by_domain: dict[DomainKey | None, dict[tuple[TopicPartition, int], Received]] = {}
+        self._domains: dict[tuple[TopicPartition, int], DomainKey | None] = {}
         self._nbytes = 0
         self._assignment: object = None
         inbox.unfinished = self._first_offsets
@@ -38,25 +41,33 @@ class Deferred:
         self._drop_revoked()
         return len(self._domains) > _MOST_RECORDS or self._nbytes > _MOST_BYTES
 
-    def by_domain(self) -> list[list[Received]]:
+    def domains(self) -> set[DomainKey]:
         self._drop_revoked()
-        return [list(waiting.values()) for waiting in self._by_domain.values()]
+        return set(filter(None, self._by_domain))
 
-    def add(self, received: Received, domain: DomainKey) -> None:
+    def count(self, domain: DomainKey) -> int:
         self._drop_revoked()
-        if received.assignment is self._assignment and self._domains.get(place := _place(received)) != domain:
-            self.remove([received])
-            self._by_domain.setdefault(domain, {})[place] = received
-            self._domains[place] = domain
+        return len(self._by_domain.get(domain, ()))
+
+    def first(self, domain: DomainKey | None, most: int | None = None) -> list[Received]:
+        self._drop_revoked()
+        return list(islice(self._by_domain.get(domain, {}).values(), most))
+
+    def add(self, received: Received, domain: DomainKey | None) -> None:
+        self._drop_revoked()
+        if received.assignment is self._assignment:
+            self.remove(received)
+            self._by_domain.setdefault(domain, {})[_place(received)] = received
+            self._domains[_place(received)] = domain
             self._nbytes += len(received.record.value or b"")
 
-    def remove(self, answered: Iterable[Received]) -> None:
-        for received in answered:
-            if received.assignment is self._assignment and (domain := self._domains.pop(_place(received), None)):
-                del self._by_domain[domain][_place(received)]
-                self._nbytes -= len(received.record.value or b"")
-                if not self._by_domain[domain]:
-                    del self._by_domain[domain]
+    def remove(self, received: Received) -> None:
+        if received.assignment is self._assignment and (place := _place(received)) in self._domains:
+            domain = self._domains.pop(place)
+            del self._by_domain[domain][place]
+            self._nbytes -= len(received.record.value or b"")
+            if not self._by_domain[domain]:
+                del self._by_domain[domain]
 
     def _first_offsets(self) -> dict[TopicPartition, int]:
         self._drop_revoked()

@@ -5,7 +5,6 @@ import logging
 import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
 from typing import NoReturn
@@ -27,30 +26,39 @@ from gesa.kafka.wire import CORRELATION_HEADER, MAILBOX_HEADER, TIMEOUT_HEADER
 from gesa.meaning.embedder import Embedder
 from gesa.messages import times
 from gesa.messages.base import encode
-from gesa.messages.replies import ErrorReply, Failure
+from gesa.messages.replies import ErrorReply, Failure, Recommendation
+from gesa.query.domain_cache import DomainKey
 from gesa.query.fitting import fit
-from gesa.query.loading import Loaders
 from gesa.query.service import Answered, Asked, QueryService
+from gesa.query.standing import Watcher
+from gesa.query.threads import Background
 
 log = logging.getLogger(__name__)
 
 _REPLIES_AT_ONCE = 50
 _BACKLOG = 20  # records
 _TENDING_SECONDS = 0.1
+_RETRY_SECONDS = 0.5
 _CORRELATION_BYTES = 128
 
 
 class QueryWorker(Worker):
-    """Queries in; answers and recommendations out."""
+    """Queries in; answers and recommendations out.
+
+    Its own thread answers what needs no fit or load. Each domain that needs one gets a task, which answers the
+    domain's queries in order on another thread until none waits.
+    """
 
     role = "query"
 
     async def prepare(self) -> None:
         most = self.publisher.topics[self.publisher.names.answers].max_bytes
-        embedder, background = Embedder(self.settings.embedding_model), ThreadPoolExecutor(1, "fit")
-        loop, self._has_loaded, self._loads = asyncio.get_running_loop(), asyncio.Event(), 0
-        loaders = Loaders(partial(loop.call_soon_threadsafe, self._note_load))
-        self._queries = QueryService(self.settings, self.installation, embedder, background, most, loaders)
+        self._has_read = asyncio.Event()
+        background = Background(partial(asyncio.get_running_loop().call_soon_threadsafe, self._has_read.set))
+        embedder = Embedder(self.settings.embedding_model)
+        self._queries = QueryService(self.settings, self.installation, embedder, background, most)
+        self._draining: set[DomainKey] = set()
+        self._looking: set[str] = set()  # the names of watches
         self._deferred = Deferred(self.inbox)
         self._handled: set[tuple[object, int]] = set()  # of a batch that is tried again, under this assignment
         self._assignment: object = None
@@ -58,8 +66,9 @@ class QueryWorker(Worker):
         self._following = feed.following
         self.spawn(self.retry_while_unavailable(feed.follow))
         await self._following.wait()
-        self.spawn(self._every(_TENDING_SECONDS, lambda: self.call(self._queries.cache.tend)))
-        self.spawn(self._resume())
+        self.spawn(self._tend())
+        self.spawn(self._every(_RETRY_SECONDS, self._retry_failed))
+        self.spawn(self._every(_RETRY_SECONDS, partial(asyncio.to_thread, self._queries.cache.save_embeddings)))
         metrics.INDEX_BYTES.labels("query").set_function(lambda: self._queries.cache.nbytes)
         metrics.DOMAINS_LOADED.labels("query").set_function(lambda: len(self._queries.cache))
         self.spawn(self._every(self.settings.watch_interval, self._watch))
@@ -85,8 +94,7 @@ class QueryWorker(Worker):
             for record in records
             if (partition, record.offset) not in self._handled
         ]
-        # A lone query is answered in any case, so a clock that is wrong cannot fail them all.
-        abandoned_by = times.now() // 1000 if len(batch) > _BACKLOG else 0
+        abandoned_by = _abandoned_by(len(batch))
         for some in chunked(sorted(batch, key=lambda each: _gives_up(each.record) < abandoned_by), _REPLIES_AT_ONCE):
             while self._deferred.full:
                 await asyncio.sleep(_TENDING_SECONDS)
@@ -94,8 +102,8 @@ class QueryWorker(Worker):
             self._handled.update((each.partition, each.record.offset) for each in some)
         self._handled.clear()
 
-    async def _answer(self, batch: Sequence[Received], abandoned_by: int = 0) -> bool:
-        """Returns whether any of them could be answered."""
+    async def _answer(self, batch: Sequence[Received], abandoned_by: int = 0, domain: DomainKey | None = None) -> None:
+        """Answers what it can at once, and defers the rest. Given the domain that they wait for, it waits too."""
         asking = [each for each in batch if each.record.value is not None]
         metrics.EMPTY_RECORDS.inc(len(batch) - len(asking))
         queries = [
@@ -108,39 +116,42 @@ class QueryWorker(Worker):
             for (topic, number), record, _, deadline in asking
         ]
         await self._following.wait()
-        loads, results = self._loads, await self.call(self._queries.answer_or_defer, queries)
+        if domain:
+            results = await asyncio.wrap_future(self._queries.submit(domain, partial(self._queries.answer, queries)))
+        else:
+            results = await self.call(self._queries.answer_at_once, queries, self._deferred.domains())
         await self.publisher.start()
-        outbox, done = Outbox(), []
+        outbox = Outbox()
         for received, result in zip(asking, results, strict=True):
-            if isinstance(result, tuple):
-                self._deferred.add(received, result)
-                continue
-            done.append(received)
-            for answered in result:
+            for answered in result if isinstance(result, list) else ():
                 await self._post(received.record, answered, outbox)
-        if loads != self._loads:  # one may have ended before its queries were noted
-            self._has_loaded.set()
         await self.publisher.publish(outbox)
-        self._deferred.remove(done)
-        return bool(done)
+        for received, result in zip(asking, results, strict=True):
+            if isinstance(result, list):
+                self._deferred.remove(received)
+                continue
+            self._deferred.add(received, result)
+            if result and result not in self._draining:
+                self._draining.add(result)
+                self.spawn(self._drain(result))
 
-    def _note_load(self) -> None:
-        self._loads += 1
-        self._has_loaded.set()
+    async def _drain(self, domain: DomainKey) -> None:
+        while some := self._deferred.first(domain, _REPLIES_AT_ONCE):
+            abandoned_by = _abandoned_by(self._deferred.count(domain))
+            await self.retry_while_unavailable(partial(self._answer, some, abandoned_by, domain))
+        self._draining.remove(domain)
 
-    async def _answer_deferred(self) -> None:
-        for waiting in self._deferred.by_domain():
-            for some in chunked(waiting, _REPLIES_AT_ONCE):
-                if not await self._answer(some):
-                    break
+    async def _retry_failed(self) -> None:
+        for some in chunked(self._deferred.first(None), _REPLIES_AT_ONCE):
+            await self._answer(some)
 
-    async def _resume(self) -> NoReturn:
+    async def _tend(self) -> NoReturn:
         while True:
-            with suppress(TimeoutError):  # an erasure or a new setting may have ended a load
-                await asyncio.wait_for(self._has_loaded.wait(), 1)
-            self._has_loaded.clear()
-            await self.retry_while_unavailable(self._answer_deferred)
-            await self.retry_while_unavailable(lambda: self.call(self._queries.cache.tend))
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._has_read.wait(), _TENDING_SECONDS)
+            self._has_read.clear()
+            await self._following.wait()
+            await self.call(self._queries.tend)
 
     async def _post(self, record: Record, answered: Answered, outbox: Outbox) -> None:
         publisher, names = self.publisher, self.publisher.names
@@ -190,19 +201,37 @@ class QueryWorker(Worker):
         publisher, names, mine = self.publisher, self.publisher.names, self.inbox.partitions
         if not self.flowing:
             return
-        news = await self.call(
-            self._queries.watcher.look,
+        watcher = self._queries.watcher
+        watches = watcher.watches(
             lambda query: (
                 publisher.partition_for(names.queries, domain_key(query.scope, query.context.domain))[1] in mine
-            ),
+            )
         )
-        for name, leader, reply in news:
-            key, outbox = reply.domain.encode(), Outbox()
-            value, room = encode(reply), publisher.room(names.recommendations, (key, None, [], None))
-            record: Outgoing = key, value if len(value) <= room else encode(fit(reply, room)), [], None
-            outbox[publisher.partition_for(names.recommendations, key)].append(record)
-            await publisher.publish(outbox)
-            await self.call(self._queries.watcher.published, name, leader)
+        for name in watches.keys() - self._looking:
+            self._looking.add(name)
+            self.spawn(self._look(watcher, name, watches[name]))
+
+    async def _look(self, watcher: Watcher, name: str, domain: DomainKey) -> None:
+        async def look() -> None:
+            await self._following.wait()
+            if news := await asyncio.wrap_future(self._queries.submit(domain, partial(watcher.look, name))):
+                await self._announce(news[1])
+                await self.call(self._queries.watcher.published, name, news[0])
+
+        await self.retry_while_unavailable(look)
+        self._looking.remove(name)
+
+    async def _announce(self, reply: Recommendation) -> None:
+        publisher, topic, key = self.publisher, self.publisher.names.recommendations, reply.domain.encode()
+        value, room, outbox = encode(reply), publisher.room(topic, (key, None, [], None)), Outbox()
+        record: Outgoing = key, value if len(value) <= room else encode(fit(reply, room)), [], None
+        outbox[publisher.partition_for(topic, key)].append(record)
+        await publisher.publish(outbox)
+
+
+def _abandoned_by(waiting: int) -> int:
+    """A lone query is answered in any case, so that a clock that is wrong cannot fail them all."""
+    return times.now() // 1000 if waiting > _BACKLOG else 0
 
 
 def _gives_up(record: Record) -> int:

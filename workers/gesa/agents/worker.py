@@ -108,6 +108,7 @@ class Worker:
         """Run it in the background. If it fails, the worker exits."""
 
         def ended(task: asyncio.Task[None]) -> None:
+            self._tasks.discard(task)
             if not task.cancelled() and (error := task.exception()):
                 _exit_on(error)
 

@@ -10,6 +10,7 @@ import numpy as np
 from more_itertools import chunked
 from msgspec.structs import replace
 
+from gesa.blocking import locked, unlocked
 from gesa.conversations.episode_index import EpisodeIndex
 from gesa.conversations.matching import matched_steps
 from gesa.conversations.outline import full_text, step_of, summarise
@@ -41,7 +42,10 @@ _read_outcome = msgspec.json.Decoder(EpisodeOutcome).decode
 
 
 class Replayer:
-    """An index is loaded on first use. `remember` and `apply` must hear of every row stored since."""
+    """An index is loaded on first use. `remember` and `apply` must hear of every row stored since.
+
+    Only one thread at a time may replay in a scope.
+    """
 
     def __init__(self, settings: Settings, installation: Installation, embedder: Embedder, guarded: Guarded) -> None:
         self._settings = settings
@@ -50,10 +54,14 @@ class Replayer:
         self._guarded = guarded
         self._embedder = embedder
         self._indexes: OrderedDict[str, EpisodeIndex] = OrderedDict()  # least recently used first
+        self._missed: dict[str, tuple[list[GoalRow], list[EpisodeRow]]] = {}  # by the scopes that are being loaded
 
     @property
     def is_empty(self) -> bool:
-        return not self._indexes
+        return not (self._indexes or self._missed)
+
+    def is_loaded(self, scope: str) -> bool:
+        return scope in self._indexes
 
     def replay(self, query: ReplayQuery) -> tuple[tuple[Replay, ...], tuple[str, ...]]:
         """The replays, and any warnings."""
@@ -81,7 +89,9 @@ class Replayer:
     def remember(self, rows: Iterable[GoalRow]) -> None:
         by_scope = defaultdict(list)
         for row in rows:
-            if row.scope in self._indexes:
+            if row.scope in self._missed:
+                self._missed[row.scope][0].append(row)
+            elif row.scope in self._indexes:
                 by_scope[row.scope].append(row)
         for scope, own in by_scope.items():
             index = self._indexes.pop(scope)  # if this fails, it is loaded anew
@@ -94,13 +104,18 @@ class Replayer:
 
     def apply(self, rows: Iterable[EpisodeRow]) -> None:
         for row in rows:
-            index = self._indexes.get(row.scope) if row.action_type == CONVERSATION and row.body else None
-            if index and (outcome := read_episode(row.body).outcome):
+            if row.action_type != CONVERSATION or not row.body:
+                continue
+            if row.scope in self._missed:
+                self._missed[row.scope][1].append(row)
+            elif (index := self._indexes.get(row.scope)) and (outcome := read_episode(row.body).outcome):
                 index.add_outcome(row.id, outcome)
 
     def clear(self, in_scope: Callable[[str], bool] = lambda scope: True) -> None:
         for scope in list(filter(in_scope, self._indexes)):
             del self._indexes[scope]
+        for scope in list(filter(in_scope, self._missed)):
+            del self._missed[scope]
 
     def configure(self, settings: Settings) -> None:
         before, self._settings = self._settings, settings
@@ -111,19 +126,34 @@ class Replayer:
             self.clear()
 
     def _index(self, scope: str, dimensions: int) -> EpisodeIndex:
-        if scope not in self._indexes or self._indexes[scope].dimensions != dimensions:
+        while scope not in self._indexes or self._indexes[scope].dimensions != dimensions:
             self._cold.flush()
-            index = EpisodeIndex(dimensions, lambda domain: self._settings.domain(domain).tau_days * times.DAY)
-            for id, outcome in self._store.outcomes(scope):
-                index.add_outcome(id, _read_outcome(outcome))
-            for page in self._store.goals(scope):
-                index.add(self._brought_up_to_date(page, index))
-                if index.has_outlines and index.nbytes > self._settings.replay_memory_mb * 1e6:
-                    index.drop_outlines()
-            self._indexes[scope] = index
-            self._keep_budget()
+            self._indexes.pop(scope, None)
+            goals, outcomes = self._missed[scope] = [], []
+            try:
+                with unlocked():
+                    index = self._load(scope, dimensions)
+                while goals:
+                    some, goals[:] = list(goals), []
+                    index.add(self._brought_up_to_date(some, index))
+            finally:
+                was_cleared = self._missed.pop(scope, None) is None
+            if not was_cleared:  # else it may hold what has been erased
+                self._indexes[scope] = index
+                self.apply(outcomes)
+                self._keep_budget()
         self._indexes.move_to_end(scope)
         return self._indexes[scope]
+
+    def _load(self, scope: str, dimensions: int) -> EpisodeIndex:
+        index = EpisodeIndex(dimensions, lambda domain: self._settings.domain(domain).tau_days * times.DAY)
+        for id, outcome in self._store.outcomes(scope):
+            index.add_outcome(id, _read_outcome(outcome))
+        for page in self._store.goals(scope):
+            index.add(self._brought_up_to_date(page, index))
+            if index.has_outlines and index.nbytes > self._settings.replay_memory_mb * 1e6:
+                index.drop_outlines()
+        return index
 
     def _brought_up_to_date(self, rows: Sequence[GoalRow], index: EpisodeIndex) -> Sequence[GoalRow]:
         """Those of an earlier format, or of another model, are completed and stored so."""
@@ -141,7 +171,8 @@ class Replayer:
             for row, vector in zip(lacking, self._embedder.embed([row.goal for row in lacking]), strict=True):
                 row.model, row.vector, row.passages = model, vector.astype(np.float16).tobytes(), b""
         if changed := list({id(row): row for row in outdated + lacking}.values()):
-            self._guarded(lambda: self._store_again(changed))
+            with locked():
+                self._guarded(lambda: self._store_again(changed))
         return rows
 
     def _store_again(self, rows: Sequence[GoalRow]) -> None:

@@ -45,12 +45,12 @@ Listener = Callable[[Recommendation], None]
 class View:
     """The answers under one set of settings. Each caller gets the advice that it would get alone."""
 
-    def __init__(self, own: Settings, stores: Installation, embedder: Embedder) -> None:
+    def __init__(self, own: Settings, stores: Installation, embedder: Embedder, lock: "threading.RLock") -> None:
         self.own, self.users = own, 0
         self.listeners: dict[Listener, Callable[[], bool]] = {}  # with whether anybody listens there just now
         self._clickhouse = stores.cold.clickhouse
         self.settings = self._read_settings()
-        self.queries = QueryService(self.settings, stores, embedder)
+        self.queries = QueryService(self.settings, stores, embedder, lock=lock)
 
     def suits(self, own: Settings) -> bool:
         shared = [[layer.shared for layer in each.layers if layer.shared] for each in (own, self.own)]
@@ -68,7 +68,10 @@ class View:
 
 
 class EmbeddedStore:
-    """Hold `lock` for every call. What is stored goes by the settings of the first opener."""
+    """Hold `lock` for every call; a query gives it up during a fit or a load.
+
+    What is stored goes by the settings of the first opener.
+    """
 
     def __init__(self, folder: Path, settings: Settings) -> None:
         self.lock = threading.RLock()
@@ -85,7 +88,7 @@ class EmbeddedStore:
             hot = MemoryStore(settings.hot_ttl, _HOT_BYTES)
             stores = self.stores = Installation(self.cold, hot, settle_modulus(clickhouse, proposed=1))
             self._embedder = Embedder(settings.embedding_model)
-            self.views = [View(settings, stores, self._embedder)]
+            self.views = [View(settings, stores, self._embedder, self.lock)]
             settings = self.views[0].settings
             self._joiner = Joiner(settings, *stores)
             self._sweeper, self._reviser = Sweeper(self._joiner), Reviser(self._joiner)
@@ -106,7 +109,7 @@ class EmbeddedStore:
         self.prepare()
         if not (view := next((each for each in self.views if each.suits(own)), None)):
             is_same_model = own.embedding_model == self._embedder.model
-            view = View(own, self.stores, self._embedder if is_same_model else Embedder(own.embedding_model))
+            view = View(own, self.stores, self._embedder if is_same_model else Embedder(own.embedding_model), self.lock)
             self.views.append(view)
         view.users += 1
         return view
@@ -162,7 +165,8 @@ class EmbeddedStore:
             with suppress(GesaError):  # whoever waits for these writes has flushed them, or sends them again
                 self.cold.flush()
                 for view in self.views:
-                    view.queries.cache.backlog.save(now=True)
+                    view.queries.cache.finish_embedding()
+                    view.queries.cache.save_embeddings(now=True)
         finally:
             self._closing.set()
             self.cold.clickhouse.close()
@@ -178,18 +182,21 @@ class EmbeddedStore:
 
     def _tend(self) -> None:
         for view in self.views if threading.main_thread().is_alive() else ():  # else no thread pool takes work
-            view.queries.cache.tend()
+            view.queries.tend()
+            view.queries.cache.save_embeddings()
 
     def _watch(self) -> None:
         """Only while somebody listens, as there is no topic to keep the news."""
         if any(is_heard() for view in self.views for is_heard in tuple(view.listeners.values())):
             self.prepare()
             for view in self.views:
-                for name, leader, reply in view.queries.watcher.look(lambda query: True):
-                    self.tell(reply)
-                    for each in self.views:
-                        each.queries.watcher.note(name, leader)
-                    view.queries.watcher.published(name, leader)
+                for name in (watcher := view.queries.watcher).watches():
+                    if news := watcher.look(name):
+                        leader, reply = news
+                        self.tell(reply)
+                        for each in self.views:
+                            each.queries.watcher.note(name, leader)
+                        watcher.published(name, leader)
 
     def _drop(self, _scopes: object) -> None:
         for view in self.views:

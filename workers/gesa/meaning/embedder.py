@@ -2,6 +2,7 @@
 
 import hashlib
 import logging
+import threading
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from gesa.blocking import unlocked
 from gesa.errors import NoEmbeddingModel
 
 log = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ _PINNED = {
 
 
 class Embedder:
-    """Sentence vectors from an ONNX model, loaded on first use. It may be unavailable."""
+    """Sentence vectors from an ONNX model, loaded on first use. It may be unavailable. Threads may share it."""
 
     def __init__(self, model: str) -> None:
         """The model is a name on the Hugging Face hub, or a folder."""
@@ -42,26 +44,39 @@ class Embedder:
         self._tokenizer: Any = None
         self._failure = ""
         self._retry_at = 0.0
+        self._loading = threading.Lock()
 
     @property
     def available(self) -> bool:
-        if self._session is None and time.monotonic() >= self._retry_at:
-            try:
-                self._load()
-            except Exception as error:  # the three libraries' errors share no base
-                self._retry_at = time.monotonic() + _RETRY_SECONDS
-                self._failure = (
-                    f"cannot load the embedding model {self.model} ({' '.join(str(error).split())[:200]}). Install "
-                    "gesa with the extra `embeddings` and let it reach the Hugging Face hub once, or set "
-                    "GESA_EMBEDDING_MODEL to a folder that holds tokenizer.json and model.onnx"
-                )
-                log.warning("%s", self._failure)
+        if self._is_due():
+            with unlocked(), self._loading:
+                self._try_loading()
         return self._session is not None
 
     def embed(self, texts: Sequence[str]) -> Vector:
         """Unit vectors, rounded to the precision in which they are stored. Raises NoEmbeddingModel."""
         if not self.available:
             raise NoEmbeddingModel(self._failure)
+        with unlocked():
+            return self._embed(texts)
+
+    def _is_due(self) -> bool:
+        return self._session is None and time.monotonic() >= self._retry_at
+
+    def _try_loading(self) -> None:
+        try:
+            if self._is_due():  # else another thread has just tried
+                self._load()
+        except Exception as error:  # the three libraries' errors share no base
+            self._failure = (
+                f"cannot load the embedding model {self.model} ({' '.join(str(error).split())[:200]}). Install "
+                "gesa with the extra `embeddings` and let it reach the Hugging Face hub once, or set "
+                "GESA_EMBEDDING_MODEL to a folder that holds tokenizer.json and model.onnx"
+            )
+            self._retry_at = time.monotonic() + _RETRY_SECONDS
+            log.warning("%s", self._failure)
+
+    def _embed(self, texts: Sequence[str]) -> Vector:
         tokens = [self._tokenizer.encode(text[:CHARS]).ids for text in texts]
         order = sorted(range(len(texts)), key=lambda number: -len(tokens[number]))
         vectors: dict[int, Vector] = {}

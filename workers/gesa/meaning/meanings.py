@@ -1,6 +1,7 @@
 """The vectors of contexts. An episode's text is embedded once; until then, its words stand in."""
 
 import threading
+import time
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -18,6 +19,7 @@ from gesa.stores.clickhouse import ClickHouse
 WORDS, TEXT = -1, 0  # spaces; that of a caller's own vectors is their length
 
 _LARGEST = 1e15
+_SAVE_SECONDS = 2
 _FEW = 32  # episodes; so few are news, and not a page that may be stored already
 
 
@@ -42,15 +44,21 @@ def has_meaning(context: Context) -> bool:
     return bool(context.vector or (context.text and not context.text.isspace()))
 
 
+def may_have_text(row: EpisodeRow) -> bool:
+    """Tells without decoding the row."""
+    return b'"text":' in row.body
+
+
 class Meanings:
-    """Holds the latest embeddings, and notes in `unsaved` those that ClickHouse lacks."""
+    """Holds the latest embeddings, and notes for `save` those that ClickHouse lacks. Threads may share it."""
 
     def __init__(self, embedder: Embedder, clickhouse: ClickHouse, capacity: int = 8192) -> None:
         self.embedder = embedder
-        self.unsaved: list[VectorRow] = []
+        self._unsaved: list[VectorRow] = []
+        self._saved_at = time.monotonic()
         self._clickhouse, self._capacity = clickhouse, capacity
         self._latest: OrderedDict[int, bytes] = OrderedDict()
-        self._lock = threading.Lock()  # domains are read on other threads
+        self._lock = threading.Lock()
 
     def of_query(self, context: Context, space: int) -> Meaning | None:
         """None if the context has nothing in that space."""
@@ -84,14 +92,16 @@ class Meanings:
         for at, each in texts.items():
             if values := stored.get((each.id, each.digest)) or self._latest.get(each.digest):
                 found[at] = Meaning(TEXT, values)
-                self.unsaved += [] if (each.id, each.digest) in stored else [each._replace(vector=values)]
+                if (each.id, each.digest) not in stored:
+                    with self._lock:
+                        self._unsaved.append(each._replace(vector=values))
         for at, meaning in found.items():
             self._hold(texts[at].digest, meaning.values)
         return [found.get(at) or self.of_episode(context) for at, (_, context) in enumerate(episodes)]
 
     def embed_all(self, rows: Sequence[EpisodeRow]) -> None:
         """Has the texts of one domain's complete rows at hand, as far as they fit."""
-        contexts = ((row, read_episode(row.body).context) for row in rows if b'"text":' in row.body)
+        contexts = ((row, read_episode(row.body).context) for row in rows if may_have_text(row))
         episodes = [(row, context) for row, context in contexts if has_meaning(context) and not context.vector]
         if episodes and self.embedder.available:
             self.of_episodes(episodes)
@@ -107,10 +117,24 @@ class Meanings:
             for text, vector in zip(texts, vectors, strict=True)
         ]
 
+    def save(self, write: Callable[[Sequence[VectorRow]], None], *, now: bool) -> None:
+        """Writes only every few seconds unless told otherwise, as each insert makes a part."""
+        if not self._unsaved or not (now or time.monotonic() > self._saved_at + _SAVE_SECONDS):
+            return
+        with self._lock:
+            rows, self._unsaved = self._unsaved, []
+        try:
+            write(rows)
+        except BaseException:
+            with self._lock:
+                self._unsaved += rows
+            raise
+        self._saved_at = time.monotonic()
+
     def clear(self, in_scope: Callable[[str], bool]) -> None:
         with self._lock:
             self._latest.clear()
-        self.unsaved = [each for each in self.unsaved if not in_scope(each.scope)]
+            self._unsaved = [each for each in self._unsaved if not in_scope(each.scope)]
 
     def _hold(self, digest: int, values: bytes) -> bytes:
         with self._lock:

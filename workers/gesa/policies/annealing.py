@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import Executor
 from typing import Protocol
 
+from gesa.blocking import unlocked
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.meanings import has_meaning
 from gesa.messages import times
@@ -29,7 +29,10 @@ class History(Protocol):
 
 
 class AnnealingPolicy(ABC):
-    """A Policy that loads what it needs on first use. The index must have blocks before that."""
+    """A Policy that loads what it needs on first use. The index must have blocks before that.
+
+    It marks its fits and reads with `unlocked`, and must be as it was if that raises.
+    """
 
     def __init__(self, settings: DomainSettings, index: DomainIndex, history: History) -> None:
         self.index = index
@@ -50,10 +53,6 @@ class AnnealingPolicy(ABC):
         """Older episodes, while the domain is being loaded."""
         self.index.prepend(blocks)
         self._velocities.clear()
-
-    def prepare(self, threads: Executor) -> bool:
-        """Whether it can choose at once. If not, it has begun the work for that on the threads."""
-        return True
 
     def choose(self, query: RecommendQuery) -> Choice:
         check_vector(query.context, self.index)
@@ -94,7 +93,9 @@ class AnnealingPolicy(ABC):
     def _temperature(self, episodes: int, as_of: int | None) -> float:
         if self._settings.cooling != "adaptive":
             return steady_temperature(self._settings.cooling, episodes)
-        self._cooling = self._cooling or AdaptiveCooling(self._history.first_completed(FOLLOWED))
+        if not self._cooling:
+            with unlocked():
+                self._cooling = AdaptiveCooling(self._history.first_completed(FOLLOWED))
         return self._cooling.temperature(episodes, as_of)
 
     def _velocity(self, dimension: str, as_of: int | None) -> Velocity:

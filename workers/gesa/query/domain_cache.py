@@ -3,15 +3,17 @@
 import logging
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Executor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 
 from gesa.admin.overlap import OverlapGuard
+from gesa.blocking import locked, unlocked
+from gesa.errors import GesaError
 from gesa.installation import Installation
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.embedder import Embedder
-from gesa.meaning.meanings import Meanings
+from gesa.meaning.meanings import Meanings, may_have_text
 from gesa.meaning.store import write_vectors
 from gesa.messages.events import fold
 from gesa.messages.queries import RecommendQuery
@@ -20,7 +22,8 @@ from gesa.policies.annealing import AnnealingPolicy
 from gesa.policies.catalogue import make_policy
 from gesa.policies.protocol import Choice
 from gesa.query.embedding import Backlog
-from gesa.query.loading import STRETCH_ROWS, Load, Loaders
+from gesa.query.loading import STRETCH_ROWS, Load
+from gesa.query.threads import Background, FairPool
 from gesa.retrieval.index import BLOCK_ROWS, DomainIndex
 from gesa.retrieval.store import DomainStore, list_domains, read_domains
 from gesa.settings import Settings
@@ -29,7 +32,9 @@ log = logging.getLogger(__name__)
 
 _ENOUGH = STRETCH_ROWS // 4  # complete episodes, for a large domain's first answers
 _MANY_BLOCKS = 24
+_MANY_ROWS = 256  # to learn while others wait
 _RETRY_SECONDS = 5
+_IN_USE_SECONDS = 60
 _MOST_SCOPES_LISTED = 1000
 _DOMAIN_OVERHEAD = 16_000  # bytes of small objects
 _AWAITED, _AWAITED_ALONE = 128, 1000  # texts that a query waits for: in a worker, and in an embedded store
@@ -39,195 +44,258 @@ _LEARNING = "tau_days", "weights", "policy", "cooling", "window", "reward_weight
 DomainKey = tuple[str, str]  # scope and domain
 
 
+@dataclass(slots=True)
+class _Domain:
+    """A thread may go on using one that the cache has forgotten meanwhile."""
+
+    key: DomainKey
+    policy: AnnealingPolicy
+    backlog: Backlog
+    load: Load | None
+    unlearned: list[EpisodeRow] = field(default_factory=list)
+    nbytes: int = 0
+    asked_at: float = 0.0
+    rests_until: float = 0.0
+
+
 class DomainCache:
-    """A domain is loaded on first use and kept current by `apply`, which must hear of every row stored since."""
+    """A domain is loaded on first use and kept current by `apply`, which must hear of every row stored since.
+
+    Where threads share it, they hold the lock and claim the domains that they ask about. `is_taken` says which
+    another thread has; those are neither changed nor evicted.
+    """
 
     def __init__(
         self,
         stores: Installation,
         settings: Settings,
         embedder: Embedder | None = None,
-        background: Executor | None = None,
-        block_rows: int = BLOCK_ROWS,
-        loaders: Loaders | None = None,
+        background: Background | None = None,
+        is_taken: Callable[[DomainKey], bool] = lambda _: False,
     ) -> None:
-        self._loaders = loaders
-        self._loads: dict[DomainKey, Load] = {}
         self.nbytes = 0
         self._cold = stores.cold
         self._meanings = Meanings(embedder or Embedder(settings.embedding_model), stores.cold.clickhouse)
-        self.backlog = Backlog(self._meanings, partial(write_vectors, stores, OverlapGuard(stores).run))
+        self._write_vectors = partial(write_vectors, stores, OverlapGuard(stores).run)
         self._settings = settings
         self._background = background
-        self._block_rows = block_rows
-        self._policies: OrderedDict[DomainKey, AnnealingPolicy] = OrderedDict()  # least recently used first
-        self._sizes: dict[DomainKey, int] = {}
+        self._embedding = FairPool("embed", 4, 1)
+        self._is_taken = is_taken
+        self._block_rows = BLOCK_ROWS
+        self._domains: OrderedDict[DomainKey, _Domain] = OrderedDict()  # least recently used first
         self._behind: set[DomainKey] = set()
-        self._domains: dict[str, set[str]] = {}
+        self._names: dict[str, set[str]] = {}  # of each scope's domains
 
     @property
     def is_empty(self) -> bool:
-        return not (self._policies or self._domains)
+        return not (self._domains or self._names)
 
     def __len__(self) -> int:
-        return len(self._policies)
+        return len(self._domains)
 
-    def index(self, scope: str, domain: str) -> DomainIndex:
-        """Whole, however long that takes."""
-        while not (index := self._open((scope, domain)).index).is_whole:
-            self._advance((scope, domain), None)
-        return index
+    def is_loaded(self, key: DomainKey) -> bool:
+        """Returns whether it holds any of the domain. It needs no lock."""
+        return (domain := self._domains.get(key)) is not None and bool(domain.policy.index.blocks)
 
-    def index_so_far(self, key: DomainKey, is_enough: Callable[[DomainIndex], bool]) -> DomainIndex | None:
-        """Once it is whole or has enough. None if that is left to the loaders, which say when to ask again."""
-        while True:
-            policy = self._open(key)
-            if key in self._loads and self._loaders:
-                self._advance(key, self._loaders.remaining if self._loads[key].is_large else self._loaders.awaited)
-            if policy.index.is_whole or (policy.index.blocks and is_enough(policy.index)):
-                return policy.index
-            if self._loaders:
-                if key in self._loads and (failure := self._loads[key].failure):
-                    raise failure.with_traceback(None)
-                return None
-            self._advance(key, None)
+    def index(self, scope: str, domain: str, is_enough: Callable[[DomainIndex], bool] = lambda _: False) -> DomainIndex:
+        """Reads on until the index is whole, or has enough."""
+        return self._read((scope, domain), lambda index, _: is_enough(index)).policy.index
 
     def choose(self, query: RecommendQuery) -> Choice:
-        """By the whole domain."""
-        self.index(query.scope, fold(query.context.domain))
-        return self._choose(query)
+        """In a worker, a large domain answers from its latest episodes until the rest are read."""
+        return self._choose(self._read_for(query), query)
 
-    def choose_soon(self, query: RecommendQuery, *, needs_all: bool = False) -> Choice | None:
-        """None if it must wait for the loaders. With those, a large domain answers from its latest episodes."""
-        key, as_of = (query.scope, fold(query.context.domain)), to_micros(query.as_of) if query.as_of else None
-
-        def is_enough(index: DomainIndex) -> bool:
-            return bool(self._loaders) and self._loads[key].is_large and index.count_complete(as_of) >= _ENOUGH
-
-        if self.index_so_far(key, (lambda _: False) if needs_all else is_enough) is None:
-            return None
-        return self._choose(query) if not self._loaders or self._policies[key].prepare(self._loaders.awaited) else None
+    def choose_if_whole(self, query: RecommendQuery) -> Choice | None:
+        domain = self._read_for(query)
+        return None if domain.load else self._choose(domain, query)
 
     def indexes(self, scope: str) -> Iterator[tuple[str, DomainIndex]]:
-        """Of every domain in the scope, whole. The small ones that are not loaded are read together."""
-        domains = self._domains_of(scope)
-        unloaded = {domain for domain in domains if (scope, domain) not in self._policies}
-        yield from ((domain, self.index(scope, domain)) for domain in domains if domain not in unloaded)
-        for key, rows in read_domains(self._cold, scope, unloaded) if unloaded else ():
-            if rows is not None and key not in self._policies:
-                self._open(key)
-                self._loads[key].complete(rows)
-                self._note_progress(key)
-            yield key[1], self.index(*key)
-
-    def _domains_of(self, scope: str) -> list[str]:
-        if scope not in self._domains:
-            if len(self._domains) == _MOST_SCOPES_LISTED:
-                self._domains.clear()
-            self._domains[scope] = {domain for _, domain in list_domains(self._cold, scope)}
-        return sorted(self._domains[scope])
+        """Yields every domain of the scope, whole. The small ones that are not loaded are read together."""
+        names = self._names_in(scope)
+        # They are held from before the read, so that they hear of the rows that it misses.
+        unloaded = {name: self._held((scope, name)) for name in names if not self.is_loaded((scope, name))}
+        yield from ((name, self.index(scope, name)) for name in names if name not in unloaded)
+        lots = read_domains(self._cold, scope, set(unloaded))
+        while unloaded:
+            with unlocked():
+                if (found := next(lots, None)) is None:
+                    return
+            (_, name), rows = found
+            if (load := unloaded.pop(name).load) and rows is not None:
+                load.complete(rows)
+            yield name, self.index(scope, name)
 
     def apply(self, rows: Iterable[EpisodeRow]) -> None:
+        """It never waits: what cannot be learned at once is left to the domain's next query, or to `tend`."""
         by_domain = defaultdict(list)
         for row in rows:
             by_domain[row.scope, row.domain].append(row)
         for key, changes in by_domain.items():
-            if key[0] in self._domains:
-                self._domains[key[0]].add(key[1])
-            if load := self._loads.get(key):
-                load.note(changes)
-            if policy := self._policies.get(key):
-                policy.learn(changes)
+            if key[0] in self._names:
+                self._names[key[0]].add(key[1])
+            if domain := self._domains.get(key):
+                domain.unlearned += changes
                 self._behind.add(key)
-                self._measure(key)
+                if not (self._is_taken(key) or _take_long(domain.unlearned)):
+                    self._learn(domain)
 
-    def tend(self) -> None:
-        """Have the embeddings and models that are made in the background catch up, so that no query waits for one."""
-        rested = time.monotonic() - _RETRY_SECONDS  # a load that failed at its start is begun again only by a query
-        for key, load in list(self._loads.items()):
-            is_resting = (
-                key in self._loads
-                and load.failure
-                and not (self._policies[key].index.blocks and load.failed_at < rested)
-            )
-            if self._loaders and key in self._loads and not is_resting:
-                self._advance(key, self._loaders.remaining if load.is_large else self._loaders.awaited)
-        for key in list(self._behind):
-            if not ((policy := self._policies.get(key)) and self.backlog.tend(policy) | policy.tend()):
+    def behind(self) -> list[DomainKey]:
+        """Returns the domains that `tend` has work for."""
+        now = time.monotonic()
+        return [key for key in self._behind if self._domains[key].rests_until <= now]
+
+    def tend(self, key: DomainKey) -> None:
+        """Has what is read, embedded and fitted in the background catch up. A failure stays within the domain."""
+        if not (domain := self._domains.get(key)):
+            return
+        try:
+            if not domain.policy.index.blocks:  # its first read failed, and is begun again only by a query
+                self._forget(domain)
+            elif not self._tend(domain) and not domain.unlearned and self._domains.get(key) is domain:
                 self._behind.discard(key)
-        self.backlog.save()
+        except GesaError as error:
+            log.warning("work in the background failed, and will be tried again: %s", error)
+            domain.rests_until = time.monotonic() + _RETRY_SECONDS
+        except Exception:
+            log.exception("work in the background failed, so its domain will be loaded again")
+            self._forget(domain)
+
+    def finish_embedding(self) -> None:
+        for domain in [each for key, each in self._domains.items() if not self._is_taken(key)]:
+            domain.backlog.finish()
+
+    def save_embeddings(self, *, now: bool = False) -> None:
+        """It needs the lock only if the store does."""
+        self._meanings.save(self._write_vectors, now=now)
 
     def clear(self, in_scope: Callable[[str], bool] = lambda scope: True) -> None:
-        for key in [key for key in self._policies if in_scope(key[0])]:
-            self._forget(key)
-        self.backlog.clear(in_scope)
-        self._domains = {scope: names for scope, names in self._domains.items() if not in_scope(scope)}
+        for domain in [each for key, each in self._domains.items() if in_scope(key[0])]:
+            self._forget(domain)
+        self._meanings.clear(in_scope)
+        self._names = {scope: names for scope, names in self._names.items() if not in_scope(scope)}
 
     def configure(self, settings: Settings) -> None:
         """A domain is loaded again if it is to learn differently."""
         before, self._settings = self._settings, settings
-        for key in list(self._policies):
-            if any(
-                getattr(before.domain(key[1]), name) != getattr(settings.domain(key[1]), name) for name in _LEARNING
-            ):
-                self._forget(key)
+        for (_, name), domain in list(self._domains.items()):
+            if any(getattr(before.domain(name), each) != getattr(settings.domain(name), each) for each in _LEARNING):
+                self._forget(domain)
 
-    def _choose(self, query: RecommendQuery) -> Choice:
-        key = query.scope, fold(query.context.domain)
-        choice = self._policies[key].choose(query)
-        self._measure(key)
+    def _choose(self, domain: _Domain, query: RecommendQuery) -> Choice:
+        choice = domain.policy.choose(query)
+        self._measure(domain.key)
         return choice
 
-    def _open(self, key: DomainKey) -> AnnealingPolicy:
-        if policy := self._policies.get(key):
-            self._policies.move_to_end(key)
-            policy.index.refresh()
-            return self._embedded(key, policy, 0 if self._background else _AWAITED_ALONE)
-        settings, store = self._settings.domain(key[1]), DomainStore(self._cold, *key)
-        index = DomainIndex(
-            store.pages, settings.reward_weights, self._meanings, partial(self._measure, key), self._block_rows
+    def _read_for(self, query: RecommendQuery) -> _Domain:
+        as_of = to_micros(query.as_of) if query.as_of else None
+        return self._read(
+            (query.scope, fold(query.context.domain)),
+            lambda index, load: bool(self._background) and load.is_large and index.count_complete(as_of) >= _ENOUGH,
         )
-        policy = self._policies[key] = make_policy(settings, index, store, self._background)
-        self._sizes[key], self._loads[key] = 0, Load(policy, store)
-        return policy
 
-    def _advance(self, key: DomainKey, threads: Executor | None) -> None:
-        """A read that fails is begun again by the next call."""
-        self._loads[key].advance(threads)
-        self._note_progress(key)
+    def _read(self, key: DomainKey, is_enough: Callable[[DomainIndex, Load], bool]) -> _Domain:
+        while True:
+            domain = self._held(key)
+            self._domains.move_to_end(key)
+            domain.asked_at, index = time.monotonic(), domain.policy.index
+            self._catch_up(domain)
+            index.refresh()
+            domain.backlog.embed_now(0 if self._background else _AWAITED_ALONE)
+            if domain.backlog.begin() and key in self._domains:
+                self._behind.add(key)
+            if not domain.load or (index.blocks and is_enough(index, domain.load)):
+                return domain
+            domain.load.extend()
 
-    def _note_progress(self, key: DomainKey) -> None:
-        if key in self._loads and (policy := self._policies[key]).index.is_whole:
-            del self._loads[key]
+    def _held(self, key: DomainKey) -> _Domain:
+        if key not in self._domains:
+            settings, store = self._settings.domain(key[1]), DomainStore(self._cold, *key)
+            resized = partial(self._measure, key)
+            index = DomainIndex(store.pages, settings.reward_weights, self._meanings, resized, self._block_rows)
+            refitting = self._background.refitting.of(key[0]) if self._background else None
+            policy = make_policy(settings, index, store, refitting)
+            self._domains[key] = _Domain(key, policy, Backlog(policy, self._embedding.of(key[0])), Load(policy, store))
             self._behind.add(key)
-            self._embedded(key, policy, _AWAITED if self._background else _AWAITED_ALONE)
-            if len(policy.index.blocks) > _MANY_BLOCKS:
-                log.info("the query worker has loaded a domain of %d episodes", policy.index.count_complete(None))
+        return self._domains[key]
 
-    def _embedded(self, key: DomainKey, policy: AnnealingPolicy, awaited: int) -> AnnealingPolicy:
-        self.backlog.embed_now(policy, awaited)
-        if self.backlog.tend(policy):
-            self._behind.add(key)
-        return policy
+    def _names_in(self, scope: str) -> list[str]:
+        if (names := self._names.get(scope)) is None:
+            if len(self._names) == _MOST_SCOPES_LISTED:
+                self._names.clear()
+            names = self._names[scope] = set()  # from before the read, so that it hears of new domains
+            try:
+                with unlocked():
+                    stored = list_domains(self._cold, scope)
+            except BaseException:
+                self._names.pop(scope, None)
+                raise
+            names.update(name for _, name in stored)
+        return sorted(names)
+
+    def _tend(self, domain: _Domain) -> bool:
+        """Returns whether there is more to do."""
+        if domain.load and self._background:
+            domain.load.tend(self._background.filling.of(domain.key[0]))
+        self._catch_up(domain)
+        return bool(domain.load and self._background) | domain.backlog.tend() | domain.policy.tend()
+
+    def _catch_up(self, domain: _Domain) -> None:
+        if domain.unlearned:
+            self._learn(domain)
+        if domain.load and (index := domain.policy.index).is_whole:
+            domain.backlog.embed_now(_AWAITED)
+            domain.load = None
+            if len(index.blocks) > _MANY_BLOCKS:
+                log.info("the query worker has loaded a domain of %d episodes", index.count_complete(None))
+
+    def _learn(self, domain: _Domain) -> None:
+        with unlocked(when=_take_long(domain.unlearned)):
+            with locked():
+                rows, domain.unlearned = domain.unlearned, []
+            try:
+                if domain.load:
+                    domain.load.note(rows)
+                domain.policy.learn(rows)
+            except BaseException:
+                with locked():
+                    self._forget(domain)  # it may have learned only some
+                raise
+        self._measure(domain.key)
 
     def _measure(self, key: DomainKey) -> None:
-        if not (policy := self._policies.get(key)):
-            return
-        change = _DOMAIN_OVERHEAD + policy.nbytes - self._sizes[key]
-        self._sizes[key] += change
-        self.nbytes += change
-        while change > 0 and self.nbytes > self._settings.index_memory_mb * 1e6:
-            # One that is being loaded, or asked, keeps at least its summaries.
-            for coldest, policy in self._policies.items():
-                if policy.index.drop_oldest():
-                    break
-                if coldest != key and not (coldest in self._loads and self._loaders):
-                    self._forget(coldest)
-                    break
-            else:
+        with locked():
+            if not (domain := self._domains.get(key)) or self._is_taken(key):
                 return
+            change = _DOMAIN_OVERHEAD + domain.policy.nbytes - domain.nbytes
+            domain.nbytes += change
+            self.nbytes += change
+            budget = self._settings.index_memory_mb * 1e6
+            while change > 0 and self.nbytes > budget and self._evict_for(domain, is_large=domain.nbytes > budget / 2):
+                pass
 
-    def _forget(self, key: DomainKey) -> None:
-        self._policies.pop(key, None)
-        self._loads.pop(key, None)
-        self.nbytes -= self._sizes.pop(key, 0)
+    def _evict_for(self, growing: _Domain, *, is_large: bool) -> bool:
+        """A large domain gives up its own blocks before it takes from one that is in use. Returns False if stuck."""
+        in_use_since = time.monotonic() - _IN_USE_SECONDS
+        for key, coldest in self._domains.items():
+            if self._is_taken(key) or not coldest.nbytes:
+                continue
+            if is_large and coldest.asked_at > in_use_since and growing.policy.index.drop_oldest():
+                return True
+            if coldest.policy.index.drop_oldest():
+                return True
+            # One that is being asked, or loaded in the background, keeps at least its summaries.
+            if coldest is not growing and not (coldest.load and self._background):
+                self._forget(coldest)
+                return True
+        return False
+
+    def _forget(self, domain: _Domain) -> None:
+        if self._domains.get(domain.key) is domain:
+            del self._domains[domain.key]
+            self._behind.discard(domain.key)
+            self.nbytes -= domain.nbytes
+
+
+def _take_long(rows: Sequence[EpisodeRow]) -> bool:
+    """A text may need its stored vector, and the embedding model."""
+    return len(rows) > _MANY_ROWS or any(map(may_have_text, rows))

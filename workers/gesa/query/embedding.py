@@ -1,73 +1,60 @@
-"""Embeds the texts of the loaded domains' episodes: a few at once, and many in the background."""
+"""Embeds the texts of a loaded domain's episodes: a few at once, and many in the background."""
 
-import time
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Sequence
+from concurrent.futures import Executor, Future
 from itertools import islice
-from typing import NamedTuple
 
+import numpy as np
+
+from gesa.blocking import unlocked
 from gesa.join.rows import EpisodeRow, read_episode
 from gesa.meaning.embedder import Vector
-from gesa.meaning.meanings import WORDS, Meanings
-from gesa.meaning.store import VectorRow
+from gesa.meaning.meanings import WORDS
 from gesa.policies.annealing import AnnealingPolicy
 
 _AT_ONCE = 256
-_SAVE_SECONDS = 2
 
-
-class _Batch(NamedTuple):
-    policy: AnnealingPolicy
-    rows: list[EpisodeRow]
-    texts: list[str]
-    vectors: "Future[Vector]"
+_Embedded = tuple[Sequence[EpisodeRow], list[str], Vector]
 
 
 class Backlog:
-    """Only the model runs on another thread. Its results reach the index and ClickHouse through `tend`."""
+    """Only the model runs in the background. Its results reach the index through `tend`."""
 
-    def __init__(self, meanings: Meanings, save: Callable[[Sequence[VectorRow]], None]) -> None:
-        self._meanings, self._save = meanings, save
-        self._thread = ThreadPoolExecutor(1, "embed")
-        self._batch: _Batch | None = None
-        self._saved_at = time.monotonic()
+    def __init__(self, policy: AnnealingPolicy, threads: Executor) -> None:
+        self._policy, self._index, self._threads = policy, policy.index, threads
+        self._batch: Future[_Embedded] | None = None
 
-    def embed_now(self, policy: AnnealingPolicy, most: int) -> None:
-        """All that wait, unless there are more than `most`."""
-        if 0 < policy.index.spaces[WORDS] <= most and (rows := list(policy.index.unembedded())):
-            if texts := self._lacking(rows):
-                self._meanings.remember(texts, self._meanings.embedder.embed(texts))
-            policy.learn(rows)
+    def embed_now(self, most: int) -> None:
+        """Embeds all that wait, unless there are more than `most`."""
+        if 0 < self._index.spaces[WORDS] <= most and (rows := list(self._index.unembedded())):
+            with unlocked():
+                self._take(*self._embed(rows))
 
-    def tend(self, policy: AnnealingPolicy) -> bool:
-        """Returns whether any of its texts still wait."""
-        if self._batch and self._batch.vectors.done():
-            self._collect()
-        rows = list(islice(policy.index.unembedded(), _AT_ONCE)) if policy.index.spaces[WORDS] else []
-        if rows and not self._batch:
-            if texts := self._lacking(rows):
-                self._batch = _Batch(policy, rows, texts, self._thread.submit(self._meanings.embedder.embed, texts))
-            else:
-                policy.learn(rows)
-        return bool(rows)
+    def begin(self) -> bool:
+        """Returns whether any texts still wait."""
+        if not self._batch and self._index.spaces[WORDS] and (rows := list(islice(self._index.unembedded(), _AT_ONCE))):
+            self._batch = self._threads.submit(self._embed, rows)
+        return self._batch is not None
 
-    def save(self, *, now: bool = False) -> None:
-        """Every few seconds, as each insert makes a part."""
-        if now and self._batch:
-            self._collect()
-        if self._meanings.unsaved and (now or time.monotonic() > self._saved_at + _SAVE_SECONDS):
-            self._save(self._meanings.unsaved)
-            self._meanings.unsaved, self._saved_at = [], time.monotonic()
+    def tend(self) -> bool:
+        """Returns whether any texts still wait."""
+        if self._batch and self._batch.done():
+            self.finish()
+        return self.begin()
 
-    def clear(self, in_scope: Callable[[str], bool]) -> None:
-        self._batch = None
-        self._meanings.clear(in_scope)
+    def finish(self) -> None:
+        """Waits for the batch that is being embedded, and drops one that has not begun."""
+        if batch := self._batch:
+            with unlocked():
+                self._batch = None
+                if not batch.cancel():
+                    self._take(*batch.result())
 
-    def _collect(self) -> None:
-        assert self._batch
-        (policy, rows, texts, vectors), self._batch = self._batch, None
-        self._meanings.remember(texts, vectors.result())
-        policy.learn(rows)
+    def _embed(self, rows: Sequence[EpisodeRow]) -> _Embedded:
+        meanings = self._index.meanings
+        texts = meanings.lacking([read_episode(row.body).context.text or "" for row in rows])
+        return rows, texts, meanings.embedder.embed(texts) if texts else np.empty(0, np.float32)
 
-    def _lacking(self, rows: Sequence[EpisodeRow]) -> list[str]:
-        return self._meanings.lacking([read_episode(row.body).context.text or "" for row in rows])
+    def _take(self, rows: Sequence[EpisodeRow], texts: list[str], vectors: Vector) -> None:
+        self._index.meanings.remember(texts, vectors)
+        self._policy.learn(rows)

@@ -28,8 +28,8 @@ from gesa.settings import Settings
 _BODIES_AT_ONCE = 200
 
 
-def find_similar(query: RetrieveQuery, cache: DomainCache, settings: Settings) -> list[Hit] | None:
-    """The best hits, in the query's domain or across its scope. None if that must wait for the cache's loaders."""
+def find_similar(query: RetrieveQuery, cache: DomainCache, settings: Settings) -> list[Hit]:
+    """The best hits, in the query's domain or across its scope."""
     own, now, context = fold(query.context.domain), times.now(), query.context
     hits: list[Hit] = []
 
@@ -48,9 +48,7 @@ def find_similar(query: RetrieveQuery, cache: DomainCache, settings: Settings) -
         hits[:] = search([pair := scorer_for(own, index)], query.limit)
         return len(hits) == query.limit and pair[1].ceiling(index.blocks[0].start[0]) < -hits[-1].negative_log_score
 
-    if (index := cache.index_so_far((query.scope, own), is_enough)) is None:
-        return None
-    if not index.is_whole:
+    if not (index := cache.index(query.scope, own, is_enough)).is_whole:
         return hits
     check_vector(context, index)
     others = cache.indexes(query.scope) if query.cross_domain else ()

@@ -3,12 +3,14 @@
 import logging
 import math
 import re
+import threading
 import time
 import uuid
-from collections.abc import Callable, Sequence
-from concurrent.futures import Executor
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any, NamedTuple, TypeVar, cast
 
 import msgspec
@@ -16,6 +18,7 @@ from more_itertools import constrained_batches
 
 from gesa import metrics
 from gesa.admin.overlap import OverlapGuard
+from gesa.blocking import WouldBlock, holding, unlocked
 from gesa.conversations.replayer import Replayer
 from gesa.conversations.rows import GoalRow
 from gesa.credentials import redact
@@ -31,15 +34,16 @@ from gesa.meaning.meanings import has_meaning
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.events import fold
-from gesa.messages.queries import GetQuery, RecommendQuery, RetrieveQuery
+from gesa.messages.queries import GetQuery, Query, RecommendQuery, RetrieveQuery
 from gesa.messages.replies import ErrorReply, Failure, ReplayReply, Reply
+from gesa.query.claims import Claimed, Claims
 from gesa.query.domain_cache import DomainCache, DomainKey
 from gesa.query.get import Getter
-from gesa.query.loading import Loaders
 from gesa.query.plan import Plan
 from gesa.query.recommend import plan_recommend
 from gesa.query.retrieve import find_similar, plan_retrieve
 from gesa.query.standing import Watcher
+from gesa.query.threads import Background
 from gesa.retrieval.reader import Fetched
 from gesa.retrieval.texts import text_warnings
 from gesa.settings import Settings
@@ -49,9 +53,11 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 _HUNG_SECONDS = 1
+_REST_SECONDS = 1
 _READABLE_NESTING = 200
 _READABLE_BYTES = 16 << 20
 _MOST_FETCHED = 1000  # episodes at once
+_REPLAYS = ""  # stands for a domain in the key of a scope's replays, as no domain has an empty name
 
 
 class Answered(NamedTuple):
@@ -71,123 +77,201 @@ class Asked(NamedTuple):
     is_overdue: bool = False  # it is not to wait for a failing store any longer
 
 
+# A record's replies, or the domain that it has to wait for, or None if it is to be tried again as a store is failing.
+Result = list[Answered] | DomainKey | None
+
+
 class _Job(msgspec.Struct):
     json: bytes
     unnamed_id: str
+    is_abandoned: bool
+    is_overdue: bool
     fields: dict[str, Any] = {}
     reply_to: str | None = None
+    query: Query | None = None
+    domain: DomainKey | None = None  # a `get` needs none
     seconds: float = 0.0
     plan: Plan[Reply] | None = None
     reply: Reply | None = None
-    awaits: DomainKey | None = None
-    is_abandoned: bool = False
-    is_overdue: bool = False
+    would_block: bool = False
+
+    @property
+    def claim(self) -> Claimed | None:
+        is_across = isinstance(self.query, RetrieveQuery) and self.query.cross_domain
+        return (self.domain[0], None) if self.domain and is_across else self.domain
 
 
 class QueryService:
-    """All that the query role does, whatever the transport. `apply` must hear of every row that is stored."""
+    """All that the query role does, whatever the transport. `apply` must hear of every row that is stored.
+
+    Any thread may call it. One works at a time, under `lock`, which it gives up during a fit or a load. A worker gives
+    it a background, and then gets results that say what to try again in place of Unavailable.
+    """
 
     def __init__(
         self,
         settings: Settings,
         stores: Installation,
         embedder: Embedder,
-        background: Executor | None = None,
+        background: Background | None = None,
         max_reply_bytes: float = math.inf,
-        loaders: Loaders | None = None,
+        lock: "threading.RLock | None" = None,
     ) -> None:
-        self.cache = DomainCache(stores, settings, embedder, background, loaders=loaders)
+        self._lock = lock or threading.RLock()
+        self._claims = Claims(self._lock)
+        self.cache = DomainCache(stores, settings, embedder, background, self._claims.is_taken)
         self.getter = Getter(stores.hot)
-        self.watcher = Watcher(settings, self.cache, stores)
+        self.watcher = Watcher(settings, self.cache, self._claims, stores)
         self._replayer = Replayer(settings, stores, embedder, OverlapGuard(stores).run)
         self._settings = settings
         self._stores = stores
+        self._background = background
         self._max_reply_bytes = max_reply_bytes
-        self._defers = loaders is not None
-        self._hang: Unavailable | None = None  # a slow failure, which the queries at hand are spared
-        self._hangs_until = 0.0
+        self._tending: set[DomainKey] = set()
+        self._outages: dict[DomainKey | None, tuple[Unavailable, float]] = {}  # with when to try again
 
     @property
     def holds_nothing(self) -> bool:
-        return self.cache.is_empty and self._replayer.is_empty
+        with self._lock:
+            return self.cache.is_empty and self._replayer.is_empty
 
     def apply(self, rows: Sequence[EpisodeRow], goals: Sequence[GoalRow] = ()) -> None:
-        self.cache.apply(rows)
-        self._replayer.apply(rows)
-        self._replayer.remember(goals)
+        with self._lock:
+            self.cache.apply(rows)
+            self._replayer.apply(rows)
+            self._replayer.remember(goals)
 
     def configure(self, settings: Settings) -> None:
         """Takes changed settings up."""
-        self._settings = settings
-        self.cache.configure(settings)
-        self._replayer.configure(settings)
-        self.watcher = Watcher(settings, self.cache, self._stores)
+        with self._lock:
+            self._settings = settings
+            self.cache.configure(settings)
+            self._replayer.configure(settings)
+            self.watcher = Watcher(settings, self.cache, self._claims, self._stores)
 
     def drop(self, in_scope: Callable[[str], bool] = lambda scope: True) -> None:
         """Forget what is held of these scopes, as after an erasure."""
-        self.cache.clear(in_scope)
-        self._replayer.clear(in_scope)
-        metrics.TEMPERATURE.clear()
+        with self._lock:
+            self.cache.clear(in_scope)
+            self._replayer.clear(in_scope)
+            metrics.TEMPERATURE.clear()
+
+    def tend(self) -> None:
+        """Has the work in the background catch up. In a worker it never waits, and leaves what is slow to threads."""
+        with holding(self._lock, may_block=not self._background):
+            for key in self.cache.behind():
+                if key in self._tending or self._claims.is_taken(key):
+                    continue
+                try:
+                    (self.cache.tend if self._background else self._tend)(key)
+                except WouldBlock:
+                    self._tending.add(key)
+                    self.submit(key, partial(self._tend, key))
+
+    def submit(self, key: DomainKey, work: Callable[[], T]) -> Future[T]:
+        """Runs work that may wait for the domain, on its tenant's share of the background."""
+        assert self._background
+        return (self._background.answering if self._is_loaded(key) else self._background.loading).submit(key[0], work)
 
     def answer_record(self, record: bytes, position: str) -> list[Answered]:
-        return self.answer_records([(record, position)])[0]
+        """It is for a service without a background."""
+        return cast(list[Answered], self.answer([Asked(record, position)])[0])
 
-    def answer_records(self, records: Sequence[tuple[bytes, str]]) -> list[list[Answered]]:
-        """For a service without loaders, which answers everything at once."""
-        return cast(list[list[Answered]], self.answer_or_defer([Asked(*record) for record in records]))
+    def answer(self, records: Sequence[Asked]) -> list[Result]:
+        """Waits for the loads and fits that the records need, and for other threads that use their domains."""
+        jobs = self._read_all(records)
+        with self._claims.claim({claim for some in jobs for job in some if (claim := job.claim)}):
+            return self._answer(jobs, (), is_unlocked=self._background is not None)
 
-    def answer_or_defer(self, records: Sequence[Asked]) -> list[list[Answered] | DomainKey]:
-        """For each record its replies, or else what it waits for: its domain, or by itself a store that is failing."""
-        self._hang = self._hang if time.monotonic() < self._hangs_until else None
+    def answer_at_once(self, records: Sequence[Asked], waiting: Collection[DomainKey] = ()) -> list[Result]:
+        """Leaves to `answer` the records that would wait, and those that would overtake one of their domain."""
+        jobs = self._read_all(records)
+        with holding(self._lock, may_block=False):
+            return self._answer(jobs, waiting, is_unlocked=False)
+
+    def _tend(self, key: DomainKey) -> None:
+        with self._claims.claim([key]):
+            self.cache.tend(key)
+            self._tending.discard(key)
+
+    def _is_loaded(self, key: DomainKey) -> bool:
+        return self._replayer.is_loaded(key[0]) if key[1] == _REPLAYS else self.cache.is_loaded(key)
+
+    def _read_all(self, records: Sequence[Asked]) -> list[list[_Job]]:
         jobs = [
             [
-                _Job(
-                    query,
-                    str(uuid.uuid5(uuid.NAMESPACE_URL, f"{asked.position}/{item}")),
-                    is_abandoned=asked.is_abandoned,
-                    is_overdue=asked.is_overdue,
-                )
-                for item, query in enumerate(_queries_in(asked.record, self._settings))
+                _Job(query, str(uuid.uuid5(uuid.NAMESPACE_URL, f"{position}/{item}")), is_abandoned, is_overdue)
+                for item, query in enumerate(_queries_in(record, self._settings))
             ]
-            for asked in records
+            for record, position, is_abandoned, is_overdue in records
         ]
-        planned = (job for some in jobs for job in some if self._attempt(job, self._plan) and not job.awaits)
+        for job in chain.from_iterable(jobs):
+            self._attempt(job, self._read)
+        return jobs
+
+    def _answer(
+        self, jobs: Sequence[Sequence[_Job]], waiting: Collection[DomainKey], *, is_unlocked: bool
+    ) -> list[Result]:
+        """With `is_unlocked`, it fetches without the lock, which a worker's stores allow."""
+
+        def fetch(some: Sequence[_Job]) -> Fetched:
+            plans = [job.plan for job in some if job.plan]
+            cited, keys = [each for plan in plans for each in plan.cited], [key for plan in plans for key in plan.keys]
+            read = partial(Fetched, self._stores, cited, keys)
+            return self._unless_failing(None, unlocked(when=is_unlocked)(read)) if cited or keys else read()
+
+        def render(fetched: Fetched | None, job: _Job) -> None:
+            job.reply = job.plan and job.plan.render(fetched or fetch([job]))
+
+        now = time.monotonic()
+        self._outages = {key: outage for key, outage in self._outages.items() if now < outage[1]}
+        planned = self._planned(chain.from_iterable(jobs), set(waiting))
         for batch in constrained_batches(planned, _MOST_FETCHED, get_len=_wanted, strict=False):
             began, fetched = time.perf_counter(), None
             with suppress(GesaError):  # each then fetches for itself, and meets only its own error
-                fetched = self._unless_hung(partial(self._fetch, batch)) if len(batch) > 1 else None
+                fetched = fetch(batch) if len(batch) > 1 else None
             for job in batch:
                 job.seconds += time.perf_counter() - began
             for job in batch:
-                self._attempt(job, partial(self._render, fetched))
-        return [next((job.awaits for job in some if job.awaits), None) or list(map(_answered, some)) for some in jobs]
+                self._attempt(job, partial(render, fetched))
+        return list(_results(jobs))
 
-    def _attempt(self, job: _Job, step: Callable[[_Job], None]) -> bool:
-        """False if the query has its reply now, which may be an error."""
+    def _planned(self, jobs: Iterable[_Job], waiting: set[DomainKey]) -> Iterator[_Job]:
+        for job in jobs:
+            if job.domain in waiting or ((claim := job.claim) and self._claims.is_taken(claim)):
+                job.would_block = True
+            elif not job.reply:
+                self._attempt(job, self._plan)
+            if job.would_block and job.domain:
+                waiting.add(job.domain)
+            elif job.plan:
+                yield job
+
+    def _attempt(self, job: _Job, step: Callable[[_Job], None]) -> None:
+        """A step that fails gives the job an error reply, unless it is to be tried again."""
         began = time.perf_counter()
         try:
             step(job)
+        except WouldBlock:
+            job.would_block = True
         except Refused as refusal:
             job.reply = refuse_query(job.json, job.unnamed_id, refusal)
         except NoEmbeddingModel as error:
             job.reply = _error_reply(job.fields, job.unnamed_id, Failure("unavailable", str(error)))
         except Unavailable as error:
-            if not self._defers:
+            if not self._background:
                 raise
             if job.is_overdue:
                 log.warning("a query has failed until its deadline: %s", error)
                 job.reply = _error_reply(job.fields, job.unnamed_id, Failure("unavailable", str(error)))
-            else:
-                job.awaits = job.unnamed_id, ""  # no domain has an empty name
         except Exception as error:
             log.exception("a query failed")
             failure = Failure("internal", redact(f"{type(error).__name__}: {error}")[:500])
             job.reply = _error_reply(job.fields, job.unnamed_id, failure)
         job.seconds += time.perf_counter() - began
-        return job.reply is None
 
-    def _plan(self, job: _Job) -> None:
-        settings, limits = self._settings, self._settings.limits
+    def _read(self, job: _Job) -> None:
+        limits = self._settings.limits
         check_record(job.json, limits)
         job.fields = parse(job.json, _READABLE_NESTING)  # leniently at first, so that even a refusal can name the query
         job.reply_to = self._reply_topic(job.fields)
@@ -204,47 +288,46 @@ class QueryService:
             )
             job.reply = _error_reply(job.fields, job.unnamed_id, failure)
             return
-        id = query.id or job.unnamed_id
+        job.query = query
+        if isinstance(query, RetrieveQuery | RecommendQuery):
+            job.domain = query.scope, fold(query.context.domain)
+        elif not isinstance(query, GetQuery):
+            job.domain = query.scope, _REPLAYS
+
+    def _plan(self, job: _Job) -> None:
+        assert job.query
+        query, id, settings = job.query, job.query.id or job.unnamed_id, self._settings
         if isinstance(query, GetQuery):
             job.plan = self.getter.plan(query, id)
         elif isinstance(query, RetrieveQuery):
-            domain = fold(query.context.domain)
-            if (hits := self._unless_hung(partial(find_similar, query, self.cache, settings))) is None:
-                job.awaits = query.scope, domain
-                return
-            is_meant = hits and has_meaning(query.context)
+            hits = self._unless_failing(job.domain, partial(find_similar, query, self.cache, settings))
+            is_meant, domain = hits and has_meaning(query.context), fold(query.context.domain)
             warnings = text_warnings(query.context, self.cache.index(query.scope, domain)) if is_meant else []
             job.plan = plan_retrieve(hits, id, warnings, self._stores, self._max_reply_bytes)
         elif isinstance(query, RecommendQuery):
-            domain = fold(query.context.domain)
-            if (choice := self.cache.choose_soon(query)) is None:
-                job.awaits = query.scope, domain
-                return
-            job.plan = plan_recommend(query, id, choice, settings.domain(domain))
+            choice = self._unless_failing(job.domain, partial(self.cache.choose, query))
+            job.plan = plan_recommend(query, id, choice, settings.domain(domain := fold(query.context.domain)))
             if query.as_of is None:
                 metrics.TEMPERATURE.set(domain, choice.temperature)
         else:
-            job.reply = ReplayReply(id, "replay", *self._unless_hung(partial(self._replayer.replay, query)))
+            job.reply = ReplayReply(
+                id, "replay", *self._unless_failing(job.domain, partial(self._replayer.replay, query))
+            )
 
-    def _unless_hung(self, read: Callable[[], T]) -> T:
-        """After a read has taken long to fail, none is tried for a moment, as each would take as long."""
-        if self._hang:
-            raise self._hang.with_traceback(None)
+    def _unless_failing(self, key: DomainKey | None, read: Callable[[], T]) -> T:
+        """After a load has failed, or any read has taken long to, the same domain tries none for a moment.
+
+        Each would fail alike, and take as long. None stands for the fetches of episodes, which all domains share.
+        """
+        if outage := self._outages.get(key):
+            raise outage[0].with_traceback(None)
         began = time.monotonic()
         try:
             return read()
         except Unavailable as error:
-            if self._defers and time.monotonic() - began > _HUNG_SECONDS:
-                self._hang, self._hangs_until = error, time.monotonic() + _HUNG_SECONDS
+            if self._background and (time.monotonic() - began > _HUNG_SECONDS or (key and not self._is_loaded(key))):
+                self._outages[key] = error, time.monotonic() + _REST_SECONDS
             raise
-
-    def _fetch(self, jobs: Sequence[_Job]) -> Fetched:
-        plans = [job.plan for job in jobs if job.plan]
-        cited, keys = [each for plan in plans for each in plan.cited], [key for plan in plans for key in plan.keys]
-        return Fetched(self._stores, cited, keys)
-
-    def _render(self, fetched: Fetched | None, job: _Job) -> None:
-        job.reply = job.plan and job.plan.render(fetched or self._unless_hung(partial(self._fetch, [job])))
 
     def _reply_topic(self, fields: dict[str, Any]) -> str | None:
         topic = fields.get("replyTo") or fields.get("reply_to")
@@ -271,6 +354,17 @@ def _queries_in(record: bytes, settings: Settings) -> list[bytes]:
 
 def _wanted(job: _Job) -> int:
     return len(job.plan.cited) + len(job.plan.keys) if job.plan else 0
+
+
+def _results(jobs: Sequence[Sequence[_Job]]) -> Iterator[Result]:
+    """A query may find that it would block only when it is rendered, so the order within domains is settled last."""
+    waiting: set[DomainKey] = set()
+    for some in jobs:
+        if domain := next((job.domain for job in some if job.would_block or job.domain in waiting), None):
+            waiting.add(domain)
+            yield domain
+        else:
+            yield list(map(_answered, some)) if all(job.reply for job in some) else None
 
 
 def _answered(job: _Job) -> Answered:

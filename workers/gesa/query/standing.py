@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 from xxhash import xxh3_64_hexdigest
 
+from gesa.blocking import unlocked
 from gesa.installation import Installation
 from gesa.messages import times
 from gesa.messages.base import encode
@@ -12,8 +13,9 @@ from gesa.messages.events import fold
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.replies import Recommendation
 from gesa.policies.protocol import share_out
+from gesa.query.claims import Claims
 from gesa.query.debounce import Debouncer, mark_of
-from gesa.query.domain_cache import DomainCache
+from gesa.query.domain_cache import DomainCache, DomainKey
 from gesa.query.recommend import plan_recommend
 from gesa.retrieval.reader import Fetched
 from gesa.settings import Settings
@@ -23,32 +25,33 @@ from gesa.stores.meta import recall, remember
 class Watcher:
     """What was last announced is kept in the store, so that a restart or another worker does not announce it again."""
 
-    def __init__(self, settings: Settings, cache: DomainCache, stores: Installation) -> None:
+    def __init__(self, settings: Settings, cache: DomainCache, claims: Claims, stores: Installation) -> None:
         self._settings = settings
-        self._cache = cache
+        self._cache, self._claims = cache, claims
         self._stores = stores
         self._queries = {f"standing-{xxh3_64_hexdigest(encode(query))}": query for query in settings.watch}
         self._debouncers: dict[str, Debouncer] = {}
 
-    def look(self, is_mine: Callable[[RecommendQuery], bool]) -> list[tuple[str, str, Recommendation]]:
-        """The news in this worker's domains: the watch's name, the new leader, and what to publish."""
-        news = []
-        for name, query in self._queries.items():
-            domain = fold(query.context.domain)
-            if not is_mine(query):
-                self._debouncers.pop(name, None)
-                continue
-            if name not in self._debouncers:
-                self._debouncers[name] = Debouncer(recall(self._stores.cold.clickhouse, name))
-            choice = self._cache.choose_soon(query, needs_all=True)
-            if choice and self._debouncers[name].is_news(choice):
-                share_out(choice.options, [1.0] * len(choice.options), max_exploration=0)
-                plan = plan_recommend(
-                    query, f"{name}-{times.now()}", choice, replace(self._settings.domain(domain), holdout=0)
-                )
-                reply = replace(plan.render(Fetched(self._stores, plan.cited)), standing=True)
-                news.append((name, choice.options[0].action.type, reply))
-        return news
+    def watches(self, is_mine: Callable[[RecommendQuery], bool] = lambda _: True) -> dict[str, DomainKey]:
+        """Returns this worker's watches by name, and forgets what it knew of the others."""
+        mine = {name: _domain_of(query) for name, query in self._queries.items() if is_mine(query)}
+        for name in self._queries.keys() - mine.keys():
+            self._debouncers.pop(name, None)
+        return mine
+
+    def look(self, name: str) -> tuple[str, Recommendation] | None:
+        """Returns the new leader and what to publish, if there is news. It may wait for a load or a fit."""
+        with self._claims.claim([key := _domain_of(query := self._queries[name])]):
+            if not (debouncer := self._debouncers.get(name)):
+                with unlocked():
+                    announced = recall(self._stores.cold.clickhouse, name)
+                debouncer = self._debouncers.setdefault(name, Debouncer(announced))
+            if not ((choice := self._cache.choose_if_whole(query)) and debouncer.is_news(choice)):
+                return None
+            share_out(choice.options, [1.0] * len(choice.options), max_exploration=0)
+            own = replace(self._settings.domain(key[1]), holdout=0)
+            plan = plan_recommend(query, f"{name}-{times.now()}", choice, own)
+            return choice.options[0].action.type, replace(plan.render(Fetched(self._stores, plan.cited)), standing=True)
 
     def published(self, name: str, leader: str) -> None:
         remember(self._stores.cold.clickhouse, name, mark_of(leader))
@@ -57,3 +60,7 @@ class Watcher:
     def note(self, name: str, leader: str) -> None:
         """That it has been announced, by whomever."""
         self._debouncers.setdefault(name, Debouncer(None)).announced = mark_of(leader)
+
+
+def _domain_of(query: RecommendQuery) -> DomainKey:
+    return query.scope, fold(query.context.domain)

@@ -10,6 +10,7 @@ from operator import attrgetter
 import numpy as np
 from more_itertools import sliced
 
+from gesa.blocking import unlocked
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.meanings import Meanings
 from gesa.retrieval.columns import COMPLETE, PENDING, Columns, Counts, Rows, unpack_id
@@ -143,8 +144,9 @@ class DomainIndex:
             return block.columns
         following = self._number_at(block.start) + 1
         columns = Columns(self._reward_weights, self.meanings)
-        for page in self._read(block.start, self.blocks[following].start if following < len(self.blocks) else None):
-            columns.upsert(page)
+        with unlocked():
+            for page in self._read(block.start, self.blocks[following].start if following < len(self.blocks) else None):
+                columns.upsert(page)
         self._outdated.discard(block)
         self._hold(block, columns)
         return columns

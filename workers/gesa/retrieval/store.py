@@ -6,6 +6,7 @@ from operator import attrgetter, itemgetter
 
 from more_itertools import constrained_batches, map_reduce
 
+from gesa.blocking import locked
 from gesa.join.rows import STATE_ORDER, EpisodeRow, rank_of
 from gesa.join.store import EPISODES, PAGE, PAGE_ROWS, RESULT_BYTES, JoinStore
 from gesa.stores.clickhouse import ClickHouse, in_pieces
@@ -94,16 +95,21 @@ class DomainStore:
         )
 
     def _clickhouse(self) -> ClickHouse:
-        self._cold.flush()
-        return self._cold.clickhouse
+        return flushed(self._cold)
+
+
+def flushed(cold: JoinStore) -> ClickHouse:
+    """An embedded store's waiting writes are every tenant's, so slow work takes the lock back to write them."""
+    with locked():
+        cold.flush()
+    return cold.clickhouse
 
 
 def list_domains(cold: JoinStore, scope: str | None = None) -> list[tuple[str, str]]:
     """(scope, domain) pairs in order, of one scope or of all."""
     where = "" if scope is None else "WHERE scope = {scope:String}"
     sql = f"SELECT DISTINCT scope, domain FROM $db.episodes {where} ORDER BY scope, domain"
-    cold.flush()
-    return cold.clickhouse.rows(sql, None if scope is None else {"scope": scope}, patient=True)
+    return flushed(cold).rows(sql, None if scope is None else {"scope": scope}, patient=True)
 
 
 def read_domains(
@@ -128,8 +134,7 @@ def read_domains(
         return [(key, found.get(key, [])) for key, _ in lot]
 
     where = "" if scope is None else "WHERE scope = {scope:String}"
-    cold.flush()
-    sizes = cold.clickhouse.rows(
+    sizes = flushed(cold).rows(
         f"SELECT (scope, domain) AS pair, count() FROM $db.episodes {where} GROUP BY pair ORDER BY pair",
         None if scope is None else {"scope": scope},
         patient=True,

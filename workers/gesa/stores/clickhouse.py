@@ -41,6 +41,7 @@ _BYTES = dict.fromkeys(["body", "key", "original", "decision", "payload", "vecto
 _BYTES |= {"words": "bytes", "passages": "bytes", "tally": "bytes"}
 _PATIENT_SECONDS = 3600
 _ROWS_TO_STREAM = 1000
+_KEPT_CONNECTIONS = 48  # one for each thread of a query worker
 
 
 def unless_stale(events: int) -> str:
@@ -197,7 +198,7 @@ class ClickHouse:
             return clickhouse_connect.get_client(**self._connection)
         seconds = _PATIENT_SECONDS if patient else max(1, round(self._timeout))
         # A pool of its own, as the driver's shared one would be shared with a forked child too.
-        pool = get_pool_manager(ca_cert=self._connection.get("ca_cert"))
+        pool = get_pool_manager(ca_cert=self._connection.get("ca_cert"), maxsize=_KEPT_CONNECTIONS)
         client = clickhouse_connect.get_client(**self._connection, send_receive_timeout=seconds, pool_mgr=pool)
         if not client.min_version(LEAST_VERSION):
             version = client.server_version

@@ -7,6 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gesa.blocking import unlocked
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.meanings import Meanings
 from gesa.messages import times
@@ -18,6 +19,8 @@ from gesa.policies.tuning import Box
 from gesa.retrieval.columns import COMPLETE, Columns
 from gesa.retrieval.index import Block, DomainIndex
 from gesa.settings import DomainSettings
+
+_FEW = 8  # episodes, which are learned in about the time of a reply
 
 
 def room_for(episodes: int) -> int:
@@ -105,8 +108,9 @@ class Fit:
         if fresh[: len(self._learned)] != self._learned:
             self._unlearn()
         try:
-            for example in fresh[len(self._learned) :]:
-                self.model.learn(example)
+            with unlocked(when=len(fresh) - len(self._learned) > _FEW):
+                for example in fresh[len(self._learned) :]:
+                    self.model.learn(example)
         except Exception:
             self._unlearn()
             raise

@@ -8,6 +8,7 @@ from functools import partial
 
 import numpy as np
 
+from gesa.blocking import unlocked
 from gesa.join.rows import EpisodeRow
 from gesa.messages import times
 from gesa.messages.queries import RecommendQuery
@@ -55,14 +56,6 @@ class LearnedPolicy(AnnealingPolicy):
         super().prepend(blocks)
         self._known = self._past = None
         self._is_behind = True
-
-    def prepare(self, threads: Executor) -> bool:
-        if self._failures.is_resting(_PRESENT):
-            return True
-        if self._present is None and self._next is None and (episodes := self.index.count_complete(None)) >= _QUICK_FIT:
-            self._noted, self._is_behind = [], True
-            self._next = threads.submit(self._fit, self._snapshot(episodes, None))
-        return self._present is not None or self._next is None or self._next.done()
 
     def tend(self) -> bool:
         episodes = self.index.count_complete(None)
@@ -119,11 +112,12 @@ class LearnedPolicy(AnnealingPolicy):
     def _catch_up(self, episodes: int) -> Fit | None:
         """Returns the last fit that succeeded."""
         if self._next and self._next.done():
-            finished, self._next = self._next, None
-            if fit := self._failures.attempt(_PRESENT, finished.result):
-                self._present, fit.is_stale = fit, len(self._noted) > _MOST_NOTED
-                for row in self._noted:
-                    fit.note(row)
+            with unlocked():
+                finished, self._next = self._next, None
+                if fit := self._failures.attempt(_PRESENT, finished.result):
+                    self._present, fit.is_stale = fit, len(self._noted) > _MOST_NOTED
+                    for row in self._noted:
+                        fit.note(row)
         fit = self._present
         if self._failures.is_resting(_PRESENT) or (fit and not self._is_behind and episodes == fit.episodes):
             return fit
@@ -150,10 +144,12 @@ class LearnedPolicy(AnnealingPolicy):
         return self._past and self._failures.attempt(line, partial(self._past.follow, episodes))
 
     def _fit(self, snapshot: Snapshot, tuned: Sequence[tuple[str, Box]] = ()) -> Fit:
-        return Fit(snapshot, self._settings, self.index.meanings, tuned)
+        with unlocked():
+            return Fit(snapshot, self._settings, self.index.meanings, tuned)
 
     def _snapshot(self, episodes: int, as_of: int | None) -> Snapshot:
-        return take_snapshot(self.index, episodes, as_of, self._settings.window)
+        with unlocked():
+            return take_snapshot(self.index, episodes, as_of, self._settings.window)
 
     def _pending(self, model: Model, as_of: int | None) -> Pending:
         found = list(self.index.waiting(model.delays.since, as_of))

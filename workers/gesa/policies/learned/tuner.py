@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gesa.blocking import unlocked
 from gesa.policies.learned.design import Design
 from gesa.policies.learned.encoding import Matrix
 from gesa.policies.learned.process import GaussianProcess
@@ -124,10 +125,10 @@ class Trials:
     def tuner(self, type: str, box: Box) -> Tuner | None:
         """Fitted on first use."""
         if (key := (type, box.ranges)) not in self._tuners:
-            if len(self._tuners) == _MOST_TUNERS:
-                self._tuners.popitem(last=False)
-            with one_thread():
+            with unlocked(), one_thread():
                 self._tuners[key] = box, self._fit(type, box)
+            if len(self._tuners) > _MOST_TUNERS:
+                self._tuners.popitem(last=False)
         return self._tuners[key][1]
 
     def _fit(self, type: str, box: Box) -> Tuner | None:
