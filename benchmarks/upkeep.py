@@ -81,7 +81,7 @@ def measure_retention(stack, options):
             client.config.set("domains.expiring.retention", "1d")
             began, during = time.monotonic(), []
             while not any(each.finished for each in client.erasures()):
-                during += outcome_latencies(installation, _EVENTS_A_SECOND, 3 * _STRETCH_SECONDS, seed=len(during))
+                during += outcome_latencies(installation, _EVENTS_A_SECOND, 3 * _STRETCH_SECONDS, f"{len(during)}")
             assert "expiring" not in client.status().domains
             figures = np.median(quiet), max(quiet), np.median(during), max(during), max(during) / max(quiet)
             rows.append([workload.work, *(f"{each:.1f}" for each in figures), f"{time.monotonic() - began:.0f}"])

@@ -116,12 +116,16 @@ class Eraser:
         survey = survey or self.survey
         extent, began = survey(target), times.from_micros(times.now())
         erasure = _counted(Erasure(uuid.uuid4().hex, target.kind, target.fingerprint, 0, 0, 0, began, False), extent)
+        for each in unfinished:  # it may have died in the middle of its marks
+            self._store.note(each, "marked")
         if not extent.is_empty:
             self._store.note(erasure, "marked")
             self._mark(extent)
+            self._store.note(erasure, "marked")
             let_writes_end()
             if (later := extent.union(survey(target))) != extent:
                 self._mark(Extent._make(map(sub, later, extent)))
+                self._store.note(erasure, "marked")
                 extent = later
                 let_writes_end()
             erasure = _counted(erasure, extent)

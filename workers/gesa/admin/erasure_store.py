@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cached_property
 from typing import Literal
 
 from gesa.errors import StoreError
@@ -16,6 +17,7 @@ from gesa.stores.clickhouse import ClickHouse
 Step = Literal["marked", "deleting", "deleted"]
 
 _CLEANUP_SECONDS = 120
+_NOW = "toUnixTimestamp64Micro(now64(6))"
 _ERASURES = {"id": "String", "step": "Enum8('marked' = 0, 'deleting' = 1, 'deleted' = 2)", "kind": "String"}
 _ERASURES |= {
     "subject": "String",
@@ -102,13 +104,16 @@ class ErasureStore:
         return not replaced
 
     def note(self, erasure: Erasure, step: Step) -> None:
-        counts = erasure.episodes, erasure.conversations, erasure.rejects
-        row = erasure.id, step, erasure.kind, erasure.subject, *counts, times.now(), erasure.outcomes
+        """The time is ClickHouse's, so that writers on other machines can tell how long ago it was."""
+        counts, time = (erasure.episodes, erasure.conversations, erasure.rejects), times.now() + self._clock_lead
+        row = erasure.id, step, erasure.kind, erasure.subject, *counts, time, erasure.outcomes
         self._clickhouse.insert("erasures", _ERASURES, [row])
 
-    def last_deletion(self) -> int:
-        """The time at which one last began or ended, or 0."""
-        return int(self._clickhouse.rows("SELECT max(time) FROM $db.erasures WHERE step != 'marked'")[0][0])
+    def time_since_marking(self) -> int:
+        """Returns the microseconds since the last tombstone was written of any erasure that has begun to delete."""
+        sql = f"""SELECT {_NOW} - max(time) FROM $db.erasures
+            WHERE step = 'marked' AND id IN (SELECT id FROM $db.erasures WHERE step != 'marked')"""
+        return int(self._clickhouse.rows(sql)[0][0])
 
     def history(self) -> list[Erasure]:
         """Oldest first."""
@@ -121,3 +126,9 @@ class ErasureStore:
             Erasure(id, kind, subject, episodes, conversations, rejects, times.from_micros(began), bool(done), outcomes)
             for id, kind, subject, episodes, conversations, rejects, began, done, outcomes in rows
         ]
+
+    @cached_property
+    def _clock_lead(self) -> int:
+        """It is read once, so that one erasure's steps stay in order whichever replica answers."""
+        before = times.now()
+        return int(self._clickhouse.rows(f"SELECT {_NOW}")[0][0]) - before

@@ -1,7 +1,8 @@
 """Takes back what a worker wrote in ignorance of an erasure.
 
 An erasure marks its ids, waits OVERLAP_SECONDS, and deletes. So a writer that is quicker than that, from its look
-for marks to its last write, is safe. A slower one, or one that was cut short, looks whether an erasure came between.
+for marks to its last write, is safe, and so is one that began after the marks. Only a slower one, or one that was cut
+short, which began before them and ended after the deletion began, has to look for what it wrote.
 """
 
 from collections.abc import Callable, Iterator
@@ -13,7 +14,7 @@ from gesa.errors import Unavailable
 from gesa.installation import Installation
 from gesa.messages import times
 
-_CLOCK_SKEW = 60 * times.SECOND
+_CLOCK_SKEW = times.SECOND  # between ClickHouse's replicas
 _RESTART = 3600 * times.SECOND  # how long ago a worker may have died before its look
 
 
@@ -39,7 +40,6 @@ class OverlapGuard:
     def __init__(self, installation: Installation) -> None:
         self.installation = installation
         self._unchecked_since = times.now() - _RESTART
-        self._deletion = self._noticed = 0  # the latest, by the eraser's clock and by ours
 
     @contextmanager
     def writing(self) -> Iterator[Overlap]:
@@ -57,7 +57,6 @@ class OverlapGuard:
             overlap.undo()
 
     def erased_since(self, moment: int) -> bool:
-        deletion = ErasureStore(self.installation.cold.clickhouse).last_deletion()
-        if deletion != self._deletion:
-            self._deletion, self._noticed = deletion, times.now()
-        return moment <= self._noticed and moment - _CLOCK_SKEW < deletion
+        """Whether an erasure that has begun to delete wrote marks after that moment."""
+        age = ErasureStore(self.installation.cold.clickhouse).time_since_marking()
+        return age < times.now() - moment + _CLOCK_SKEW

@@ -34,14 +34,21 @@ class Dated(Protocol):
 
 
 class Retention:
-    """It waits until something is overdue by a twentieth of its retention, or an hour, to erase much at a time."""
+    """It waits until something is overdue by a twentieth of its retention, or an hour, to erase much at a time.
+
+    `let_writes_end` is given the seconds that the erasure has taken so far. The larger it is, the longer it should
+    wait, as a writer that it overtakes must do its work too.
+    """
 
     def __init__(
-        self, stores: Installation, let_writes_end: Callable[[], None], tell_readers: Callable[[Collection[int]], None]
+        self,
+        stores: Installation,
+        let_writes_end: Callable[[float], None],
+        tell_readers: Callable[[Collection[int]], None],
     ) -> None:
         self._cold = stores.cold
         self._eraser = Eraser(stores)
-        self._forget = partial(self._eraser.forget, _EXPIRED, let_writes_end, tell_readers)
+        self._let_writes_end, self._tell_readers = let_writes_end, tell_readers
         self._settings: Settings | None = None
         self._next_look = self._rests_until = 0.0
 
@@ -69,7 +76,10 @@ class Retention:
         self._next_look = began + max(LOOK_SECONDS, _REST * (time.monotonic() - began))
         if is_due:
             self._settings = None  # if this fails, the next look finishes it
-            erasure = self._forget(partial(self._survey, RetentionSurvey(clickhouse, settings, now, lambda kept: 0)))
+            survey = partial(self._survey, RetentionSurvey(clickhouse, settings, now, lambda kept: 0))
+            erasure = self._eraser.forget(
+                _EXPIRED, lambda: self._let_writes_end(time.monotonic() - began), self._tell_readers, survey
+            )
             log.info("retention erased %d episodes and %d conversations", erasure.episodes, erasure.conversations)
             if (seconds := time.monotonic() - began) > _QUICK_SECONDS and erasure.episodes < _MOST_AT_ONCE:
                 self._rests_until = began + _REST * seconds

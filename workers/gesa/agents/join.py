@@ -81,7 +81,7 @@ class JoinWorker(TimedWorker[Joined]):
             ).result()
 
         stores = self.installation._replace(cold=connect_cold_store(self.settings))
-        retention = Retention(stores, lambda: time.sleep(OVERLAP_SECONDS), tell_readers)
+        retention = Retention(stores, lambda worked: time.sleep(max(OVERLAP_SECONDS, worked)), tell_readers)
         while True:
             await asyncio.sleep(LOOK_SECONDS)
             try:

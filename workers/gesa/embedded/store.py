@@ -92,7 +92,7 @@ class EmbeddedStore:
             settings = self.views[0].settings
             self._joiner = Joiner(settings, *stores)
             self._sweeper, self._reviser = Sweeper(self._joiner), Reviser(self._joiner)
-            self._retention = Retention(stores, lambda: None, self._drop)
+            self._retention = Retention(stores, lambda worked: None, self._drop)
             self._sweeper.adopt_settings()
             self.stitcher = Stitcher(settings, stores, self._embedder)
             resources.pop_all()
