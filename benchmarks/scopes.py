@@ -96,7 +96,8 @@ def _send(producer, installation, number, dice):
     action = {"id": id, "timestamp": now, "context": _context(dice), "action": {"type": dice.choice("abcd")}}
     action["scope"] = _LARGE if number % 2 else _small(number // 2 % _SCOPES)
     producer.produce(installation.topic("actions"), json.dumps(action), id)
-    producer.produce(installation.topic("outcomes"), json.dumps({"episodeId": id, "success": dice.random() < 0.6}), id)
+    outcome = {"episodeId": id, "scope": action["scope"], "success": dice.random() < 0.6}
+    producer.produce(installation.topic("outcomes"), json.dumps(outcome), id)
 
 
 @contextmanager

@@ -150,8 +150,7 @@ def store_history(installation, episodes):
             f"""INSERT INTO events ({columns}) SELECT * FROM (
             SELECT {columns} FROM earlier WHERE slot % {inserts} = {start // _ROWS_AT_ONCE} UNION ALL
             SELECT bitShiftLeft(toUInt64(kafkaMurmurHash(id) % 8), 48) + bitShiftRight(xxh3(id), 16), id, kind, 1,
-                xxh3(if(kind = 'action', action, outcome) AS body), toInt64(number), toInt64(number), body,
-                if(kind = 'action', xxh3(''), 0)
+                xxh3(if(kind = 'action', action, outcome) AS body), toInt64(number), toInt64(number), body, xxh3('')
             FROM {source} ARRAY JOIN ['action', 'outcome'] AS kind) {whole}"""
         )
         installation.clickhouse.command(
