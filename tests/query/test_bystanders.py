@@ -1,5 +1,6 @@
 """While one tenant's fit or load is held, another is answered, with a load and a fit of its own."""
 
+import asyncio
 import json
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -81,9 +82,22 @@ def test_on_a_worker(installation, embedder, cases, config):
 @pytest.mark.parametrize(("cases", "config"), [(CASES, ""), (OVER_BUDGET, "index_memory_mb = 0.02\n")])
 def test_embedded(open_store, rigged, embedder, cases, config):
     record_all(store := open_store(config), stock(cases))
+    check(cases, rigged, store, store)
+
+
+def test_one_tenant_s_waiting_queries_do_not_take_every_thread_of_a_server(store, rigged):
+    async def ask():
+        async with gesa.open_async(rigged / "data") as client:
+            with holding(rigged, "fit") as is_held:
+                slow = [asyncio.create_task(client.ask(RECOMMEND | {"scope": "a"})) for _ in range(100)]
+                await asyncio.to_thread(until, is_held)
+                assert (await client.ask(RECOMMEND | {"scope": "b"})).episodic_support
+                assert not any(each.done() for each in slow)
+            assert all(each.episodic_support for each in await asyncio.gather(*slow))
+
+    record_all(store, [*episodes("a"), *episodes("b")])
     store.flush()
-    with gesa.open(rigged / "data") as guest:
-        check(cases, rigged, store, guest)
+    asyncio.run(ask())
 
 
 def test_a_domain_s_answers_keep_their_order_and_no_offset_passes_one_that_waits(installation):

@@ -10,8 +10,8 @@ from msgspec.structs import replace
 from gesa.decoding.records import LocalRecord
 from gesa.meaning.embedder import Embedder
 from gesa.policies.learned.policy import LearnedPolicy
+from gesa.query.background import Background
 from gesa.query.service import Asked, QueryService
-from gesa.query.threads import Background
 from gesa.retrieval.store import DomainStore
 from tests.support.events import action, at, record
 from tests.support.internals import session_of
@@ -35,7 +35,7 @@ def stocked(store, monkeypatch):
         )
     store.record_json("action", events)
     store.flush()
-    store._session.view.queries.cache._block_rows = 20
+    session_of(store).view.queries.cache._block_rows = 20
     for name, value in {"loading.STRETCH_ROWS": 300, "loading._LARGE": 1500, "domain_cache._ENOUGH": 100}.items():
         monkeypatch.setattr(f"gesa.query.{name}", value)
     return store

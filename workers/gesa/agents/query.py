@@ -27,11 +27,11 @@ from gesa.meaning.embedder import Embedder
 from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.replies import ErrorReply, Failure, Recommendation
+from gesa.query.background import Background
 from gesa.query.domain_cache import DomainKey
 from gesa.query.fitting import fit
 from gesa.query.service import Answered, Asked, QueryService
 from gesa.query.standing import Watcher
-from gesa.query.threads import Background
 
 log = logging.getLogger(__name__)
 

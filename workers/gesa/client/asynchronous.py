@@ -4,7 +4,8 @@ import asyncio
 import math
 import os
 from collections.abc import AsyncIterator, Callable, Generator, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
+from functools import partial
 from itertools import islice
 from typing import Any, Generic, Self, TypeVar
 from weakref import WeakSet
@@ -17,6 +18,8 @@ from gesa.client.requests import Candidates, ContextLike, Wire, expect, to_json
 from gesa.client.subscription import Subscription
 from gesa.config.service import Change, Value
 from gesa.errors import GesaError, TimedOut
+from gesa.fair_pool import FairPool
+from gesa.kafka.keys import query_scope
 from gesa.messages.base import freeze
 from gesa.messages.erasures import Erasure
 from gesa.messages.evaluations import Evaluation
@@ -28,7 +31,7 @@ from gesa.messages.turns import Control, LifecycleEvent, Turn
 
 T = TypeVar("T")
 
-_THREADS = 16
+_THREADS, _THREADS_A_SCOPE = 64, 16  # so that the queries that wait for one tenant's fit or load leave some
 _PAGE = 500
 
 
@@ -42,7 +45,7 @@ class AsyncClient:
     def __init__(self, connect: Callable[[], Client]) -> None:
         self._connect = connect
         self._client: Client | None = None
-        self._threads = ThreadPoolExecutor(_THREADS, "gesa")
+        self._threads = FairPool("gesa", _THREADS, _THREADS_A_SCOPE)
         self._subscriptions: WeakSet[Subscription] = WeakSet()
 
     async def __aenter__(self) -> Self:
@@ -82,7 +85,7 @@ class AsyncClient:
     async def ask(self, query: Query | Wire | bytes, *, timeout: float | None = None) -> Reply:
         """Any query. A failure comes back as a reply with an `error`; the shorter forms raise it instead."""
         json = query if isinstance(query, bytes) else to_json(query)
-        return freeze(await self._wait(self.blocking.ask_later(json, self._threads), timeout))
+        return freeze(await self._wait(self.blocking.ask_later(json, self._threads.of(query_scope(json))), timeout))
 
     async def get(self, episode_id: str, *, timeout: float | None = None, **fields: Any) -> GetReply:
         """As `Client.get`."""
@@ -149,9 +152,9 @@ class AsyncClient:
         self._subscriptions.add(subscription)
         return subscription
 
-    async def run(self, work: Callable[[Client], T], timeout: float | None = None) -> T:
-        """Do anything with the blocking client, in a thread."""
-        return await self._wait(self._threads.submit(work, self.blocking), timeout)
+    async def run(self, work: Callable[[Client], T], timeout: float | None = None, *, scope: str | None = None) -> T:
+        """Do anything with the blocking client, in a thread. Work that asks a query names its scope."""
+        return await self._wait(self._threads.submit(scope, partial(work, self.blocking)), timeout)
 
     async def close(self) -> None:
         """Ends the subscriptions, waits for running calls, and flushes."""

@@ -25,9 +25,7 @@ def domain_key(scope: str, domain: str) -> bytes:
 
 def query_key(query: bytes) -> bytes:
     """A replay goes by its scope, whose index it searches. A `get` needs no index, so it goes by its id."""
-    try:
-        asked = msgspec.json.decode(unwrap(query)[0], type=_Addressed)
-    except (ValueError, IndexError, RecursionError):
+    if (asked := _read(query)) is None:
         return b""
     scope = _as_text(asked.scope)
     if asked.kind == "replay":
@@ -35,6 +33,18 @@ def query_key(query: bytes) -> bytes:
     if asked.kind == "get":
         return _within(scope, _as_text(asked.episode_id or asked.snake_case_id))
     return domain_key(scope, _as_text((asked.context or {}).get("domain")))
+
+
+def query_scope(query: bytes) -> str:
+    """Returns the empty scope for a query that cannot be read."""
+    return _as_text(asked.scope) if (asked := _read(query)) else ""
+
+
+def _read(query: bytes) -> _Addressed | None:
+    try:
+        return msgspec.json.decode(unwrap(query)[0], type=_Addressed)
+    except (ValueError, IndexError, RecursionError):
+        return None
 
 
 def _within(scope: str, name: str) -> bytes:

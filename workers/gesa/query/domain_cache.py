@@ -10,6 +10,7 @@ from functools import partial
 from gesa.admin.overlap import OverlapGuard
 from gesa.blocking import locked, unlocked
 from gesa.errors import GesaError
+from gesa.fair_pool import FairPool
 from gesa.installation import Installation
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.embedder import Embedder
@@ -21,9 +22,9 @@ from gesa.messages.times import to_micros
 from gesa.policies.annealing import AnnealingPolicy
 from gesa.policies.catalogue import make_policy
 from gesa.policies.protocol import Choice
+from gesa.query.background import Background
 from gesa.query.embedding import Backlog
 from gesa.query.loading import STRETCH_ROWS, Load
-from gesa.query.threads import Background, FairPool
 from gesa.retrieval.index import BLOCK_ROWS, DomainIndex
 from gesa.retrieval.store import DomainStore, list_domains, read_domains
 from gesa.settings import Settings

@@ -36,6 +36,7 @@ from gesa.messages.base import encode
 from gesa.messages.events import fold
 from gesa.messages.queries import GetQuery, Query, RecommendQuery, RetrieveQuery
 from gesa.messages.replies import ErrorReply, Failure, ReplayReply, Reply
+from gesa.query.background import Background
 from gesa.query.claims import Claimed, Claims
 from gesa.query.domain_cache import DomainCache, DomainKey
 from gesa.query.get import Getter
@@ -43,7 +44,6 @@ from gesa.query.plan import Plan
 from gesa.query.recommend import plan_recommend
 from gesa.query.retrieve import find_similar, plan_retrieve
 from gesa.query.standing import Watcher
-from gesa.query.threads import Background
 from gesa.retrieval.reader import Fetched
 from gesa.retrieval.texts import text_warnings
 from gesa.settings import Settings

@@ -56,7 +56,9 @@ def error_response(request: web.Request, status: int, message: str) -> web.Respo
 async def rank(request: web.Request) -> web.Response:
     """POST …/rank."""
     asked = await _read(request, RankRequest)
-    return json_response(await request.app[CLIENT].run(lambda _: request.app[_LOOPS].rank(*_loop(request), asked)), 201)
+    scope, domain = _loop(request)
+    ranked = await request.app[CLIENT].run(lambda _: request.app[_LOOPS].rank(scope, domain, asked), scope=scope)
+    return json_response(ranked, 201)
 
 
 async def reward(request: web.Request) -> web.Response:

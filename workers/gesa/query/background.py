@@ -1,0 +1,15 @@
+"""The threads on which a query worker does what takes long."""
+
+from collections.abc import Callable
+
+from gesa.fair_pool import FairPool
+
+
+class Background:
+    """Each kind of work has a pool of its own, so that a store that hangs holds up no fit."""
+
+    def __init__(self, on_read: Callable[[], object] = lambda: None) -> None:
+        self.loading = FairPool("load", 16, 4)  # for queries whose domain is not in memory
+        self.answering = FairPool("answer", 16, 4)  # for the other queries that take long
+        self.filling = FairPool("fill", 4, 1, on_read)  # for the rest of a domain that answers already
+        self.refitting = FairPool("fit", 4, 1)
