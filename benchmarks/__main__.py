@@ -4,7 +4,7 @@ import argparse
 import tempfile
 from pathlib import Path
 
-from benchmarks import clients, dashboard, join, latency, loading, retrieve, scopes, sources, trickle, upkeep
+from benchmarks import bystander, clients, dashboard, join, latency, loading, retrieve, scopes, sources, trickle, upkeep
 from gesa.local.stack import local_stack
 
 PARTS = {
@@ -20,6 +20,7 @@ PARTS = {
     "retrieve": retrieve.measure,
     "dashboard": dashboard.measure,
     "scopes": scopes.measure,
+    "bystander": bystander.measure,
     "credits": upkeep.measure_credits,
     "status": upkeep.measure_status,
     "retention": upkeep.measure_retention,
