@@ -215,6 +215,12 @@ class Client:
         self._check_open()
         return self._transport.ask_later(query) or threads.submit(lambda: next(self.ask_json([query])))
 
+    @property
+    def default_scope(self) -> str:
+        """The scope of whatever names none."""
+        self._check_open()
+        return self._transport.default_scope
+
     def add_listener(self, listener: Listener) -> None:
         """From now on it is called, on any thread, with every recommendation."""
         self._check_open()

@@ -19,7 +19,7 @@ class Subscription:
     def __init__(self, client: Client, domain: str | None, scope: str | None) -> None:
         self._client = client
         self._domain = domain and fold(domain)
-        self._scope = scope
+        self._scope = client.default_scope if scope == "" else scope
         self._loop = asyncio.get_running_loop()
         self._unread: asyncio.Queue[Recommendation | Exception] = asyncio.Queue()
         self._end: Exception | None = None

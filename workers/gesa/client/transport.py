@@ -43,6 +43,7 @@ class Transport(ABC):
 
     def __init__(self, name: str) -> None:
         self.outage = Outage(name)
+        self.default_scope = ""  # a token that is bound to a scope has that one filled in
 
     @abstractmethod
     def send(self, events: Sequence[Event]) -> Receipt:

@@ -32,6 +32,7 @@ class Acknowledgement(msgspec.Struct, omit_defaults=True):
     accepted: int
     refused: list[Refusal]
     erased: list[int] = []
+    scope: str = ""  # that the token is bound to; only `/v1/events` says it
 
     def accounts_for(self, count: int) -> bool:
         """Whether it says what became of exactly so many events."""

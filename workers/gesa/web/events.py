@@ -5,6 +5,7 @@ from typing import cast
 
 import msgspec
 from aiohttp import web
+from msgspec.structs import replace
 
 from gesa.client.base import Client
 from gesa.client.transport import Event
@@ -54,7 +55,7 @@ async def send_entries(request: web.Request) -> web.Response:
             (each.kind, each.recorded_at_micros, unwrap(bytes(each.event) or each.event_base64)) for each in entries
         ]
 
-    return json_response(await _take(request, read))
+    return json_response(replace(await _take(request, read), scope=request[BOUND_SCOPE] or ""))
 
 
 async def _take(request: web.Request, read: Callable[[], Sequence[Item]]) -> Acknowledgement:

@@ -97,6 +97,7 @@ def _acknowledgement() -> Json:
     refused = {"allOf": [_PROBLEM, {"properties": {"index": {"type": "integer"}}}]}
     fields = {"accepted": {"type": "integer"}, "refused": {"type": "array", "items": refused}}
     fields["erased"] = {"type": "array", "items": {"type": "integer"}}
+    fields["scope"] = {"type": "string", "description": "From /v1/events: the scope that the token is bound to."}
     return _content({"type": "object", "properties": fields})
 
 

@@ -36,7 +36,7 @@ class HttpTransport(Transport):
         super().__init__(calls.address)
         self._calls, self._settings = calls, settings
         self._unsubscribed = threading.Event()
-        self._probe()
+        self.default_scope = self._probe().scope
 
     def send(self, events: Sequence[Event]) -> Receipt:
         """A request that is blocked is halved until the events that cause it are alone, so that the others get in."""
@@ -81,9 +81,9 @@ class HttpTransport(Transport):
         self._unsubscribed.set()
         self._calls.close()
 
-    def _probe(self) -> None:
+    def _probe(self) -> Acknowledgement:
         try:
-            self._post([])
+            return self._post([])
         except Failed as failure:
             raise _error_of(failure) from None
 
