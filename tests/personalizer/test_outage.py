@@ -2,6 +2,7 @@
 
 import pytest
 
+from gesa.personalizer.storage import LoopStorage
 from tests.support.http import Http, serving
 from tests.support.personalizer import Loop, rewards
 from tests.support.waiting import until
@@ -50,3 +51,14 @@ def test_a_server_that_starts_meanwhile_ranks_too(installation, proxy, tmp_path)
     with serving(tmp_path, **installation.env | env) as (_, address):
         chosen = Loop(address, "shop").rank("e")
     assert [each["action"]["type"] for each in installation.read("actions")] == [chosen]
+
+
+def test_a_rank_does_not_try_a_clickhouse_that_is_known_to_be_down(installation, proxy):
+    installation.env["GESA_CLICKHOUSE_URL"] = proxy.address
+    storage = LoopStorage(installation.client())
+    for mode in "down", "up":
+        proxy.mode = mode
+        until(lambda: storage.follow_settings() or storage.is_out == (proxy.mode == "down"))
+        proxy.requests.clear()
+        assert storage.earlier_action("", "shop", "e", or_deferred=False) is None and storage.settings()
+        assert bool(proxy.requests[mode]) == (mode == "up")

@@ -1,7 +1,9 @@
 """What the loops read and write in ClickHouse, without waiting for one that is out."""
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from gesa.client.base import Client
 from gesa.config.service import Config
@@ -18,6 +20,8 @@ from gesa.stores.meta import recall
 
 log = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _OPTIONAL_SECONDS, _NEEDED_SECONDS = 1, 5  # to wait for what a request can do without, and for what it cannot
 
 
@@ -28,26 +32,26 @@ class LoopStorage:
         self._client, self._breaker = client, Breaker(client.settings)
         self._config: Config | None = None
         self._modulus: int | None = None
-        self._is_out = False
+        self.is_out = False  # whether the last look at the settings found ClickHouse unavailable
+        self._has_warned = False
 
     def follow_settings(self) -> None:
         """Call it every few seconds, so that the settings are at hand when ClickHouse fails."""
         try:
             self._breaker.call(self._read_settings, _NEEDED_SECONDS)
         except GesaError as error:
-            if not self._is_out:
+            if not self._has_warned:
                 log.warning("cannot read the stored settings, so the last ones stay in force: %s", error)
-            self._is_out = True
+            self.is_out, self._has_warned = isinstance(error, Unavailable), True
         else:
-            if self._is_out:
+            if self._has_warned:
                 log.info("the stored settings can be read again")
-            self._is_out = False
+            self.is_out = self._has_warned = False
 
     def settings(self) -> Settings:
         """Returns those that were read last, or the server's own until any can be."""
         if self._config is None:
-            with suppress(Unavailable):
-                self._breaker.call(self._read_settings, _OPTIONAL_SECONDS)
+            self._if_available(self._read_settings)
         return self._config.last if self._config else self._client.settings
 
     def earlier_action(self, scope: str, domain: str, id: str, *, or_deferred: bool) -> Action | None:
@@ -59,9 +63,7 @@ class LoopStorage:
             event = read_deferred(self._client.clickhouse(), scope, domain, id) if or_deferred else None
             return event.action if event else None
 
-        with suppress(Unavailable):
-            return self._breaker.call(look, _OPTIONAL_SECONDS)
-        return None
+        return self._if_available(look)
 
     def defer(self, event: ActionEvent) -> None:
         """Raises Unavailable."""
@@ -70,6 +72,12 @@ class LoopStorage:
     def deferred(self, scope: str, domain: str, id: str) -> ActionEvent | None:
         """Raises Unavailable."""
         return self._breaker.call(lambda: read_deferred(self._client.clickhouse(), scope, domain, id), _NEEDED_SECONDS)
+
+    def _if_available(self, work: Callable[[], T]) -> T | None:
+        """Even a refused connection is retried for a while, which every rank would wait for."""
+        with suppress(Unavailable):
+            return None if self.is_out else self._breaker.call(work, _OPTIONAL_SECONDS)
+        return None
 
     def _read_settings(self) -> None:
         config = self._client.config

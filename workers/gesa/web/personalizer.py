@@ -36,9 +36,6 @@ async def keep_loops(app: web.Application) -> AsyncIterator[None]:
             await asyncio.sleep(FOLLOW_SECONDS)
             await asyncio.to_thread(storage.follow_settings)
 
-    if client.settings.kafka and not client.settings.clickhouse_url:
-        yield
-        return
     await asyncio.to_thread(storage.follow_settings)
     following = asyncio.create_task(follow())
     yield
