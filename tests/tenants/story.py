@@ -1,0 +1,183 @@
+"""Tells one seeded story to an embedded store and to the model: rounds of events, each ended by an erasure."""
+
+import itertools
+import json
+import random
+import time
+from collections import defaultdict
+from contextlib import contextmanager, nullcontext
+from unittest import mock
+
+import pytest
+
+import gesa
+from gesa.decoding.decode import read_action
+from gesa.decoding.records import LocalRecord
+from gesa.personalizer.deferred import defer
+from tests.tenants.comparison import Comparison
+from tests.tenants.events import DOMAINS, SCOPES, SUBJECTS, Events
+from tests.tenants.model import COMBINE, DAY, WINDOW, Ambiguous, Counts, Model
+
+ERASURES = ["episode", "conversation", "domain", "subject", "scope", "retention"]
+_EVENTS_A_ROUND = 110
+_CONFIG = f"[defaults]\nattribution_window = {WINDOW}\n" + "".join(
+    f'[domains.{domain}]\ncombine = "{combine.__name__}"\n' for domain, combine in COMBINE.items()
+)
+
+
+@contextmanager
+def story_in(folder, seed):
+    """With an odd seed, an episode's credits spill after the first, which must change nothing that can be seen."""
+    with mock.patch("gesa.join.spill.MOST_LISTED", 1) if seed % 2 else nullcontext():
+        story = Story(folder, seed)
+        try:
+            yield story
+        finally:
+            story.client.close()
+
+
+def topic_of(event):
+    return "turn" if "conversationId" in event else "action" if "action" in event else "outcome"
+
+
+class Story:
+    def __init__(self, folder, seed):
+        self.model, self.sent = Model(), []
+        self._folder, self._dice, self._now = folder, random.Random(seed), int(time.time())
+        self._events, self.comparison = Events(self._dice, self.model, self._now), Comparison(self.model)
+        self._erasures = itertools.cycle(self._dice.sample(ERASURES, len(ERASURES)))
+        self._data = folder / "data"
+        self._spoilt = defaultdict(list)  # by topic; they can go together, as their order does not matter
+        (folder / "gesa.toml").write_text(_CONFIG)
+        self.client = self._open()
+
+    def tell(self):
+        for _ in ERASURES:
+            self.send_a_round()
+            self.erase()
+        self.restore()
+        self.send_a_round()
+        self._check()
+        self.replay()
+
+    def send_a_round(self):
+        dice = self._dice
+        for _ in range(_EVENTS_A_ROUND):
+            self._send(*(dice.choice(self.sent) if self.sent and dice.random() < 0.1 else self._events.any()))
+            if dice.random() < 0.02:
+                self._flush()
+        self._flush()
+        self.comparison.check_conversations(self.client)
+        self.comparison.note_what_is_stored(self.client)
+
+    def erase(self):
+        kind = next(self._erasures)
+        self._expire() if kind == "retention" else self._forget(kind)
+        if self._dice.random() < 0.3:
+            self.reopen()
+        self._check()
+        self._events.round += 1
+
+    def reopen(self):
+        self.client.close()
+        self.client = self._open()
+
+    def restore(self):
+        self.client.backup(backup := self._folder / "backup")
+        self._data = self._folder / "restored"
+        self.reopen()
+        self.client.restore(backup)
+        self.reopen()
+
+    def replay(self):
+        """The model is told nothing, as nothing may change."""
+        for kind, event in self.sent:
+            self._record(kind, event)
+        self._flush()
+        self._check()
+
+    def _open(self):
+        return gesa.open(self._data, config=self._folder / "gesa.toml")
+
+    def _check(self):
+        self.comparison.check(self.client)
+
+    def _send(self, kind, event):
+        print(kind, json.dumps(event))
+        getattr(self.model, kind)(event)
+        if kind == "defer":
+            defer(self.client.clickhouse(), read_action(json.dumps(event).encode()))
+        else:
+            self.sent.append((kind, event))
+            self._record(kind, event)
+
+    def _record(self, kind, event):
+        topic = topic_of(event)
+        if kind in ("invalid", "cut"):
+            text = json.dumps(event)[: -1 if kind == "cut" else None]
+            self._spoilt[topic].append(LocalRecord(0, event["sentAt"] * 1000, text.encode()))
+        else:
+            getattr(self.client, f"record_{topic}")(event)
+
+    def _flush(self):
+        while self._spoilt:
+            self.client.record_json(*self._spoilt.popitem())
+        self.client.flush()
+
+    def _forget(self, kind):
+        dice, events = self._dice, self._events
+        scope = None if kind == "scope" else dice.choice([*SCOPES, None])
+        sealed = [key for key in self.model.sealed if scope in (None, key[0])]
+        deferred = [id for _, id in self.model.deferred]
+        choices = {"conversation": events.chats, "domain": DOMAINS, "subject": SUBJECTS, "scope": SCOPES[1:]}
+        if kind != "episode":
+            return self._forget_names(kind, [dice.choice(choices[kind])], scope)
+        names = dice.sample(events.ids, 2) + [dice.choice(each) for each in (sealed, deferred) if each]
+        try:
+            self._forget_names(kind, names, scope)
+        except Ambiguous:
+            with pytest.raises(gesa.Refused, match="several scopes"):
+                self.client.forget(episode=self._as_gesa_names(names))
+            self._forget_names(kind, [name for name in names if isinstance(name, str)], dice.choice(SCOPES))
+
+    def _forget_names(self, kind, names, scope):
+        print("forget", kind, names, repr(scope))
+        expected = self.model.forget(kind, names, scope)
+        others = (
+            []
+            if (kind, scope) == ("episode", None)
+            else sorted(set(SCOPES) - set(names if kind == "scope" else [scope or ""]))
+        )
+        before = self._advice(others)
+        erasure = self.client.forget(**{"scope": scope, kind: self._as_gesa_names(names)})
+        self._check_counts([erasure], expected)
+        assert self._advice(others) == before, "another scope's advice"
+
+    def _expire(self):
+        """The cut-off is at half a day, far from any event's time."""
+        domain, days = self._dice.choice([None, *DOMAINS]), self._dice.randrange(15, 30) + 0.5
+        key, domains = (f"domains.{domain}.retention", [domain]) if domain else ("retention", DOMAINS)
+        expiring = domains if domain else [*DOMAINS, None]
+        print("retention", domains, days)
+        earlier = len(self.client.erasures())
+        self.client.config.set(key, days * DAY)
+        self.client.status()
+        self._check_counts(self.client.erasures()[earlier:], self.model.expire(expiring, self._now - days * DAY))
+        for _ in range(2):
+            self._send(*self._events.too_old(self._dice.choice(domains)))
+        self.model.expire(expiring, self._now - days * DAY)
+        self.client.status()
+        self.client.config.unset(key)
+
+    def _check_counts(self, erasures, expected):
+        found = Counts(*(sum(getattr(each, name) for each in erasures) for name in Counts._fields))
+        if found != expected:
+            self._check()  # it says better what differs
+        assert found == expected
+
+    def _advice(self, scopes):
+        asked = {"id": "q", "episode_id": "e", "as_of": self._now}
+        return [self.client.recommend(DOMAINS[0], ["a", "b"], scope=scope, **asked) for scope in scopes]
+
+    def _as_gesa_names(self, names):
+        return [self.comparison.ids.get(name, name) for name in names]
