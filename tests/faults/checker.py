@@ -9,9 +9,11 @@ import uuid
 from collections import Counter
 from contextlib import suppress
 
-from tests.faults.shoppers import MARK
+from tests.faults import shoppers, tenants
 from tests.faults.traffic import WATCHED_DOMAINS, key_of
 from tests.support.waiting import eventually
+
+_CHECKED_ELSEWHERE = shoppers.MARK, tenants.MARK
 
 
 def expected_episode(action, outcome):
@@ -60,7 +62,8 @@ class Checker:
 
     def _rows(self, sql, key):
         for shard in range(8):
-            sharded = f"{sql} AND cityHash64({key}) % 8 = {shard} AND toString({key}) NOT LIKE '{MARK}%'"
+            sharded = f"{sql} AND cityHash64({key}) % 8 = {shard}"
+            sharded += "".join(f" AND toString({key}) NOT LIKE '{mark}%'" for mark in _CHECKED_ELSEWHERE)
             yield from self._installation.clickhouse.query(sharded).result_rows
 
     def _compare(self, what, expected, found):
@@ -101,7 +104,7 @@ class Checker:
     def _check_published(self):
         unpublished = {(id, *revisions) for id, revisions in self._current.items() if revisions[1]}
         for record in self._installation.records("episodes"):
-            if record.key().decode().startswith(MARK):
+            if record.key().decode().startswith(_CHECKED_ELSEWHERE):
                 continue
             episode = json.loads(record.value())
             key = (

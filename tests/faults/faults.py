@@ -9,8 +9,12 @@ import psutil
 from confluent_kafka.admin import NewPartitions
 
 from tests.faults.rigged_worker import STEPS
+from tests.faults.tenants import KEPT_DAYS
 from tests.support.damage import damaged
 from tests.support.waiting import until
+from tests.tenants.model import DAY
+
+_ERASURE_SECONDS = 900  # it rewrites every table; the limit only ends a run that has failed
 
 
 def _assignments(scene):
@@ -236,7 +240,7 @@ def record_damaged_on_disk(scene):
     scene.traffic.send_episodes(domain, 40, random.Random(0))
     with damaged(scene.stack.kafka, installation.topic("actions"), f'"{domain}-0"'):
         installation.wait_for_log(scene.start("join"), "Invalid CRC", times=3)
-        scene.wait_until_read(scene.join_group, ["outcomes"])
+        installation.await_commits(scene.join_group, ["outcomes"])
     for _ in range(count - 1):
         scene.start("join", wait=False)
 
@@ -255,7 +259,7 @@ def offsets_reset_to_zero(scene):
 def retention_deletes_unread_input(scene):
     installation, traffic, count = scene.installation, scene.traffic, len(scene.joiners)
     traffic.stop()
-    installation.settle()
+    scene.settle()
     scene.terminate(*scene.joiners)
     (topic, partition), end = max(installation.ends("outcomes").items(), key=lambda each: each[1])
     installation.send("outcomes", *[{"episodeId": "never read", "success": True}] * 25, partition=partition)
@@ -271,6 +275,78 @@ def ids_collide(scene):
     scene.let_traffic_pass()
     KILLS["kill -9 after: events"](scene)
     scene.traffic.collisions = usual
+
+
+def _among_tenants(scene):
+    group = scene.tenants.new_group()
+    group.send_history()
+    scene.catch_up()
+    group.await_credits()
+    return group
+
+
+def _forget(scene, group, arguments):
+    """The tenants' events are sent again all the while. The command fails if the workers lag, and is then repeated."""
+
+    def has_succeeded():
+        with group.start("forget", "--yes", *arguments) as command:
+            try:
+                _replay_until(scene, group, lambda: command.poll() is not None)
+            finally:
+                command.kill()
+        return command.returncode == 0
+
+    assert any(has_succeeded() for _ in range(3)), "gesa forget fails"
+
+
+def _replay_until(scene, group, is_erased):
+    def replay():
+        group.send_again()
+        scene.let_traffic_pass()
+        return is_erased()
+
+    until(replay, _ERASURE_SECONDS, "the erasure to end")
+
+
+def _erase(kind, scene):
+    group = _among_tenants(scene)
+    scope, before = group.scopes[0], group.erasures()
+    names = {"episode": group.ids[:4], "subject": group.subjects[:1], "domain": group.domains[:1], "scope": [scope]}[
+        kind
+    ]
+    _forget(scene, group, [f"--{kind}={name}" for name in names] + [f"--scope={scope}"] * (kind != "scope"))
+    group.check_counts(before, group.model.forget(kind, names, scope))
+    group.send_outcomes("late")
+
+
+ERASURES = {f"a tenant's {kind} erased": partial(_erase, kind) for kind in ("episode", "subject", "domain", "scope")}
+
+
+def erasure_killed_and_run_again(scene):
+    """It is the empty scope's, and a join worker is killed as well."""
+    group = _among_tenants(scene)
+    arguments, before = [f"--subject={group.subjects[0]}"], group.erasures()
+    with group.start("forget", "--yes", *arguments) as command:
+        try:
+            until(lambda: group.erasures().keys() - before.keys(), _ERASURE_SECONDS, "the erasure to begin")
+        finally:
+            command.kill()
+    group.send_again()
+    KILLS["kill -9 after: events"](scene)
+    _forget(scene, group, arguments)
+    group.model.forget("subject", group.subjects[:1], "")
+    group.send_outcomes("late")
+
+
+def tenants_expire(scene):
+    """An id is old in one tenant and new in another. The retention stays set."""
+    group = _among_tenants(scene)
+    domain, before = group.domains[0], group.erasures()
+    with scene.installation.client() as client:
+        client.config.set(f"domains.{domain}.retention", KEPT_DAYS * DAY)
+    _replay_until(scene, group, lambda: any(each[-1] for id, each in group.erasures().items() if id not in before))
+    group.check_counts(before, group.expire(domain))
+    group.send_outcomes("late")
 
 
 def sources_worker_killed(scene):
@@ -339,6 +415,8 @@ GROUPS = {
     ),
     "kafka": by_name(kafka_killed, workers_stop_and_start_while_kafka_is_down, kafka_killed_while_a_worker_starts),
     "input": by_name(half_rubbish, transactions, record_damaged_on_disk, offsets_reset_to_zero, partitions_added),
-    "tenants and retention": by_name(ids_collide, retention_deletes_unread_input),
+    "shared ids and lost input": by_name(ids_collide, retention_deletes_unread_input),
+    "erasure": ERASURES,
+    "unfinished erasure and expiry": by_name(erasure_killed_and_run_again, tenants_expire),
     "sources": by_name(sources_worker_killed, source_read_again),
 }

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 from tests.faults.checker import Checker
 from tests.faults.proxy import ClickHouseProxy
+from tests.faults.tenants import Tenants
 from tests.faults.traffic import Traffic
 from tests.support.installation import Installation
 from tests.support.waiting import until
@@ -17,6 +18,7 @@ class Scene:
         self.installation = installation
         self.proxy = proxy
         self.traffic = Traffic(installation, seed)
+        self.tenants = Tenants(installation, seed)
         self.joiners = []
         self.stop_seconds = []
         self.answerers = []
@@ -55,7 +57,7 @@ class Scene:
         self.let_traffic_pass(0.2)
         self.traffic.shoppers.await_source()
         for group, names in [(self.join_group, ("actions", "outcomes"))] * 2 + [(self.query_group, ("queries",))]:
-            self.wait_until_read(group, names)
+            self.installation.await_commits(group, names)
         assert all(worker.running for worker in [*self.joiners, *self.answerers])
         return time.monotonic() - began
 
@@ -64,17 +66,14 @@ class Scene:
 
     def violations(self):
         self.traffic.stop()
+        self.settle()
+        found = Checker(self.installation, self.traffic.ledger).violations()
+        return found | self.traffic.shoppers.violations() | self.tenants.violations()
+
+    def settle(self):
+        """Waits until the join has committed all its input, and all that it sends on."""
+        self.installation.await_commits(self.join_group, ("actions", "outcomes"))
         self.installation.settle()
-        return Checker(self.installation, self.traffic.ledger).violations() | self.traffic.shoppers.violations()
-
-    def wait_until_read(self, group, names):
-        ends = self.installation.ends(*names)
-
-        def passed():
-            committed = self.installation.committed(group, names)
-            return all(committed[partition] >= end for partition, end in ends.items())
-
-        until(passed, what=f"the workers to catch up with {names}")
 
 
 @contextmanager

@@ -8,7 +8,6 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import NewTopic
 
 from tests.support.subjects import credited, events_of, parts_of
-from tests.support.waiting import until
 
 MARK = "shop-"  # starts every id here
 _SHARE = 0.1  # of the other traffic
@@ -67,12 +66,7 @@ class Shoppers:
 
     def await_source(self):
         if self.worker:
-            ends = self._installation.ends("shop")
-            until(
-                lambda: all(
-                    at >= ends[each] for each, at in self._installation.committed(self._group, ["shop"]).items()
-                )
-            )
+            self._installation.await_commits(self._group, ["shop"])
 
     def violations(self):
         """Once the join has committed everything."""
@@ -89,7 +83,8 @@ class Shoppers:
         rows, published = query(sql).result_rows, self._published()
         episodes = [json.loads(body) for *_, body in rows if body]
         stored = parts_of(episodes)
-        sql = """SELECT 1 FROM events WHERE kind = 'decision' GROUP BY part
+        sql = f"""SELECT 1 FROM events WHERE kind = 'decision'
+                AND part IN (SELECT part FROM events WHERE kind = 'subject_outcome' AND id LIKE '{MARK}%') GROUP BY part
             HAVING argMax(body, (revision, -toFloat64(stored_at))) = ''"""
         found = {
             "shoppers refused by Kafka": self._failures,

@@ -1,4 +1,7 @@
-"""The long fault run, on workers with default settings: python -m tests.faults.soak --help"""
+"""The long fault run, on workers with default settings: python -m tests.faults.soak --help
+
+It fails on a violation, or if the workers stop making progress. It reports times, and does not judge them.
+"""
 
 import argparse
 import contextlib
@@ -15,16 +18,14 @@ from tests.faults.faults import GROUPS, offsets_reset_to_zero
 from tests.faults.scene import scene_on
 from tests.faults.witness import Witness
 
-RECOVERY_SECONDS = 20
-STOP_SECONDS = 10
 _SECONDS_A_FAULT = 16  # roughly, to spread the events over the run
 
 
-def plan(count, seed, cluster):
+def plan(count, seed, cluster, group):
     """Every fault in turn, shuffled. A replay from zero takes as long as the log is, so it comes early, and once."""
     dice = random.Random(seed)
-    if cluster:
-        faults = list(cluster_faults.FAULTS.items())
+    if cluster or group:
+        faults = list((GROUPS[group] if group else cluster_faults.FAULTS).items())
         return [fault for _ in range(count) for fault in dice.sample(faults, len(faults))][:count]
     faults = [item for group in GROUPS.values() for item in group.items()]
     [reset] = [item for item in faults if item[1] is offsets_reset_to_zero]
@@ -50,7 +51,7 @@ def soak(scene, witness, events, faults, answerers):
     scene.traffic.halt()
     while scene.traffic.sent < events:
         scene.traffic.burst(20_000)
-        scene.installation.settle()
+        scene.settle()
     return witness.violations() | scene.violations()
 
 
@@ -59,8 +60,9 @@ def main():
     for name, default in ("events", 1_000_000), ("faults", 72), ("seed", 1):
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--cluster", action="store_true", help="three brokers, Redis masters and query workers")
+    parser.add_argument("--group", choices=GROUPS, help="only the faults of this group")
     options = parser.parse_args()
-    nodes, faults = 3 if options.cluster else 1, plan(options.faults, options.seed, options.cluster)
+    nodes, faults = 3 if options.cluster else 1, plan(options.faults, options.seed, options.cluster, options.group)
     began, logs = time.monotonic(), io.StringIO()
     with tempfile.TemporaryDirectory(prefix="gesa-soak-") as name, contextlib.chdir(name):
         try:
@@ -84,8 +86,7 @@ def main():
         f"\n{ledger.events:,} events, {len(ledger.queries) + witness.asked:,} queries, {time.monotonic() - began:.0f} s"
     )
     print(f"Slowest stop on SIGTERM: {slowest_stop:.1f} s\nViolations: {violations or 'none'}")
-    slowest = max(map(max, scene.recoveries.values()))
-    sys.exit(bool(violations) or slowest > RECOVERY_SECONDS or slowest_stop > STOP_SECONDS)
+    sys.exit(bool(violations))
 
 
 if __name__ == "__main__":

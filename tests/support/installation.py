@@ -150,6 +150,17 @@ class Installation:
         wanted = ConfigResource("topic", self.topic(name), incremental_configs=[entry])
         self.admin.incremental_alter_configs([wanted])[wanted].result()
 
+    def await_commits(self, group, names):
+        """Waits until the group has committed what the topics hold now. It fails only if that gets no nearer."""
+        ends = self.ends(*names)
+
+        def unread():
+            committed = self.committed(group, names)
+            return sum(max(end - committed[partition], 0) for partition, end in ends.items())
+
+        while left := unread():
+            until(lambda: unread() < left, what=f"the workers to go on with {names}")
+
     def settle(self, seconds=120):
         """Wait until the join has committed all its input."""
         until(lambda: self.committed() == self.ends("actions", "outcomes"), seconds, "the join to commit its input")
