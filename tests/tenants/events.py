@@ -31,7 +31,7 @@ class Events:
 
     def any(self):
         makers = {self.action: 7, self.outcome: 6, self.order: 5, self.turn: 4, self.control: 2}
-        makers |= {self.invalid: 1.5, self.cut: 1, self.deferred: 0.6, self.of_a_loop: 2}
+        makers |= {self.invalid: 1.5, self.cut: 1, self.deferred: 0.6, self.of_a_loop: 2, self.stray: 2}
         return self._dice.choices(list(makers), list(makers.values()))[0]()
 
     def action(self):
@@ -66,6 +66,20 @@ class Events:
         close, feedback = {"close": dice.choice(["finalize", "abandon"])}, {"outcome": {"reward": 1, "notes": mark}}
         aimed = feedback | {"turnId": dice.choice([*turns, "t-none"])}
         return "control", event | {"memo": mark} | dice.choice([close, feedback, close | feedback, aimed])
+
+    def stray(self):
+        """An outcome or control event has lost its scope, and the empty scope has not used the id, if there is such."""
+        dice, model = self._dice, self._model
+        if dice.random() < 0.5:
+            ids = [id for id in self.ids if ("episode", id) in model.used and not model.has_used(("", id))]
+            return "outcome", {"episodeId": dice.choice(ids or self.ids)} | self._result()
+        chats = [id for id in self.chats if ("conversation", id) in model.used and not model.turns(("", id))]
+        mark, chat = self._mark(), dice.choice(chats or self.chats)
+        return "control", {
+            "id": f"c{dice.randrange(99)}",
+            "conversationId": chat,
+            "outcome": {"reward": 1, "notes": mark},
+        }
 
     def deferred(self):
         scope, id = self._scope(), f"later-{self._dice.choice(self.ids)}"

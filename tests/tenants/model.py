@@ -64,7 +64,7 @@ class Model:
         key = event.get("scope", ""), event["episodeId"]
         if ("episode", key) in self.spent:
             return
-        is_known = key in self.actions or key in self.outcomes
+        is_known = self.has_used(key)
         if str(event) in self.asked or ("scope" not in event and not is_known and ("episode", key[1]) in self.used):
             self.asked.add(str(event))
             self.refuse("conflict", event)
@@ -130,6 +130,9 @@ class Model:
             reject = Reject(reason, scope, event, names, (scope, id) if id else episode, chat and (scope, chat))
         if ("reject", str(event)) not in self.spent:
             self.rejects.setdefault(str(event), reject).names.update(names)
+
+    def has_used(self, key):
+        return key in self.actions or key in self.outcomes
 
     def current(self, key):
         return self.actions[key][max(self.actions[key])]
