@@ -93,6 +93,7 @@ def test_only_gesa_s_own_refusal_drops_an_event(proxied):
         with pytest.raises(gesa.GesaError):
             client.flush()
         proxy.intercept = lambda body: None
+        client.flush()
         assert client.status().complete == number + 1, answer
     proxy.intercept = lambda body: (200, PAGE)
     for read in client.status, lambda: list(client.export()), lambda: client.get("0"), client.config.show:
@@ -100,9 +101,10 @@ def test_only_gesa_s_own_refusal_drops_an_event(proxied):
             read()
 
 
-def test_an_event_that_a_proxy_stops_holds_up_only_those_that_must_follow_it(proxied):
+@pytest.mark.parametrize("status", [403, 200])
+def test_an_event_that_a_proxy_stops_holds_up_only_those_that_must_follow_it(proxied, status):
     proxy, client = proxied
-    proxy.intercept = lambda body: (413, PAGE) if len(body) > 2000 else (403, PAGE) if b"DROP" in body else None
+    proxy.intercept = lambda body: (413, PAGE) if len(body) > 2000 else (status, PAGE) if b"DROP" in body else None
     with pytest.raises(gesa.Refused):
         client.record_action(action("refused anyway", sessionId="x" * 300_000))
     client.record_action(action("large", sessionId="x" * 3000, **DONE))

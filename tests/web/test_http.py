@@ -44,6 +44,10 @@ def test_the_api_on_loopback(open_store, tmp_path):
             call("/v1/actions", action("forged"), 403, **foreign)
             call("/dashboard/domains", None, 403, **foreign)
         assert call("/v1/turns", turn("1", minute=None), Origin=address)["accepted"] == 1
+        assert call("/dashboard/health") == {"roles": [], "lost": []}
+        entries = [{"kind": "action", "recordedAtMicros": 1, "eventBase64": "ew=="}]
+        assert [each["code"] for each in call("/v1/events", entries)["refused"]] == ["malformed"]
+        call("/v1/events", [action("bare")], 400)
         assert call("/v1/outcomes", outcome("a")) == {"accepted": 1, "refused": []}
     store = open_store()  # the server was killed, with no chance to flush
     assert [store.get(id).status for id in ("a", "b", "forged")] == ["complete", "pending", "unknown"]

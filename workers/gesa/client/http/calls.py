@@ -22,7 +22,7 @@ _STREAM_SECONDS = 60  # the server writes to an idle stream more often
 
 
 class Failed(Exception):
-    """A response other than 200."""
+    """A response that is not the one asked for."""
 
     def __init__(self, address: str, status: int, body: bytes) -> None:
         self.address, self.status, self.body = address, status, body

@@ -23,8 +23,8 @@ from gesa.settings import Settings
 _REQUEST_BYTES, _REQUEST_EVENTS = 1_000_000, 5000
 _ENTRY_BYTES = 70  # around each event
 _RETRY_SECONDS = 1
-# Proxies and firewalls answer so to a request whose size or content they dislike.
-_ABOUT_THE_BODY = 400, 403, 406, 413, 422
+# Proxies and firewalls answer so to a request whose size or content they dislike. Some send their page as a 200.
+_ABOUT_THE_BODY = 200, 400, 403, 406, 413, 422
 
 
 class HttpTransport(Transport):
@@ -89,10 +89,10 @@ class HttpTransport(Transport):
 
     def _post(self, events: Sequence[Event]) -> Acknowledgement:
         body = self._calls.request("POST", "/v1/events", encode(list(map(_entry_of, events))))
-        acknowledgement = self._calls.decode(body, Acknowledgement)
-        if not acknowledgement.accounts_for(len(events)):
-            raise self._calls.foreign_answer()
-        return acknowledgement
+        with suppress(ValueError):
+            if (acknowledgement := msgspec.json.decode(body, type=Acknowledgement)).accounts_for(len(events)):
+                return acknowledgement
+        raise Failed(self._calls.address, 200, body)
 
     def _note(self, events: Sequence[Event], acknowledgement: Acknowledgement, receipt: Receipt) -> None:
         receipt.erased += [events[index].record.offset for index in acknowledgement.erased]
