@@ -16,7 +16,7 @@ from gesa.settings import load_settings
 
 if TYPE_CHECKING:
     from gesa.client.asynchronous import AsyncClient
-    from gesa.client.base import Client
+    from gesa.client.blocking import Client
 
 __all__ = [
     "Action",

@@ -18,7 +18,7 @@ from gesa.settings import Settings, load_settings
 if TYPE_CHECKING:
     from rich.progress import Progress
 
-    from gesa.client.base import Client
+    from gesa.client.blocking import Client
 
 Data = Annotated[
     Path | None, typer.Option("--data", metavar="DIR", help="The data folder.  [default: GESA_DATA, else ./.gesa]")

@@ -22,7 +22,7 @@ from gesa.messages.rejects import Receipt, Reject
 from gesa.messages.times import to_micros
 
 if TYPE_CHECKING:
-    from gesa.client.base import Client
+    from gesa.client.blocking import Client
 
 Output = Annotated[Path | None, typer.Option("--output", "-o", metavar="FILE", help="Write here, not to stdout.")]
 Domain = Annotated[str | None, typer.Option(help="Only this domain.")]

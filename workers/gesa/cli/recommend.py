@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 from gesa.cli.common import Data, open_client
-from gesa.client.base import Client
+from gesa.client.blocking import Client
 from gesa.errors import GesaError
 from gesa.messages.events import Feature
 from gesa.messages.features import flatten

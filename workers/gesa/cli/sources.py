@@ -14,7 +14,7 @@ from gesa.messages.rejects import Receipt, Reject
 from gesa.settings import load_settings
 
 if TYPE_CHECKING:
-    from gesa.client.base import Client
+    from gesa.client.blocking import Client
     from gesa.sources.translator import Translator
 
 

@@ -12,7 +12,7 @@ from weakref import WeakSet
 
 from gesa.admin.status import Status
 from gesa.client import requests
-from gesa.client.base import Client
+from gesa.client.blocking import Client
 from gesa.client.keywords import naming_keywords
 from gesa.client.requests import Candidates, ContextLike, Wire, expect, to_json
 from gesa.client.subscription import Subscription

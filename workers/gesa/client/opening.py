@@ -1,7 +1,7 @@
 """Makes a client of each kind. A transport is imported only when it is used, as each takes a while to load."""
 
 from gesa.client.admin import Admin
-from gesa.client.base import Client
+from gesa.client.blocking import Client
 from gesa.client.transport import Transport
 from gesa.settings import Settings
 

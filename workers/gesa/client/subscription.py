@@ -4,7 +4,7 @@ import asyncio
 from contextlib import suppress
 from typing import Self
 
-from gesa.client.base import Client
+from gesa.client.blocking import Client
 from gesa.errors import Unavailable
 from gesa.messages.base import freeze
 from gesa.messages.events import fold

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from aiokafka import AIOKafkaConsumer, AIOKafkaProducer
 
-from gesa.client.base import Client
+from gesa.client.blocking import Client
 from gesa.demo.world import Json
 
 _PATIENCE = 600  # seconds; the first turn may have to wait for the embedding model to be fetched

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from gesa.client.base import Client
+from gesa.client.blocking import Client
 from gesa.client.requests import to_json
 from gesa.decoding.decode import InputKind
 from gesa.decoding.records import LocalRecord

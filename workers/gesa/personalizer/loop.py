@@ -6,7 +6,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from gesa.client.base import Client
+from gesa.client.blocking import Client
 from gesa.decoding.decode import InputKind
 from gesa.decoding.limits import check_size
 from gesa.decoding.records import LocalRecord

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from gesa.client.base import Client
+from gesa.client.blocking import Client
 from gesa.config.service import Config
 from gesa.errors import GesaError, Unavailable
 from gesa.join.lookup import read_episodes

@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 from msgspec.structs import replace
 
-from gesa.client.base import Client
+from gesa.client.blocking import Client
 from gesa.client.transport import Event
 from gesa.decoding.decode import InputKind
 from gesa.decoding.envelopes import unwrap

@@ -8,7 +8,7 @@ import msgspec
 from aiohttp import web
 
 from gesa.admin.eraser import Extent
-from gesa.client.base import Client
+from gesa.client.blocking import Client
 from gesa.decoding import forms
 from gesa.decoding.envelopes import parse
 from gesa.errors import Refused, SettingsError

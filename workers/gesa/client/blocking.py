@@ -1,4 +1,4 @@
-"""The client: one buffer and one clock, over whichever transport."""
+"""The blocking client: one buffer and one clock, over whichever transport."""
 
 import atexit
 import itertools
