@@ -6,8 +6,13 @@ import pytest
 from prometheus_client import REGISTRY
 
 from gesa.errors import GesaError
+from gesa.meaning.embedder import Embedder
 from gesa.policies.learned import fit, tuner
+from gesa.query.background import Background
+from gesa.query.service import Asked, QueryService
 from tests.support.bandit import START, TYPES, accuracy, advice, history, record_all
+from tests.support.internals import session_of
+from tests.support.waiting import until
 
 # What only the oldest episodes have, in their contexts and in their actions.
 RETIRED = {
@@ -75,6 +80,27 @@ def test_a_failed_refit_keeps_the_last_model_and_is_tried_again_only_after_a_res
     assert all("ZeroDivisionError" in each.warnings[0] and "320 of 360" in each.warnings[0] for each in replies)
     assert failures() == count + 1
     assert not any(each.warnings for each in advice(store))
+
+
+def test_a_worker_s_refit_that_fails_in_the_background_keeps_the_last_model(store, monkeypatch):
+    def ask():
+        service.tend()
+        return service.answer([Asked(b'{"kind": "recommend", "context": {"domain": "ops"}}', "")])[0][0].reply
+
+    record_all(store, history(512))
+    service = QueryService(store.settings, store.admin().installation(), Embedder("/none"), Background())
+    monkeypatch.setattr(session_of(store).view.queries, "apply", service.apply)
+    before, count = ask(), failures()
+    monkeypatch.setattr(fit, "Model", broken)
+    monkeypatch.setattr("gesa.policies.failures.monotonic", lambda: 0)
+    record_all(store, history(64, start=512))
+    store.flush()
+    until(lambda: service.tend() or failures() > count)
+    after = ask()
+    assert "512 of 576" in after.warnings[0] and failures() == count + 1
+    assert [each.support for each in after.alternatives_considered] == [
+        each.support for each in before.alternatives_considered
+    ]
 
 
 @pytest.mark.parametrize("as_of", [None, START + 60 * 200])
