@@ -73,9 +73,11 @@ class Witness:
         self._producer.produce(topic, json.dumps(question), key, headers={_HEADER: str(number)})
 
     def _replies(self):
+        """Other clients' replies have the header too."""
+        ids = {question["id"] for question in self._questions}
         return [
-            (dict(record.headers())[_HEADER], json.loads(record.value()))
+            (dict(record.headers())[_HEADER], reply)
             for name in ("answers", "recommendations")
             for record in self._installation.records(name)
-            if record.headers()
+            if record.headers() and (reply := json.loads(record.value()))["queryId"] in ids
         ]
