@@ -166,6 +166,8 @@ class Story:
         for _ in range(2):
             self._send(*self._events.too_old(self._dice.choice(domains)))
         self.model.expire(expiring, self._now - days * DAY)
+        self._flush()
+        self.client.config.set(key, days * DAY + 1)  # a change ends the rest that follows a slow erasure
         self.client.status()
         self.client.config.unset(key)
 
