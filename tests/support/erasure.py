@@ -14,9 +14,9 @@ def two_scopes():
         for number in range(25):
             features = {"features": {word: word}}
             sent["actions"].append(action(f"{name}-{number}", word, word, features, scope=scope))
-            sent["outcomes"] += [outcome(f"{name}-{number}", notes=word)] if number else []
-        sent["outcomes"].append(outcome(f"{name}-1", False, notes=word, revision=2))
-        sent["outcomes"].append(outcome(f"{name}-2", notes=word, revision="wrong"))
+            sent["outcomes"] += [outcome(f"{name}-{number}", notes=word, scope=scope)] if number else []
+        sent["outcomes"].append(outcome(f"{name}-1", False, notes=word, revision=2, scope=scope))
+        sent["outcomes"].append(outcome(f"{name}-2", notes=word, revision="wrong", scope=scope))
         sent["actions"].append(action(f"{name}-bad", word, word, scope=scope, baseWeight=9))
         sent["turns"] += [
             turn("1", text=f"How do I reset the {word} password?", conversation=name, scope=scope),
