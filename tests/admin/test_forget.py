@@ -33,7 +33,7 @@ def test_a_scope_leaves_the_tables_the_disk_and_the_models_and_stays_away(open_s
     assert files_that_hold(SECRET, tmp_path / "data") == []
     assert store.recommend(SECRET, scope=scope).cold_start
     send_all(store)
-    store.record_outcome(outcome("gone-0", notes=SECRET))
+    store.record_outcome(outcome("gone-0", notes=SECRET, scope=scope))
     assert exported(store) == kept
     assert tables_that_hold(SECRET, clickhouse) == set()
     assert (store.status().pending, store.status().orphans) == (1, 0)

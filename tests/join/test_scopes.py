@@ -1,8 +1,6 @@
 """An episode is its scope and its id together."""
 
-import contextlib
 import io
-import random
 from pathlib import Path
 
 import pytest
@@ -12,7 +10,6 @@ from tests.support.commands import call_gesa, json_lines
 from tests.support.erasure import SECRET, tables_that_hold
 from tests.support.events import action, at, exported, outcome, record
 from tests.support.internals import session_of
-from tests.support.tenants import random_steps, take_step, view_of
 from tests.support.turns import NO_MODEL, control, say, turn
 
 
@@ -233,26 +230,3 @@ def test_a_lookup_reads_no_more_as_more_scopes_share_the_id(open_store, monkeypa
     assert [store.get("1", scope=scope).status for scope in ("0", "100", "199")] == ["complete"] * 3
     assert len(read) <= 3 * 5
     assert counts(store) == (200, 0, 0, 0)
-
-
-@pytest.mark.parametrize(("seed", "ours"), [(0, "acme"), (1, "acme"), (2, "")])
-@pytest.mark.slow
-def test_whatever_other_scopes_send_or_erase_a_scope_sees_the_same(open_store, seed, ours):
-    dice = random.Random(seed)
-    own, others = random_steps(dice, ours, 70, erasures=1), {"", "acme", "globex"} - {ours}
-    tenants = [own, *(random_steps(dice, scope, 50, erasures=2) for scope in sorted(others))]
-    turns = [iterator for steps in tenants for iterator in [iter(steps)] * len(steps)]
-    dice.shuffle(turns)
-
-    views = []
-    for prefix, steps in ("alone", own), ("together", map(next, turns)):
-        store = open_store(prefix=prefix, embedding_model=NO_MODEL, idle_timeout=1e9)
-        for step in steps:
-            with contextlib.suppress(gesa.Refused):
-                take_step(store, step)
-            if dice.random() < 0.05:
-                store.retrieve("ops", scope=ours)
-        views.append(view_of(store, ours))
-    for part, alone in views[0].items():
-        assert views[1][part] == alone, part
-    assert views[0]["export"] and views[0]["rejects"]

@@ -44,7 +44,6 @@ class Model:
         self.loops = {}  # by scope and id: the domain that holds it
         self.rejects = {}  # by the event's text
         self.spent = set()  # pairs of a kind and a key
-        self.asked = set()  # the texts of outcomes that were asked for their scope
         self.used = set()  # pairs of a kind and an id that a named scope has used
 
     def action(self, event):
@@ -64,12 +63,14 @@ class Model:
         key = event.get("scope", ""), event["episodeId"]
         if ("episode", key) in self.spent:
             return
-        is_known = self.has_used(key)
-        if str(event) in self.asked or ("scope" not in event and not is_known and ("episode", key[1]) in self.used):
-            self.asked.add(str(event))
+        if self.lacks_scope(event):
             self.refuse("conflict", event)
         elif self.outcomes[key].setdefault(_part_and_revision(event), event) != event:
             self.refuse("conflict", event, domain=key in self.actions and _domain(self.current(key)))
+
+    def lacks_scope(self, outcome):
+        id = outcome["episodeId"]
+        return "scope" not in outcome and not self.has_used(("", id)) and ("episode", id) in self.used
 
     def order(self, event):
         key = event.get("scope", ""), event["domain"], event["id"]

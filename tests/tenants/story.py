@@ -43,6 +43,7 @@ def topic_of(event):
 class Story:
     def __init__(self, folder, seed):
         self.model, self.sent = Model(), []
+        self._records = {}  # by place in `sent`, those that are replayed with their first time, as on Kafka
         self._folder, self._dice, self._now = folder, random.Random(seed), int(time.time())
         self._events, self.comparison = Events(self._dice, self.model, self._now), Comparison(self.model)
         self._erasures = itertools.cycle(self._dice.sample(ERASURES, len(ERASURES)))
@@ -91,8 +92,8 @@ class Story:
 
     def replay(self):
         """The model is told nothing, as nothing may change."""
-        for kind, event in self.sent:
-            self._record(kind, event)
+        for place in range(len(self.sent)):
+            self._record(place)
         self._flush()
         self._check()
 
@@ -104,16 +105,22 @@ class Story:
 
     def _send(self, kind, event):
         print(kind, json.dumps(event))
+        if kind == "outcome" and self.model.lacks_scope(event):  # sent anew, it may be right by then
+            place = len(self.sent)
+            self._records[place] = LocalRecord(0, self._now * 1000 + place, json.dumps(event).encode())
         getattr(self.model, kind)(event)
         if kind == "defer":
             defer(self.client.clickhouse(), read_action(json.dumps(event).encode()))
         else:
             self.sent.append((kind, event))
-            self._record(kind, event)
+            self._record(len(self.sent) - 1)
 
-    def _record(self, kind, event):
+    def _record(self, place):
+        kind, event = self.sent[place]
         topic = topic_of(event)
-        if kind in ("invalid", "cut"):
+        if place in self._records:
+            self.client.record_json(topic, [self._records[place]])
+        elif kind in ("invalid", "cut"):
             text = json.dumps(event)[: -1 if kind == "cut" else None]
             self._spoilt[topic].append(LocalRecord(0, event["sentAt"] * 1000, text.encode()))
         else:

@@ -1,22 +1,25 @@
 """Faults that the stories found in replays."""
 
+import json
+
 import pytest
 
+from gesa.decoding.records import LocalRecord
 from tests.support.events import action, exported, outcome
 from tests.support.turns import NO_MODEL, say, turn
 
 
 @pytest.mark.parametrize("reopens", [False, True])
-def test_an_outcome_that_was_asked_for_its_scope_stays_refused(open_store, reopens):
-    store = open_store()
+def test_an_outcome_that_was_asked_for_its_scope_stays_refused_until_it_is_sent_anew(open_store, reopens):
+    store, record = open_store(), LocalRecord(0, 5, json.dumps(outcome("1")).encode())
     for _ in range(2):
         store.record_action(action("1", scope="acme"))
-        store.record_outcome(outcome("1"))
+        store.record_json("outcome", [record])
         store.record_action(action("1"))
         store = open_store() if reopens else store
         assert exported(store) == []
     assert {reject.message.partition(";")[0] for reject in store.rejects()} == {"scope is missing"}
-    store.record_outcome(outcome("1", scope=""))
+    store.record_outcome(outcome("1"))
     assert [episode.get("scope", "") for episode in exported(store)] == [""]
 
 

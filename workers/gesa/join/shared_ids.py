@@ -7,7 +7,7 @@ use the id. These kinds of row are marks:
 - `shared` says that a second scope has stored an action.
 - `held` gives the home slot to a scope, even if that has no action.
 - `erased` is one scope's tombstone. With revision 1 it is the holder's. Its part is the episode's `domain_key`.
-- `refused` holds the digest of an outcome that was asked for its scope, so that a replay is refused too.
+- `refused` holds a hash of a record whose outcome was asked for its scope, so that a replay is refused too.
 - `spent` is a tombstone for the id in every scope. Only an upgrade writes one, and `lifted`, which has no effect.
 
 The body of the holder's mark lists the digests of events that it has had, and whose bytes do not lead to it.
@@ -221,7 +221,8 @@ class SharedId(msgspec.Struct, gc=False):
 
     def _check_scope_is_plain(self, outcome: StoredEvent, new: list[StoredEvent]) -> None:
         """Refuses an outcome without a scope, unless the empty scope is meant and has the id too."""
-        key, digest = outcome.scope_key, outcome.digest
+        # The time tells a replay from the same words sent anew, which may be right by now.
+        key, digest = outcome.scope_key, (outcome.digest + outcome.record_time) % 2**64
         if key != BY_ID and self.is_unused_in(key) and digest not in (self.refused or ()):
             slot, body = overflow_slot(outcome.slot, key), array("Q", [digest]).tobytes()
             new.append(StoredEvent(slot, outcome.id, "refused", 0, 0, 0, 0, body, None, key))
