@@ -41,7 +41,7 @@ class Events:
         return "action", event | ({"outcome": self._result()} if dice.random() < 0.15 else {})
 
     def too_old(self, domain):
-        return "action", self._action(self._scope(), self._dice.choice(self.ids), domain, days=99, revision=9)
+        return "too_old", self._action(self._scope(), self._dice.choice(self.ids), domain, days=99, revision=9)
 
     def outcome(self):
         return "outcome", self._scope() | {"episodeId": self._dice.choice(self.ids)} | self._result()

@@ -59,6 +59,14 @@ class Model:
             table[key][identity] = each
         self.used |= {("episode", event["id"])} if key[0] else set()
 
+    def too_old(self, event):
+        """An action past its retention is dropped, and spends its id. If the id is in use, it is stored and expires."""
+        if self.has_used(key := (event.get("scope", ""), event["id"])):
+            self.action(event)
+        else:
+            self.spent.add(("episode", key))
+            self.used |= {("episode", event["id"])} if key[0] else set()
+
     def outcome(self, event):
         key = event.get("scope", ""), event["episodeId"]
         if ("episode", key) in self.spent:
