@@ -93,3 +93,11 @@ def test_the_command_asks_first(monkeypatch):
     assert len(json_lines(call_gesa("forget", "--list")[0])) == 1
     for wrong in [], ["--scope", ""], ["--episode", "a", "--domain", "ops"]:
         call_gesa("forget", *wrong, "--yes", code=2)
+
+
+@pytest.mark.parametrize("kind", ["episode", "conversation", "domain", "subject"])
+def test_a_name_that_is_none_never_stands_for_the_whole_scope(store, kind):
+    record(store, "1", scope="acme")
+    with pytest.raises(gesa.Refused, match=f"the {kind} to forget is empty"):
+        store.forget(scope="acme", **{kind: None})
+    assert store.forget(scope="acme", **{kind: None} | {"episode": "1"}).kind == "episode"

@@ -154,6 +154,9 @@ def test_a_bound_token_s_broken_line_is_a_reject_in_its_scope_and_drops_nothing(
             assert call("/v1/turns", b'{"text": "cut', 400)["accepted"] == 0
         until(lambda: every.status().lag == 0)
         assert sorted(each.scope for each in every.rejects()) == ["acme"] * 5 + ["globex"] * 5
+        Http(address, "for-acme")("/v1/erasures", {"subject": None, "scope": "acme"}, 422)
+        with gesa.connect(address, http_token="for-acme") as bound, pytest.raises(gesa.Refused, match="'acme' alone"):
+            bound.record_action(action("c", scope="globex"))
         assert every.forget(scope="acme").rejects == 5
         with gesa.connect(address, http_token="for-globex") as globex:
             assert [each.id for each in globex.export()] == ["a", "b"]

@@ -11,7 +11,7 @@ from gesa.installation import connect_installation
 from gesa.join.joiner import Joiner
 from gesa.join.lone_actions import LoneActions
 from gesa.join.owned_store import OwnedStore
-from gesa.messages.erasures import target_of
+from gesa.messages.erasures import Target
 from gesa.messages.rejects import NO_PARTITION
 from gesa.settings import load_settings
 from tests.support.events import action, outcome
@@ -78,7 +78,7 @@ def test_a_copy_that_is_stale_is_never_believed(start, installation):
     assert [each["action"]["type"] for each in join(outcome("corrected"), outcome("overlapped"))[0]] == ["wait"] * 2
 
     revive()
-    Eraser(start.stores).forget(target_of("erased", None, None, None), lambda: None, lambda scopes: None)
+    Eraser(start.stores).forget(Target("episode", ("erased",), None), lambda: None, lambda scopes: None)
     assert installation.redis.exists(*copies) == 3
     revive()
     assert join(outcome("erased"))[0] == start()(outcome("erased"))[0] == []

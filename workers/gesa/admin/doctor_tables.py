@@ -85,7 +85,7 @@ def _check_losses_to_erasure(clickhouse: ClickHouse) -> Iterator[Finding]:
         yield Finding(
             "warn",
             f"until the upgrade, one scope's erasure spent these ids in all: {', '.join(map(repr, ids))}; "
-            "send the other scopes' actions and outcomes with them again",
+            "if you have not yet, send any other scope's actions and outcomes with them again",
         )
 
 

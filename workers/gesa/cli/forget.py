@@ -1,9 +1,10 @@
 """`gesa forget`."""
 
 import sys
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from msgspec import UNSET
 
 from gesa.cli.common import Data, open_client, print_lines, say
 from gesa.errors import GesaError
@@ -29,12 +30,13 @@ def forget(
     """Erase episodes, conversations, subjects, domains or scopes, for good. Repeat a flag to name several."""
     if history and any(each is not None for each in (episode, conversation, domain, scope, subject)):
         raise GesaError("--list prints the whole record, and erases nothing; give it alone")
-    target = None if history else target_of(episode, conversation, domain, scope, subject)
+    flags = {"episode": episode, "conversation": conversation, "domain": domain, "scope": scope, "subject": subject}
+    names: dict[str, Any] = {name: UNSET if value is None else value for name, value in flags.items()}
+    target = None if history else target_of(**names)
     with open_client(data) as client:
         if target is None:
             print_lines(map(encode, client.erasures()))
             return
-        names = {"episode": episode, "conversation": conversation, "domain": domain, "scope": scope, "subject": subject}
         erasure = client.forget(**names, confirm=None if yes else _ask)
     if erasure is None:
         raise GesaError("nothing was erased; answer yes, or add --yes")

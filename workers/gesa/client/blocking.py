@@ -14,6 +14,8 @@ from types import TracebackType
 from typing import Any, Self
 from weakref import WeakSet
 
+from msgspec import UNSET
+
 from gesa.admin.status import Status
 from gesa.client import requests
 from gesa.client.admin import Admin, Confirm
@@ -24,7 +26,7 @@ from gesa.client.screening import screen
 from gesa.client.transport import Event, Listener, Transport
 from gesa.config.service import Config
 from gesa.decoding.decode import InputKind
-from gesa.decoding.records import LocalRecord, stamped
+from gesa.decoding.records import LocalRecord, stamped, subject_of
 from gesa.errors import GesaError, Refused
 from gesa.evaluation.report import DEFAULT_POLICIES, Advance
 from gesa.join.rows import read_episode
@@ -131,17 +133,17 @@ class Client:
     def forget(
         self,
         *,
-        episode: Names = None,
-        conversation: Names = None,
-        domain: Names = None,
-        subject: Names = None,
-        scope: Names = None,
+        episode: Names = UNSET,
+        conversation: Names = UNSET,
+        domain: Names = UNSET,
+        subject: Names = UNSET,
+        scope: Names = UNSET,
         confirm: Confirm | None = None,
     ) -> Erasure | None:
         """Erase for good, by a name or a list of them; a scope alone is all of it. None if `confirm` says no."""
         target = target_of(episode, conversation, domain, scope, subject)
         self.flush()  # an event that came after the erasure would outlive it
-        return self._admin.forget(target, confirm, names_scope=scope is not None)
+        return self._admin.forget(target, confirm, names_scope=scope not in (None, UNSET))
 
     def erasures(self) -> list[Erasure]:
         """The record of what was erased."""
@@ -240,6 +242,8 @@ class Client:
         with self._lock:
             self._check_open()
             self._transport.check(kind)
+            if (bound := self.default_scope) and (subject_of(kind, json, self.settings.limits)[1] or bound) != bound:
+                raise Refused("invalid", f"the event names another scope; this token is for the scope {bound!r} alone")
             # No two events share a time, so an undated outcome falls between the actions that it was recorded between.
             self._last_time = max(now, self._last_time + 1)
             record = stamped(next(self._offsets), self._last_time, json)

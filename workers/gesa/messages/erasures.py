@@ -11,7 +11,7 @@ from gesa.messages.base import Message
 from gesa.messages.events import Time, fold
 
 ErasureKind = Literal["episode", "conversation", "domain", "scope", "subject", "retention"]
-Names = str | Iterable[str] | None
+Names = str | Iterable[str] | msgspec.UnsetType | None
 
 _NAMES_SHOWN = 5
 
@@ -52,11 +52,14 @@ class Erasure(Message, frozen=True):
     outcomes: int = 0  # that named a subject in place of an episode
 
 
-def target_of(episode: Names, conversation: Names, domain: Names, scope: Names, subject: Names = None) -> Target:
-    """From the arguments of `forget`."""
+def target_of(episode: Names, conversation: Names, domain: Names, scope: Names, subject: Names) -> Target:
+    """Reads the arguments of `forget`. Those that the caller left out are UNSET."""
+    scope = None if scope is msgspec.UNSET else scope
     asked: dict[ErasureKind, Names] = {"episode": episode, "conversation": conversation, "domain": domain}
     asked["subject"] = subject
-    given = [(kind, names) for kind, names in asked.items() if names is not None]
+    passed = [item for item in asked.items() if item[1] is not msgspec.UNSET]
+    # A None that stands alone is refused below, as a lookup that found nobody must not erase the whole scope.
+    given = [item for item in passed if item[1] is not None] or passed[-1:]
     if len(given) > 1 or (not given and scope is None):
         raise Refused("invalid", "name episodes, conversations, subjects or domains, or only scopes")
     kind: ErasureKind = given[0][0] if given else "scope"

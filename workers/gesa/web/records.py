@@ -30,11 +30,11 @@ routes = web.RouteTableDef()
 class Forget(Message, frozen=True):
     """The arguments of `forget`. A dry run only says what would go."""
 
-    episode: tuple[str, ...] | None = None
-    conversation: tuple[str, ...] | None = None
-    domain: tuple[str, ...] | None = None
-    subject: tuple[str, ...] | None = None
-    scope: tuple[str, ...] | None = None
+    episode: str | tuple[str, ...] | msgspec.UnsetType | None = msgspec.UNSET
+    conversation: str | tuple[str, ...] | msgspec.UnsetType | None = msgspec.UNSET
+    domain: str | tuple[str, ...] | msgspec.UnsetType | None = msgspec.UNSET
+    subject: str | tuple[str, ...] | msgspec.UnsetType | None = msgspec.UNSET
+    scope: str | tuple[str, ...] | None = None
     dry_run: bool = False
 
 
@@ -98,10 +98,11 @@ async def erasures(request: web.Request) -> web.Response:
 async def forget(request: web.Request) -> web.Response:
     """POST /v1/erasures."""
     asked, bound, surveyed = await _read_as_admin(request, Forget), request[BOUND_SCOPE], list[Extent]()
-    if bound is not None and asked.scope not in (None, (bound,)):
+    if bound is not None and asked.scope not in (None, bound, (bound,)):
         raise Denied(403, "forbidden", f"this token is for the scope {bound!r} alone")
     names: dict[str, Any] = {name: getattr(asked, name) for name in ("episode", "conversation", "domain", "subject")}
-    is_named = any(each is not None for each in names.values())  # else the token's scope would stand for all of it
+    # Without a name, the token's scope would stand for all of it.
+    is_named = any(each is not msgspec.UNSET for each in names.values())
     names["scope"] = bound if bound is not None and is_named else asked.scope
 
     def decline(_: Target, extent: Extent) -> bool:
