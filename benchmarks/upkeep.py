@@ -1,11 +1,16 @@
 """Whether the join's costs stay flat as an episode's credits grow, and while it counts or erases."""
 
 import json
+import tempfile
 import time
+import uuid
+from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
+from functools import partial
 
 import numpy as np
 
+import gesa
 from benchmarks.harness import Meter, installation_on, print_table, progress
 from benchmarks.latency import outcome_latencies
 from benchmarks.workload import LifeBySubject, Workload, make_producer, wait_for_merges
@@ -22,6 +27,7 @@ def measure_credits(stack, options):
     rows, sent = [], 0
     with installation_on(stack, "batch_interval = 0.01") as installation:
         worker, client = installation.start("join"), installation.client()
+        installation.start("query")
         decision = {"id": "regular", "subject": "ann", "context": {"domain": "shop"}, "action": {"type": "mail"}}
         installation.send("actions", decision)
         installation.settle()
@@ -71,22 +77,52 @@ def measure_retention(stack, options):
         for name in "actions", "outcomes":
             events = getattr(workload, name)
             events[:] = [(id, event.replace(b'"workplace"', b'"expiring"')) for id, event in events]
-        with installation_on(stack) as installation:
-            installation.start("join")
-            client = installation.client()
-            workload.send(installation)
-            installation.settle(600)
-            wait_for_merges(installation)
-            quiet = outcome_latencies(installation, _EVENTS_A_SECOND, _STRETCH_SECONDS)
-            client.config.set("domains.expiring.retention", "1d")
-            began, during = time.monotonic(), []
-            while not any(each.finished for each in client.erasures()):
-                during += outcome_latencies(installation, _EVENTS_A_SECOND, 3 * _STRETCH_SECONDS, f"{len(during)}")
-            assert "expiring" not in client.status().domains
+        for place, measure in {"a join worker": partial(_on_a_worker, stack), "embedded": _embedded}.items():
+            quiet, during = measure(workload)
             figures = np.median(quiet), max(quiet), np.median(during), max(during), max(during) / max(quiet)
-            rows.append([workload.work, *(f"{each:.1f}" for each in figures), f"{time.monotonic() - began:.0f}"])
-    header = ["Before: p50, s", "most", "During: p50", "most", "against before", "Done within, s"]
+            rows.append([f"{place}, {workload.work}", *(f"{each:.2f}" for each in figures)])
+    header = ["Before: p50, s", "most", "During: p50", "most", "against before"]
     print_table([f"Delay of the join as {_EXPIRING:,} episodes expire", *header], rows)
+
+
+def _on_a_worker(stack, workload):
+    with installation_on(stack) as installation:
+        installation.start("join")
+        client, during = installation.client(), []
+        workload.send(installation)
+        installation.settle(600)
+        wait_for_merges(installation)
+        quiet = outcome_latencies(installation, _EVENTS_A_SECOND, _STRETCH_SECONDS)
+        client.config.set("domains.expiring.retention", "1d")
+        while not any(each.finished for each in client.erasures()):
+            during += outcome_latencies(installation, _EVENTS_A_SECOND, 3 * _STRETCH_SECONDS, f"{len(during)}")
+        assert "expiring" not in client.status().domains
+    return quiet, during
+
+
+def _embedded(workload):
+    """Each delay is that of recording an action and its outcome, and getting their episode."""
+    with tempfile.TemporaryDirectory() as folder, gesa.open(folder) as store, ThreadPoolExecutor(1) as thread:
+
+        def delay():
+            time.sleep(0.05)
+            id, began = uuid.uuid4().hex, time.monotonic()
+            store.record_action({"id": id, "context": {"domain": "kept"}, "action": {"type": "a"}})
+            store.record_outcome({"episodeId": id, "success": True})
+            assert store.get(id).status == "complete"
+            return time.monotonic() - began
+
+        for record, events in (store.record_action, workload.actions), (store.record_outcome, workload.outcomes):
+            for _, event in events:
+                record(json.loads(event))
+        assert store.status().complete == len(workload)
+        quiet = [delay() for _ in range(20 * _STRETCH_SECONDS)]
+        store.config.set("domains.expiring.retention", "1d")
+        during, status = [delay()], thread.submit(store.status)
+        while not status.done():
+            during.append(delay())
+        assert "expiring" not in status.result().domains
+    return quiet, during
 
 
 def _order(number):

@@ -38,7 +38,7 @@ from gesa.stores.tombstones import conversation_digest, mark
 log = logging.getLogger(__name__)
 
 OVERLAP_SECONDS = 2  # see overlap.py
-_MARKED_AT_ONCE = 20_000
+_MARKED_AT_ONCE = 10_000
 _OUTCOMES_AT_ONCE = 4000
 _MOST_PAIRS = 100
 

@@ -60,30 +60,45 @@ class Retention:
                 self._next_look = 0
 
     def look(self, settings: Settings) -> None:
-        """Usually costs nothing."""
+        """Erases what is due."""
+        if self.is_due(settings):
+            self.erase(settings)
+
+    def is_due(self, settings: Settings) -> bool:
+        """It usually costs nothing."""
         began, is_new = time.monotonic(), settings is not self._settings
         if not is_new and began < max(self._next_look, self._rests_until):
-            return
+            return False
         if not settings.has_retention:
             self._settings, self._next_look = settings, float("inf")
-            return
+            return False
         self._cold.flush()
-        clickhouse, now = self._cold.clickhouse, times.now()
-        overdue = RetentionSurvey(clickhouse, settings, now, lambda kept: 0 if is_new else min(kept / 20, _MOST_GRACE))
+        overdue = self._overdue(settings, lambda kept: 0 if is_new else min(kept / 20, _MOST_GRACE))
         is_due = not overdue.find(1).is_empty or (
             is_new and any(each.kind == "retention" and not each.finished for each in self._eraser.history())
         )
         self._next_look = began + max(LOOK_SECONDS, _REST * (time.monotonic() - began))
-        if is_due:
-            self._settings = None  # if this fails, the next look finishes it
-            survey = partial(self._survey, RetentionSurvey(clickhouse, settings, now, lambda kept: 0))
-            erasure = self._eraser.forget(
-                _EXPIRED, lambda: self._let_writes_end(time.monotonic() - began), self._tell_readers, survey
-            )
-            log.info("retention erased %d episodes and %d conversations", erasure.episodes, erasure.conversations)
-            if (seconds := time.monotonic() - began) > _QUICK_SECONDS and erasure.episodes < _MOST_AT_ONCE:
-                self._rests_until = began + _REST * seconds
+        self._settings = None if is_due else settings  # if the erasure fails, the next look finishes it
+        return is_due
+
+    def exceeds(self, settings: Settings, count: int) -> bool:
+        """Whether more than that many of any kind have expired."""
+        found = self._overdue(settings).find(count + 1)
+        return max(len(found.episodes), len(found.outcomes), len(found.conversations), len(found.rejects)) > count
+
+    def erase(self, settings: Settings) -> None:
+        """Erases all that has expired by now."""
+        began, survey = time.monotonic(), partial(self._survey, self._overdue(settings))
+        erasure = self._eraser.forget(
+            _EXPIRED, lambda: self._let_writes_end(time.monotonic() - began), self._tell_readers, survey
+        )
+        log.info("retention erased %d episodes and %d conversations", erasure.episodes, erasure.conversations)
+        if (seconds := time.monotonic() - began) > _QUICK_SECONDS and erasure.episodes < _MOST_AT_ONCE:
+            self._rests_until = began + _REST * seconds
         self._settings = settings
+
+    def _overdue(self, settings: Settings, grace: Callable[[float], float] = lambda kept: 0) -> RetentionSurvey:
+        return RetentionSurvey(self._cold.clickhouse, settings, times.now(), grace)
 
     def _survey(self, expired: RetentionSurvey, target: Target) -> Extent:
         rejects = ErasureSurvey(self._cold.clickhouse, replace(target, unique_ids=expired.unique_ids)).rejects()

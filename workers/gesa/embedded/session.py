@@ -52,7 +52,7 @@ class Session:
 
     def answer(self, query: bytes) -> Reply:
         with self._working():
-            self.store.keep_deadlines()
+            self.store.keep_deadlines(for_a_query=True)
             return self.view.queries.answer_record(query, str(uuid.uuid4()))[0].reply
 
     def tell(self, reply: Reply) -> None:
@@ -65,14 +65,14 @@ class Session:
     def settle(self) -> int:
         """Brings the tables up to date for a reader. Returns the number of owning partitions."""
         with self._working():
-            self.store.keep_deadlines()
+            self.store.keep_deadlines(for_a_query=False)
             self.store.cold.flush()
             return self.store.stores.modulus
 
     def forget(self, target: Target) -> Erasure:
         with self._working():
             self.settle()
-            return self.store.forget(target)
+            return self.store.erasures.forget(target)
 
     def backup(self, folder: Path) -> None:
         with self._working():

@@ -6,12 +6,11 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from gesa.admin.eraser import Eraser
-from gesa.admin.retention import Retention
 from gesa.config.service import EMBEDDED, Config
 from gesa.conversations.stitcher import Stitched, Stitcher
 from gesa.decoding.decode import InputKind
 from gesa.decoding.records import Input, LocalRecord, local_input
+from gesa.embedded.erasures import Erasures
 from gesa.errors import GesaError, StoreError
 from gesa.installation import Installation
 from gesa.join.buffered_store import BufferedStore
@@ -20,7 +19,6 @@ from gesa.join.reviser import Reviser
 from gesa.join.sweeper import Sweeper
 from gesa.meaning.embedder import Embedder
 from gesa.messages import times
-from gesa.messages.erasures import Erasure, Target
 from gesa.messages.rejects import Receipt
 from gesa.messages.replies import Recommendation, Reply
 from gesa.query.service import QueryService
@@ -92,7 +90,7 @@ class EmbeddedStore:
             settings = self.views[0].settings
             self._joiner = Joiner(settings, *stores)
             self._sweeper, self._reviser = Sweeper(self._joiner), Reviser(self._joiner)
-            self._retention = Retention(stores, lambda worked: None, self._drop)
+            self.erasures = Erasures(stores, self.lock, self._drop)
             self._sweeper.adopt_settings()
             self.stitcher = Stitcher(settings, stores, self._embedder)
             resources.pop_all()
@@ -141,7 +139,7 @@ class EmbeddedStore:
         erased = [origin.offset for piece in pieces for origin in piece.erased]
         return Receipt(rejects, erased, sum(piece.duplicates for piece in joined))
 
-    def keep_deadlines(self) -> None:
+    def keep_deadlines(self, *, for_a_query: bool) -> None:
         """Only before reading: while events are being recorded, the outcomes and next turns may be yet to come."""
         horizon = times.now()
         while self.stitcher.has_work(_ONLY_OWNER, horizon):
@@ -149,10 +147,7 @@ class EmbeddedStore:
         for timers in self._reviser, self._sweeper:
             while timers.has_work(_ONLY_OWNER, horizon):
                 self._apply(timers.sweep(_ONLY_OWNER, horizon))
-        self._retention.look(self._joiner.settings)
-
-    def forget(self, target: Target) -> Erasure:
-        return Eraser(self.stores).forget(target, lambda: None, self._drop)
+        (self.erasures.expire_briefly if for_a_query else self.erasures.expire)(self._joiner.settings)
 
     def tell(self, reply: Reply) -> None:
         """It needs no lock."""
@@ -162,6 +157,7 @@ class EmbeddedStore:
 
     def close(self) -> None:
         try:
+            self.erasures.finish()
             with suppress(GesaError):  # whoever waits for these writes has flushed them, or sends them again
                 self.cold.flush()
                 for view in self.views:
@@ -198,7 +194,7 @@ class EmbeddedStore:
                             each.queries.watcher.note(name, leader)
                         watcher.published(name, leader)
 
-    def _drop(self, _scopes: object) -> None:
+    def _drop(self) -> None:
         for view in self.views:
             view.queries.drop()
 
@@ -218,7 +214,7 @@ class EmbeddedStore:
             self.cold.flush()
             for view in self.views:
                 view.queries.apply((), stitched.goals)
-            self._retention.notice(stitched.goals)
+            self.erasures.retention.notice(stitched.goals)
         return done
 
     def _apply(self, pieces: Iterable[Joined]) -> list[Joined]:
@@ -227,6 +223,6 @@ class EmbeddedStore:
             for view in self.views:
                 view.queries.apply(joined.episodes + joined.notices)
                 view.queries.getter.follow(joined.episodes + [row for row, _ in joined.withdrawn])
-            self._retention.notice(joined.episodes + joined.notices)
+            self.erasures.retention.notice(joined.episodes + joined.notices)
             done.append(joined)
         return done
