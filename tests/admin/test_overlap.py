@@ -50,6 +50,7 @@ def test_an_embedded_store_joins_and_answers_while_it_erases(store, held_deletio
     monkeypatch.setattr("gesa.embedded.erasures._MOST_AWAITED", 1)
     for id in "ab":
         record(store, id, domain="old", type=SECRET)
+    store.flush()
     with ThreadPoolExecutor(1) as thread:
         if kind == "forget":
             thread.submit(store.forget, domain="old")
