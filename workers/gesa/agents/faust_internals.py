@@ -249,7 +249,8 @@ class _Consumer(driver.Consumer):
         while not self.should_stop:
             await self.sleep(1)
             client = self._thread._consumer
-            if client is None or client._coordinator is None or self.should_stop:
+            # At a stop, the thread may close the client before this service is told.
+            if client is None or client._closed or client._coordinator is None or self.should_stop:
                 continue
             for task in client._client._sync_task, client._fetcher._fetch_task, client._coordinator._coordination_task:
                 if task and task.done():
