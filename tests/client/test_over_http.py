@@ -39,10 +39,11 @@ def test_tokens_keep_their_scopes_and_erase_only_where_that_is_allowed(tmp_path,
         ):
             record(every, "a")
             say(every, turn("1"), control("end", close="finalize"))
-            acme.record_action(action("foreign", scope="other"))
+            with pytest.raises(gesa.Refused, match="another scope"):
+                acme.record_action(action("foreign", scope="other"))
             record(acme, "b")
             acme.record_outcome(outcome("b", False))
-            assert [each.id for each in acme.export()] == ["b"] and "for the scope 'acme' alone" in caplog.text
+            assert [each.id for each in acme.export()] == ["b"] and "was refused" in caplog.text
             assert [each.reason for each in acme.rejects()] == ["conflict"] and not list(acme.lifecycle())
             assert [each.id for each in every.export(success=True, domain="OPS")] == ["a", "b"]
             assert len(list(every.lifecycle())) == 3
