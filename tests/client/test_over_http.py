@@ -39,7 +39,7 @@ def test_tokens_keep_their_scopes_and_erase_only_where_that_is_allowed(tmp_path,
         ):
             record(every, "a")
             say(every, turn("1"), control("end", close="finalize"))
-            with pytest.raises(gesa.Refused, match="another scope"):
+            with pytest.raises(gesa.Refused, match="for the scope 'acme' alone"):
                 acme.record_action(action("foreign", scope="other"))
             record(acme, "b")
             acme.record_outcome(outcome("b", False))
