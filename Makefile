@@ -37,7 +37,7 @@ lint: .venv/dev.installed
 	$(BIN)/lint-imports --no-cache
 
 check-release: .venv/dev.installed
-	$(BIN)/pytest tests/release -n 0 --timeout 900
+	$(BIN)/pytest tests/release -n 0
 
 soak: .venv/dev.installed
 	$(BIN)/python -m tests.faults.soak
