@@ -55,3 +55,19 @@ def test_tables_merge_key_by_key():
     own = settings.domain("a")
     assert (own.weights.drift, own.weights.dimension, own.weights.domain) == (0.1, 0.5, 0.3)
     assert (own.reward_weights, settings.domain("b").reward_weights) == ({"cost": -1, "delay": -2}, {})
+
+
+@pytest.mark.parametrize(
+    ("defaults", "own", "days"),
+    [
+        ({}, {"outcome_deadline": "1d"}, [7, 7]),
+        ({}, {"outcome_deadline": "30d"}, [7, 30]),
+        ({"outcome_deadline": "30d"}, {"holdout": 0.1}, [30, 30]),
+        ({"outcome_deadline": "30d"}, {"outcome_deadline": "10d"}, [30, 10]),
+        ({"outcome_deadline": "30d"}, {"attribution_window": "2d"}, [30, 2]),
+        ({"attribution_window": "7d"}, {"outcome_deadline": "30d"}, [7, 7]),
+    ],
+)
+def test_the_attribution_window_is_at_least_the_deadline_unless_it_is_given(defaults, own, days):
+    settings = load_settings({}, defaults=defaults, domains={"a": own})
+    assert [settings.domain(name).attribution_window / 86_400 for name in ("other", "a")] == days

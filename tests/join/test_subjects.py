@@ -87,6 +87,27 @@ def test_a_changed_window_is_applied_to_what_is_stored(store):
         assert (rewards(store).get("a"), store.status().unattributed) == (reward, unattributed)
 
 
+def test_a_deadline_that_changes_the_window_is_applied_to_what_is_stored(store):
+    send(store, shown("a"), order(days=10), order("soon", 1, 2))
+    for deadline, reward, windows in ("14d", 42, [7, 14]), ("1d", 2, [7]):
+        store.config.set("domains.ops.outcome_deadline", deadline)
+        assert rewards(store) == {"a": reward}
+        assert [each.value / 86_400 for each in store.config.show() if "attribution_window" in each.key] == windows
+
+
+def test_a_store_that_was_never_revised_takes_its_deadlines_window_and_keeps_it_when_opened_without(open_store):
+    store = open_store()
+    send(store, shown("a"), order(days=10), order("soon", 1, 2))
+    assert rewards(store) == {"a": 2}
+    assert rewards(open_store('[domains.ops]\noutcome_deadline = "14d"\n')) == {"a": 42}
+
+    store = open_store()
+    send(store, action("waits"))
+    assert (rewards(store), store.get("waits").status) == ({"a": 42}, "pending")
+    store.config.unset("domains.ops.outcome_deadline")
+    assert rewards(store) == {"a": 2}
+
+
 def test_it_is_read_in_the_ordinary_forms_and_refused_by_name(store):
     send(
         store, shown("a", subject=9), {"ID": 17, "DOMAIN": " Ops", "SUBJECT": 9.0, "REWARD": "4", "OBSERVED_AT": at(1)}

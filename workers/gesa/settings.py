@@ -233,16 +233,21 @@ def _read_shared(values: dict[str, Any], limits: Limits, prefix: str) -> dict[st
     sources = _list_of_tables(values.get("sources", []), "sources")
     return {
         "unique_ids": _convert({"unique_ids": values.get("unique_ids", False)}, Settings, "").unique_ids,
-        "defaults": _convert(defaults, DomainSettings, "defaults."),
+        "defaults": _read_domain(defaults, "defaults."),
         "domains": {
-            name: _convert(
-                merged({"tau_days": _TAU_DAYS.get(name, 90)} | defaults, own), DomainSettings, f"domains.{name}."
-            )
+            name: _read_domain(merged({"tau_days": _TAU_DAYS.get(name, 90)} | defaults, own), f"domains.{name}.")
             for name, own in domains.items()
         },
         "watch": tuple(_read_watch(fields, limits) for fields in _list_of_tables(values.get("watch", []), "watch")),
         "sources": tuple(_read_source(fields, f"sources[{at}].", prefix) for at, fields in enumerate(sources)),
     }
+
+
+def _read_domain(values: dict[str, Any], where: str) -> DomainSettings:
+    """An outcome that is still awaited can still be credited, unless the window is given."""
+    own = _convert(values, DomainSettings, where)
+    least = 0 if "attribution_window" in values else own.outcome_deadline or 0
+    return replace(own, attribution_window=max(own.attribution_window, least))
 
 
 def _read_source(fields: dict[str, Any], where: str, prefix: str) -> SourceSettings:

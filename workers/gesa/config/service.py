@@ -31,6 +31,7 @@ FOLLOW_SECONDS = 2
 _PATIENCE_SECONDS = 2
 _STORED = "the installation"
 _REGISTRY = ("schema_registry_url",)
+_WINDOW = ("defaults", "attribution_window")
 
 
 class Value(Message, frozen=True):
@@ -56,6 +57,7 @@ class Config:
         self._store = ConfigStore(clickhouse)
         self._own = self._current = own
         self._held: dict[str, Any] = {}
+        self._earlier_deadlines: Leaves = {}
         self._stored: dict[str, Any] = {}
         self._changes: list[tuple[int, Path, Any]] = []
         self._count = 0
@@ -73,7 +75,7 @@ class Config:
             if (count := self._store.count()) != self._count:
                 changes = self._store.changes()
                 stored = as_tables(change[1:] for change in changes)
-                self._current = with_stored(self._own, self._held, stored)
+                self._current = self._with(stored)
                 self._changes, self._stored, self._count = changes, stored, count
             self._looked = time.monotonic()
         return self._current
@@ -85,6 +87,8 @@ class Config:
         layers += Layer("an earlier opening", self._held), Layer(_STORED, self._stored), *settings.layers
         origins = {path: layer.origin for layer in layers for path in leaves(layer.shared)}
         values = leaves(reduce(merged, (layer.shared for layer in layers)))
+        for path, window in _implied_windows(settings, values).items():
+            values[path], origins[path] = window, "outcome_deadline"
         for layer in settings.layers:
             others = {name: msgspec.to_builtins(getattr(settings, name)) for name in layer.names if name not in SHARED}
             values |= leaves(others)
@@ -117,7 +121,8 @@ class Config:
             self._store.note(role, _without(own, [path]))
         if EMBEDDED in notes:
             self._held = as_tables(_without(leaves(self._held), [path]).items())
-            self._current = with_stored(self._own, self._held, self._stored)
+            self._earlier_deadlines = _without(self._earlier_deadlines, [path])
+            self._current = self._with(self._stored)
 
     def apply(self, file: str | os.PathLike[str]) -> list[str]:
         """Sets what the file has, and leaves the rest. Returns the names in it that are not kept."""
@@ -143,7 +148,8 @@ class Config:
         if role == EMBEDDED:
             noted = _without(before, list(noted)) | noted
             self._held = as_tables((path, value) for path, value in noted.items() if path[-1] in SHAPING)
-            self._current = with_stored(self._own, self._held, self._stored)
+            self._earlier_deadlines = {path: value for path, value in noted.items() if path[-1] == "outcome_deadline"}
+            self._current = self._with(self._stored)
         if noted != before:
             self._store.note(role, noted)
 
@@ -151,7 +157,7 @@ class Config:
         """With the settings that workers run on laid under the caller's."""
         self.current()
         noted = [as_tables(own.items()) for role, own in sorted(self._store.notes().items()) if role != EMBEDDED]
-        return with_stored(self._own, self._held, self._stored, *noted)
+        return self._with(self._stored, *noted)
 
     def lacking(self, domain: str | None = None) -> list[str]:
         """A sentence for each setting that the store is run on, and that the caller lacks; of one domain, or all."""
@@ -165,6 +171,19 @@ class Config:
             for role, own in self._store.notes().items()
         ]
         return partial(self._lacking, mine, noted)
+
+    def _with(self, *stored: dict[str, Any]) -> Settings:
+        """A deadline of an earlier opening no longer falls due, but the window that it gave is kept."""
+        settings = with_stored(self._own, self._held, *stored)
+        if not self._earlier_deadlines:
+            return settings
+        earlier = with_stored(self._own, self._held, as_tables(self._earlier_deadlines.items()), *stored)
+        domains = {
+            name: replace(settings.domain(name), attribution_window=own.attribution_window)
+            for name, own in earlier.domains.items()
+        }
+        defaults = replace(settings.defaults, attribution_window=earlier.defaults.attribution_window)
+        return replace(settings, defaults=defaults, domains=domains)
 
     def _current_or_last(self) -> Settings:
         """While the store is out, those that were read last are the best that is known."""
@@ -202,11 +221,24 @@ class Config:
         self._store.add(changes, history[-1][0] if history else 0)
         if (before := self._store.notes().get(EMBEDDED)) and (noted := _without(before, list(changes))) != before:
             self._store.note(EMBEDDED, noted)
+        self._earlier_deadlines = _without(self._earlier_deadlines, list(changes))
         self.current()
 
 
 def _without(own: Leaves, paths: list[Path]) -> Leaves:
     return {path: value for path, value in own.items() if not any(overlap(path, other) for other in paths)}
+
+
+def _implied_windows(settings: Settings, given: Leaves) -> Leaves:
+    """Returns the attribution windows that follow from a deadline, and so differ from what is given."""
+    usual = settings.defaults.attribution_window
+    if given[_WINDOW] != Settings().defaults.attribution_window:
+        return {}
+    found: Leaves = {} if usual == given[_WINDOW] else {_WINDOW: usual}
+    for name, own in settings.domains.items():
+        if (path := ("domains", name, "attribution_window")) not in given and own.attribution_window != usual:
+            found[path] = own.attribution_window
+    return found
 
 
 def _as_it_applies(settings: Settings, path: Path, domain: str | None) -> Any:
