@@ -1,6 +1,8 @@
 """Redis as companies run it."""
 
 from contextlib import ExitStack
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 import redis
@@ -56,6 +58,13 @@ def test_a_cluster_is_found_without_info(run, tmp_path):
     for server in servers:
         redis.Redis.from_url(server.address).execute_command("ACL", "SETUSER", "default", "-info")
     check_it_works(RedisStore(load_settings(redis_url=servers[0].address)))
+
+
+def test_a_port_that_was_drawn_is_not_drawn_again_before_its_server_listens(run, tmp_path, monkeypatch):
+    draws = (SimpleNamespace(int=each) for number in count(free_port() - 10_000) for each in [number] * 4)
+    monkeypatch.setattr("gesa.local.servers.uuid", SimpleNamespace(uuid4=lambda: next(draws)))
+    nodes = [redis.Redis.from_url(run(server).address) for server in start_redis_cluster(tmp_path, 2)]
+    assert len({node.config_get()[name] for node in nodes for name in ("port", "cluster-port")}) == 4
 
 
 def test_sentinel_leads_to_the_new_master(run, tmp_path):

@@ -43,14 +43,22 @@ class Server(Child):
 
 
 def free_port() -> int:
-    """One below the range from which the system takes ports for outgoing connections, so that it stays free."""
+    """One below the range from which the system takes ports for outgoing connections, so that it stays free.
+
+    Its server binds it only later. So it is left in TIME_WAIT, which turns away any process's probe for a minute,
+    while a server gets past that with SO_REUSEADDR.
+    """
     while True:
         port = 10_000 + uuid.uuid4().int % 22_000
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
+                probe.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+                probe.listen()
             except OSError:
                 continue
+            with socket.create_connection(("127.0.0.1", port)):
+                probe.accept()[0].close()  # the side that closes first is the one that waits
         return port
 
 
