@@ -69,11 +69,18 @@ EVENTS_OF_FORMAT_14 = [
     ("outcome", order("o2", "acme", "nobody", 1)),
     ("outcome", outcome("named orphan", scope="globex")),
 ]
+EVENTS_OF_FORMAT_15 = [
+    ("action", action("untimed", "acme", timestamp=None)),
+    ("action", {name.replace("timestamp", "TIMESTAMP"): value for name, value in action("loud", "acme").items()}),
+    ("action", action("corrected", "acme")),
+    ("action", action("corrected", "acme", "billing", revision=2, tags=["second"])),
+]
 REFUSED = [("action", action("1", "globex")), ("action", action("bad", "acme", baseWeight=9))]
+JOURNALED_PENDING = action("journaled pending", "acme")
 JOURNALED = action("journaled", "acme", outcome={"success": True, "observedAt": "2026-03-04T12:00:00Z"})
 
 
-# What format 14 stored in ways that later ones do not. These are in a store of their own, `faults`.
+# What format 14 stored in ways that later ones do not. Its fixture has them in a store of their own, `faults`.
 MISSHAPEN = [
     ("action", action("odd", "acme", subject={"id": 1}, holdout="maybe", action={"type": "refund", "slot": "top"})),
     ("outcome", outcome("odd", scope="acme", part=["wheel"])),
@@ -101,7 +108,8 @@ ERASED = [
 
 
 def events_of(format):
-    return EVENTS + EVENTS_OF_FORMAT_9 * (format >= 9) + EVENTS_OF_FORMAT_14 * (format >= 14)
+    later = {9: EVENTS_OF_FORMAT_9, 14: EVENTS_OF_FORMAT_14, 15: EVENTS_OF_FORMAT_15}
+    return EVENTS + [each for first, events in later.items() if format >= first for each in events]
 
 
 def send(store, events):
@@ -129,8 +137,10 @@ def _anonymous(member):
 
 
 def _keep(folder):
+    with gesa.open("data", unique_ids=True, **SETTINGS) as store:  # many of these outcomes name no scope
+        send(store, events_of(14))
     with gesa.open("data", **SETTINGS) as store:
-        send(store, events_of(14) + REFUSED)
+        send(store, EVENTS_OF_FORMAT_15 + REFUSED)
         store.forget(scope="initech")
         store.record_action(JOURNALED)
         store.status()
@@ -138,15 +148,13 @@ def _keep(folder):
         journal, unlink = Path("data/store/gesa.journal"), Path.unlink
         Path.unlink = lambda path, **options: path.name == journal.name or unlink(path, **options)
         store.record_action(JOURNALED)
-        store.record_outcome(outcome("journaled", revision=2))
+        store.record_outcome(outcome("journaled", scope="acme", revision=2))
+        store.record_action(JOURNALED_PENDING)
         store.backup("backup")
-        held = contents(store, events_of(14))
+        held = contents(store, events_of(15))
         (folder / "contents.json").write_text(json.dumps(held, separators=(",", ":")) + "\n")
     assert journal.exists()
-    with gesa.open("faults", **SETTINGS) as store:
-        send(store, MISSHAPEN + REGULAR + ERASED + BYSTANDERS)
-        store.forget(scope="initech")
-    for name in "data", "backup", "faults":
+    for name in "data", "backup":
         with tarfile.open(folder / f"{name}.tar.xz", "w:xz") as archive:
             archive.add(name, filter=_anonymous)
 

@@ -5,8 +5,14 @@ import tarfile
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import gesa
+from gesa.join.episodes import episode_of
+from gesa.join.rows import IMPLIED_TIME
+from gesa.join.store import JoinStore
+from gesa.retrieval.store import DomainStore, list_domains
+from gesa.upgrade.pending_actions import fill_pending_actions
 from tests.formats.story import (
     BYSTANDERS,
     ERASED,
@@ -48,6 +54,30 @@ def test_it_opens_whole_and_sending_it_all_again_changes_nothing(fixture, name):
             each["rejects"] = {reject["message"] for reject in each["rejects"]}
         assert again == stored
     assert b"FAIL" not in call_gesa("doctor", "--data", "data")[0]
+
+
+def pending_rows(cold):
+    domains = [DomainStore(cold, *key) for key in list_domains(cold)]
+    rows = [row for domain in domains for page in domain.pages() for row in page]
+    assert [row for domain in domains for row in domain.few()] == rows
+    assert not [row for row in rows if row.action and row.state != "pending"]
+    return {(row.scope, row.id): row for row in rows if row.state == "pending"}
+
+
+@pytest.mark.parametrize(("format", "name"), [("3", "data"), ("14", "backup"), ("15", "data"), ("15", "backup")])
+def test_pending_episodes_get_their_actions(format, name, monkeypatch):
+    monkeypatch.setattr("gesa.upgrade.pending_actions.NUMBERS_PER_QUERY", 4)
+    with unpack(Path(__file__).parent / format, name) as store:
+        rows = pending_rows(cold := JoinStore(store.clickhouse()))
+        assert len(rows) == store.status().pending > 4
+        for (scope, id), row in rows.items():
+            assert episode_of(row) == replace(store.get(id, scope=scope).episode, outcome_revision=None)
+        if format == "15":
+            # The second has a `TIMESTAMP`, which among fields in lower case is the sender's own.
+            assert [id for (_, id), row in rows.items() if row.implied & IMPLIED_TIME] == ["untimed", "loud"]
+            assert rows["globex", "offer"].is_withdrawn and ("acme", "journaled pending") in rows
+        fill_pending_actions(cold, 1)
+        assert pending_rows(cold) == rows
 
 
 @pytest.mark.parametrize("name", ["data", "backup"])

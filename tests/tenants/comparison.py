@@ -3,6 +3,9 @@
 import json
 
 from gesa.admin.backup import TABLES
+from gesa.join.episodes import episode_of
+from gesa.join.store import JoinStore
+from gesa.retrieval.store import DomainStore, list_domains
 from tests.tenants.events import DOMAINS, MARK, SCOPES
 from tests.tenants.model import qualified
 
@@ -26,6 +29,7 @@ class Comparison:
         self._check_episodes(client, expected)
         self._check_status(status, expected)
         self._check_answers(client, expected)
+        self._check_pending_rows(client, expected)
         self._check_rejects(client)
         self._check_tables(client, expected)
 
@@ -72,6 +76,12 @@ class Comparison:
                 _same(f"retrieve in {scope!r}", {each.episode.id: brief(each.episode) for each in matches}, complete)
             for replay in client.replay("Look into", scope=scope, limit=100, min_similarity=0).replays:
                 assert replay.goal == own.get(replay.episode_id, [None] * 3)[2], f"replay in {scope!r}"
+
+    def _check_pending_rows(self, client, expected):
+        cold = JoinStore(client.clickhouse())
+        rows = [row for key in list_domains(cold) for page in DomainStore(cold, *key).pages() for row in page]
+        found = {(row.scope, row.id): brief(episode_of(row)) for row in rows if row.action}
+        _same("pending rows", found, {key: each for key, each in expected.items() if each[0] == "pending"})
 
     def _check_rejects(self, client):
         found = {min(marks_in(each.original)): (each.reason, each.scope or "") for each in client.rejects()}

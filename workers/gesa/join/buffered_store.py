@@ -82,7 +82,7 @@ class BufferedStore(JoinStore):
 
     def add_episodes(self, rows: Sequence[EpisodeRow]) -> None:
         self._writes.episode_rows += rows
-        self._bytes += sum(len(row.body) + len(row.tally) + 100 for row in rows)
+        self._bytes += sum(len(row.body) + len(row.action) + len(row.tally) + 100 for row in rows)
 
     def add_deadlines(self, deadlines: Sequence[DeadlineRow]) -> None:
         self._writes.deadlines += deadlines

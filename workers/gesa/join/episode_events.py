@@ -291,7 +291,7 @@ def position_of(action: StoredEvent) -> tuple[str, str, int]:
 
 def _pending_row(action: StoredEvent, outcome_revision: int) -> EpisodeRow:
     head = header_of(action)
-    return EpisodeRow(
+    row = EpisodeRow(
         head.scope,
         head.domain,
         head.timestamp,
@@ -303,6 +303,8 @@ def _pending_row(action: StoredEvent, outcome_revision: int) -> EpisodeRow:
         0,
         action.sequence,
     )
+    row.implied, row.action = head.implied, action.body  # keywords are several times slower
+    return row
 
 
 def _row_with_one_part(action: StoredEvent, taken: ActionEvent, parts: Parts) -> EpisodeRow:

@@ -4,7 +4,8 @@ from datetime import UTC, datetime
 
 from msgspec.structs import replace
 
-from gesa.join.rows import ActionHeader
+from gesa.decoding.decode import read_action
+from gesa.join.rows import IMPLIED_TIME, ActionHeader, EpisodeRow, read_episode
 from gesa.messages.events import (
     ASSUMED_REVISION,
     ActionEvent,
@@ -70,12 +71,19 @@ def make_episode(
     )
 
 
+def episode_of(row: EpisodeRow) -> Episode | None:
+    """A pending row's has no outcome. Returns None for a void row, and for a pending one that lacks its action."""
+    if row.body:
+        return read_episode(row.body)
+    return make_episode(read_action(row.action), row.timestamp, None, 0) if row.action else None
+
+
 def make_header(action: ActionEvent, record_time: int) -> ActionHeader:
     """What the join needs of an action, with defaults applied."""
     timestamp = record_time if action.timestamp is None else to_micros(action.timestamp)
     deadline = None if action.deadline is None else to_micros(action.deadline)
-    domain = fold(action.context.domain)
-    return ActionHeader(action.scope, domain, timestamp, action.action.type, deadline, action.subject)
+    domain, implied = fold(action.context.domain), IMPLIED_TIME if action.timestamp is None else 0
+    return ActionHeader(action.scope, domain, timestamp, action.action.type, deadline, action.subject, implied)
 
 
 def reward_of(outcome: Outcome | SubjectOutcome) -> float:

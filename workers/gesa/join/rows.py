@@ -40,6 +40,7 @@ class ActionHeader(msgspec.Struct, gc=False, array_like=True):
     type: str
     deadline: int | None
     subject: str | None = None
+    implied: int = 0  # IMPLIED_TIME, if the timestamp is the record's
 
 
 class StoredEvent(msgspec.Struct, gc=False, array_like=True):
@@ -86,6 +87,7 @@ class EpisodeRow(msgspec.Struct, gc=False, array_like=True):
     marks: int = 0  # these too; this and the next are for the dashboard
     unit: int = 0  # a hash of what counts once in the uplift, if not the episode itself
     tally: bytes = b""  # see `join/spill.py`
+    action: bytes = b""  # the action event as it is stored, which only a pending row has; `episode_of` reads it
 
     @property
     def is_withdrawn(self) -> bool:

@@ -50,6 +50,7 @@ EPISODES = {
     "success": "Bool",
     "source": "String",
     "implied": "UInt8",
+    "action": "String",
 }
 _WRITTEN = EPISODES | {"marks": "UInt8", "unit": "UInt64", "tally": "String"}  # the query side reads none of these
 _DEADLINES = {"owner": "UInt16", "due": "Int64", "id": "String", "settled": "Bool", "scope_key": "UInt64"}

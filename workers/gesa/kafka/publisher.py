@@ -88,7 +88,7 @@ class Publisher:
                     **client_options(self._settings),
                     enable_idempotence=True,
                     max_request_size=1 << 30,  # `fits` checks against each topic's own limit
-                    max_batch_size=min(_BATCH_BYTES, *(topic.max_bytes for topic in self.topics.values())),
+                    max_batch_size=self.batch_bytes,
                 )
                 try:
                     with kafka_errors(self._settings):
@@ -98,6 +98,11 @@ class Publisher:
                     raise
                 self._producer, self._in_flight = producer, _InFlight(self._settings.kafka_max_request_bytes)
             return self._producer
+
+    @property
+    def batch_bytes(self) -> int:
+        """A record that is larger goes in a batch of its own."""
+        return min(_BATCH_BYTES, *(topic.max_bytes for topic in self.topics.values()))
 
     @property
     def input_partitions(self) -> int:

@@ -48,7 +48,7 @@ class Topics:
         self.answers = f"{prefix}.answers"
         self.lifecycle = f"{prefix}.lifecycle"
         self.rejects = f"{prefix}.rejects"
-        self.index = f"{prefix}.index"  # internal: what the query workers need beyond complete episodes
+        self.index = f"{prefix}.index"  # internal: pending actions, and what else the query workers need
 
     def all(self) -> list[str]:
         return list(vars(self).values())

@@ -5,6 +5,8 @@ import struct
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import msgspec
+from more_itertools import constrained_batches
+from msgspec.structs import replace
 
 from gesa.conversations.rows import GoalRow
 from gesa.conversations.stitcher import Stitched
@@ -32,6 +34,7 @@ ERASURE_KEY = b"erasure"
 
 _ROW = struct.Struct(">Qqdq")  # version, sequence, first reward, observed
 _KEY_BYTES = 4096
+_NOTICE_BYTES = 200  # beside its action, in the usual case
 
 
 class _Named(msgspec.Struct, gc=False):
@@ -73,8 +76,9 @@ def pack_joined(joined: Joined, publisher: Publisher) -> Outbox:
     for owner, notes in joined.notes.items():
         for packed in notes.pack(publisher.topics[names.outcomes].max_bytes // 2):
             outbox[names.outcomes, owner].append((b"", None, [(NOTES_HEADER, packed)], None))
-    for packed in _pack_notices(joined.notices, publisher.topics[names.index].max_bytes):
-        outbox[names.index, 0].append((None, packed, [], None))
+    for some in constrained_batches(joined.notices, publisher.batch_bytes, get_len=_notice_bytes, strict=False):
+        for packed in _pack_notices(some, publisher.topics[names.index].max_bytes):
+            outbox[names.index, 0].append((None, packed, [], None))
     for incoming in joined.stray:
         event, topic = incoming.event, names.actions if incoming.event.kind == "action" else names.outcomes
         key = incoming.key and incoming.key[:_KEY_BYTES]
@@ -138,6 +142,10 @@ def read_episode_record(body: bytes, headers: Headers) -> EpisodeRow:
     return EpisodeRow(*position, key.action_revision, "complete", key.action.type, *completion, body, implied=implied)
 
 
+def _notice_bytes(row: EpisodeRow) -> int:
+    return len(row.action) + _NOTICE_BYTES
+
+
 def _pack_notices(notices: Sequence[EpisodeRow | GoalRow], max_bytes: int) -> Iterator[bytes]:
     if notices:
         packed = msgspec.msgpack.encode(notices)
@@ -146,3 +154,6 @@ def _pack_notices(notices: Sequence[EpisodeRow | GoalRow], max_bytes: int) -> It
         elif len(notices) > 1:
             yield from _pack_notices(notices[: len(notices) // 2], max_bytes)
             yield from _pack_notices(notices[len(notices) // 2 :], max_bytes)
+        elif isinstance(row := notices[0], EpisodeRow) and (row.action or row.tally):
+            log.warning("episode %r is announced without its action: raise the index topic's max.message.bytes", row.id)
+            yield from _pack_notices([replace(row, action=b"", tally=b"")], max_bytes)

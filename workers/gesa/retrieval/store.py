@@ -1,8 +1,9 @@
 """Reads a domain's episodes from ClickHouse."""
 
 from collections.abc import Collection, Iterator, Sequence
-from itertools import chain
+from itertools import chain, repeat
 from operator import attrgetter, itemgetter
+from typing import Any
 
 from more_itertools import constrained_batches, map_reduce
 
@@ -48,7 +49,7 @@ class DomainStore:
             )
             if not page:
                 return
-            rows = list(map(EpisodeRow, *page))
+            rows = _rows_of(page)
             yield rows
             if not beyond and _is_last(rows, PAGE_ROWS):
                 return
@@ -58,7 +59,7 @@ class DomainStore:
         """All of a small domain's rows in order, in one quick query; None if it is not small."""
         sql = f"SELECT {', '.join(EPISODES)} FROM $db.episodes PREWHERE {_IN_DOMAIN} LIMIT {_FEW}"
         page = self._clickhouse().select(f"{sql} SETTINGS {PAGE}, max_threads = 1", self._key)
-        rows = list(map(EpisodeRow, *page)) if page else []
+        rows = _rows_of(page)
         if not _is_last(rows, _FEW):
             return None
         rows.sort(
@@ -66,6 +67,7 @@ class DomainStore:
                 row.timestamp,
                 row.id,
                 rank_of(row.action_revision, STATE_ORDER[row.state], row.outcome_revision),
+                bool(row.action),  # an upgrade writes a pending row again, with the same rank
             )
         )
         return list({(row.timestamp, row.id): row for row in rows}.values())
@@ -130,7 +132,7 @@ def read_domains(
             ORDER BY scope, domain, timestamp, id SETTINGS max_result_bytes = {RESULT_BYTES}""",
             dict(zip(["scope", "domain", "last_scope", "last"], [*lot[0][0], *lot[-1][0]], strict=True)),
         )
-        found = map_reduce(map(EpisodeRow, *page) if page else (), attrgetter("scope", "domain"))
+        found = map_reduce(_rows_of(page), attrgetter("scope", "domain"))
         return [(key, found.get(key, [])) for key, _ in lot]
 
     where = "" if scope is None else "WHERE scope = {scope:String}"
@@ -144,7 +146,14 @@ def read_domains(
             yield from chain.from_iterable(in_pieces(wanted, read))
 
 
+def _rows_of(page: Sequence[Sequence[Any]]) -> list[EpisodeRow]:
+    """The columns are `EPISODES`, which lack the three fields before the last."""
+    return list(map(EpisodeRow, *page[:-1], repeat(0), repeat(0), repeat(b""), page[-1])) if page else []
+
+
 def _is_last(page: Sequence[EpisodeRow], limit: int) -> bool:
     """Whether it was surely cut neither by rows nor by bytes, which spares a small domain half of its queries."""
-    texts = (len(row.body) + 4 * len(row.scope + row.domain + row.id + row.action_type) for row in page)
+    texts = (
+        len(row.body) + len(row.action) + 4 * len(row.scope + row.domain + row.id + row.action_type) for row in page
+    )
     return len(page) < limit and sum(texts) < RESULT_BYTES / 8

@@ -1,7 +1,7 @@
-"""The part of the migration to format 15 that SQL cannot do.
+"""The parts of the migrations to formats 15 and 16 that SQL cannot do.
 
-It follows the numbered migrations, a restore, and the replay of an embedded store's journal. Several workers may run
-it at once, and any may die halfway, so each step writes new rows before it deletes old ones, and finds its own work.
+They follow the numbered migrations, a restore, and the replay of an embedded store's journal. Several workers may run
+them at once, and any may die halfway, so each step writes new rows before it deletes old ones, and finds its own work.
 """
 
 from collections.abc import Iterator
@@ -17,26 +17,29 @@ from gesa.join.tally import MOST_LISTED
 from gesa.stores.clickhouse import NUMBERS_PER_QUERY, ClickHouse
 from gesa.stores.meta import recall, remember
 from gesa.upgrade.format_3 import upgrade_format_3
+from gesa.upgrade.pending_actions import fill_pending_actions
 from gesa.upgrade.tables import add_dated, dated, delete, derive_episodes
 from gesa.upgrade.tombstones import rebuild_episodes, sort_tombstones
 
-_UPGRADED = "rows upgraded"
-
 
 def upgrade_rows(clickhouse: ClickHouse) -> None:
-    """It does nothing to a store that has been through it. A restore replaces the note that says so."""
-    if recall(clickhouse, _UPGRADED):
-        return
-    if modulus := recall(clickhouse, "modulus", first=True):
-        cold = JoinStore(clickhouse)
-        sort_tombstones(clickhouse)
-        upgrade_format_3(clickhouse)
-        for slots in chunked(_spill_credits(clickhouse), NUMBERS_PER_QUERY):
-            delete(clickhouse, "events", f"kind = 'credit' AND slot IN ({', '.join(map(str, slots))})")
-        spilled = clickhouse.rows("SELECT DISTINCT scope_key, id FROM $db.events WHERE kind = 'spilled'", patient=True)
-        derive_episodes(cold, int(modulus), spilled)
-        rebuild_episodes(cold, int(modulus))
-    remember(clickhouse, _UPGRADED, "15")
+    """It does nothing to a store that has been through it. A restore replaces the notes that say so."""
+    for note, format, step in ("rows upgraded", "15", _to_format_15), ("actions filled", "16", fill_pending_actions):
+        if not recall(clickhouse, note):
+            if modulus := recall(clickhouse, "modulus", first=True):
+                step(JoinStore(clickhouse), int(modulus))
+            remember(clickhouse, note, format)
+
+
+def _to_format_15(cold: JoinStore, modulus: int) -> None:
+    clickhouse = cold.clickhouse
+    sort_tombstones(clickhouse)
+    upgrade_format_3(clickhouse)
+    for slots in chunked(_spill_credits(clickhouse), NUMBERS_PER_QUERY):
+        delete(clickhouse, "events", f"kind = 'credit' AND slot IN ({', '.join(map(str, slots))})")
+    spilled = clickhouse.rows("SELECT DISTINCT scope_key, id FROM $db.events WHERE kind = 'spilled'", patient=True)
+    derive_episodes(cold, modulus, spilled)
+    rebuild_episodes(cold, modulus)
 
 
 def _spill_credits(clickhouse: ClickHouse) -> Iterator[int]:

@@ -33,11 +33,12 @@ def add_dated(clickhouse: ClickHouse, rows: Sequence[Dated]) -> None:
     clickhouse.insert("events", EVENTS | {"stored_at": "DateTime64(6)"}, values)
 
 
-def derive_episodes(cold: JoinStore, modulus: int, keys: Sequence[EpisodeKey]) -> None:
+def derive_episodes(cold: JoinStore, modulus: int, keys: Sequence[EpisodeKey], *, only_pending: bool = False) -> None:
     """Writes their rows of `episodes` again."""
     for found in in_pieces(keys, partial(read_episodes, cold, modulus, with_tallies=False), NUMBERS_PER_QUERY):
         settle_tallies(cold, spills_of(found.values()))
-        cold.add_episodes([row for each in found.values() if each.action for row in (each.row(), *each.voids())])
+        wanted = [each for each in found.values() if each.action and (each.status == "pending" or not only_pending)]
+        cold.add_episodes([row for each in wanted for row in (each.row(), *each.voids())])
 
 
 def has_rows(clickhouse: ClickHouse, table: str, where: str) -> bool:
