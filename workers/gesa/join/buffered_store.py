@@ -2,16 +2,19 @@
 
 Writes wait in memory, so that recording and asking in turn does not cost an insert each time. They reach
 ClickHouse through a journal file, so that a crash between two tables' inserts is mended at the next start.
+What it has lately read or written stays in memory, so that an outcome need not look its action up either.
 """
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Collection, Sequence
-from operator import add
+from operator import add, attrgetter
 from pathlib import Path
 
 import msgspec
 
 from gesa.errors import StoreError
+from gesa.join.next_deadlines import NextDeadlines, place_of
+from gesa.join.row_cache import RowCache
 from gesa.join.rows import DeadlineRow, EpisodeRow, StoredEvent
 from gesa.join.store import JoinStore, Position, Span
 from gesa.join.stored_keys import StoredKeys
@@ -24,6 +27,7 @@ from gesa.stores.disk import write_atomically
 from gesa.stores.migrate import derive_rows
 
 _MOST_BYTES = 16_000_000
+_CACHE_BYTES = 32_000_000
 _LAST_WITHOUT_SUBJECTS = 9  # format
 
 
@@ -45,6 +49,8 @@ class BufferedStore(JoinStore):
         self._waiting: dict[int, list[StoredEvent]] = {}
         self._bytes = 0
         self._slots = StoredKeys(clickhouse, "events", "slot")
+        self._recent = RowCache(clickhouse, list[StoredEvent], _CACHE_BYTES)  # all the stored rows of a slot
+        self._deadlines = NextDeadlines(clickhouse, self._read_deadlines)
         self.subjects = self._subjects = BufferedSubjectStore(clickhouse, self.flush)
         # It was never acknowledged, and no erasure would reach it.
         journal.with_suffix(".draft").unlink(missing_ok=True)
@@ -56,8 +62,13 @@ class BufferedStore(JoinStore):
         return self._bytes > _MOST_BYTES
 
     def find(self, slots: Collection[int]) -> list[StoredEvent]:
-        maybe_stored = self._slots.among(slots)
-        stored = super().find(maybe_stored) if maybe_stored else []
+        known = self._recent.get(slots)
+        if missing := {slot: list[StoredEvent]() for slot in slots if slot not in known}:
+            for event in super().find(self._slots.among(missing)):
+                missing[event.slot].append(event)
+            for slot, events in missing.items():
+                self._recent.put(slot, events)
+        stored = [event for found in (known, missing) for events in found.values() for event in events]
         return stored + [event for slot in slots for event in self._waiting.get(slot, ())]
 
     def count_between(self, spans: Sequence[Span], expected: Sequence[int | None]) -> tuple[list[int], int]:
@@ -86,20 +97,24 @@ class BufferedStore(JoinStore):
 
     def add_deadlines(self, deadlines: Sequence[DeadlineRow]) -> None:
         self._writes.deadlines += deadlines
+        self._deadlines.add(deadlines)
 
     def add_rejects(self, rejects: Sequence[tuple[Origin, Reject]]) -> None:
         self._writes.rejects += rejects
         self._bytes += sum(len(origin.original) + 100 for origin, _ in rejects)
 
     def next_deadlines(self, owners: Collection[int], limit: int) -> list[DeadlineRow]:
-        self.flush()
-        return super().next_deadlines(owners, limit)
+        if self.full:  # a long sweep writes much between two batches of input
+            self.flush()
+        return self._deadlines.first(owners, limit)
 
     def flush(self) -> None:
         writes = self._writes
         writes.subjects = self._subjects.waiting()
         if writes == _Writes(subjects=([], [])):
             return
+        # The rows of one insert have one time, so the table could not tell which of a reminder's came last.
+        writes.deadlines = list({place_of(row): row for row in writes.deadlines}.values())
         try:
             write_atomically(self._journal, msgspec.msgpack.encode(writes))
             self._replay(writes)
@@ -109,8 +124,14 @@ class BufferedStore(JoinStore):
                 f"cannot write the store in {where}: {error.strerror}; make room, or check its permissions"
             ) from None
         self._slots.add(self._waiting)
+        for slot, events in self._recent.get(self._waiting).items():
+            self._recent.put(slot, events + sorted(self._waiting[slot], key=attrgetter("sequence")))
         self._subjects.clear()
         self._writes, self._waiting, self._bytes = _Writes(), {}, 0
+
+    def _read_deadlines(self, owners: Collection[int], limit: int) -> list[DeadlineRow]:
+        self.flush()
+        return super().next_deadlines(owners, limit)
 
     def _replay(self, journal: _Writes) -> None:
         super().add_events(journal.events)

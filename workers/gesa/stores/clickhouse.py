@@ -73,6 +73,7 @@ class ClickHouse:
         self.address = address
         self.name = database
         self.cluster = cluster
+        self.commands = 0  # that have ended; an erasure or a restore changes rows by them, behind any cache
         self._inserting = {"async_insert": 0, "max_threads": 1} | ({"insert_quorum": "auto"} if cluster else {})
         self._database = f"`{database}`"
         self._timeout = timeout
@@ -112,7 +113,10 @@ class ClickHouse:
 
     def command(self, sql: str) -> None:
         with self._client(patient=True) as client:
-            client.command(self.expand(sql))
+            try:
+                client.command(self.expand(sql))
+            finally:
+                self.commands += 1
 
     def select(self, sql: str, parameters: Parameters = None, *, patient: bool = False) -> Sequence[Sequence[Any]]:
         """The result's columns; none if it is empty. A patient query may take as long as a whole table needs."""

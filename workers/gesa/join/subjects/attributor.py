@@ -112,9 +112,7 @@ class Attributor:
     def _winners(self, claims: Sequence[Claim]) -> list[Position | None]:
         if not claims:
             return []
-        windows = self._windows({claim.domain for claim in claims})
-        spans = spans_of([(claim.subject, claim.time) for claim in claims])
-        return latest_before(claims, self._cold.subjects.actions(spans, max(windows.values())), windows)
+        return self._cold.subjects.winners(claims, self._windows({claim.domain for claim in claims}))
 
     def _windows(self, domains: Iterable[str]) -> dict[str, int]:
         return {domain: round(self._settings.domain(domain).attribution_window * SECOND) for domain in domains}

@@ -1,11 +1,16 @@
 """The subjects' tables for embedded mode, whose writes wait in memory."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from operator import attrgetter
 
+from gesa.join.row_cache import RowCache
 from gesa.join.stored_keys import StoredKeys
+from gesa.join.subjects.recent_timelines import RecentTimelines, Timeline
 from gesa.join.subjects.store import SubjectStore
-from gesa.join.subjects.timelines import Claim, Placed, Span, SubjectAction
+from gesa.join.subjects.timelines import Claim, Placed, Position, Span, SubjectAction, latest_before
 from gesa.stores.clickhouse import ClickHouse
+
+_CACHE_BYTES = 8_000_000  # for each table
 
 
 class BufferedSubjectStore(SubjectStore):
@@ -16,36 +21,64 @@ class BufferedSubjectStore(SubjectStore):
         self._flush = flush
         self._actions: dict[int, list[SubjectAction]] = {}
         self._claims: dict[int, list[Claim]] = {}
-        self._has_corrections = False
+        self._corrected: set[int] = set()
         self._with_actions = StoredKeys(clickhouse, "subject_actions", "subject")
         self._with_claims = StoredKeys(clickhouse, "subject_outcomes", "subject")
+        actions = RowCache(clickhouse, Timeline[SubjectAction], _CACHE_BYTES)
+        claims = RowCache(clickhouse, Timeline[Claim], _CACHE_BYTES)
+        self._recent_actions = RecentTimelines(
+            actions, self._with_actions, self.latest_actions, attrgetter("timestamp")
+        )
+        self._recent_claims = RecentTimelines(claims, self._with_claims, self.latest_claims, attrgetter("time"))
 
     def waiting(self) -> tuple[list[SubjectAction], list[Claim]]:
         actions = [row for rows in self._actions.values() for row in rows]
         return actions, [row for rows in self._claims.values() for row in rows]
 
     def clear(self) -> None:
-        self._with_actions.add(self._actions)
-        self._with_claims.add(self._claims)
-        self._actions, self._claims, self._has_corrections = {}, {}, False
+        for subject in self._corrected:
+            self._recent_actions.drop(subject)
+        self._recent_actions.add(self._actions)
+        self._recent_claims.add(self._claims)
+        self._actions, self._claims, self._corrected = {}, {}, set()
 
     def add_actions(self, rows: Sequence[SubjectAction]) -> None:
+        # A new subject's timeline begins here, so that its first outcome need not read it.
+        self._recent_actions.get({row.subject for row in rows}, may_read=False)
         for row in rows:
             self._actions.setdefault(row.subject, []).append(row)
-            self._has_corrections |= row.rank > 2
+            if row.rank > 2:
+                self._corrected.add(row.subject)
 
     def add_claims(self, rows: Sequence[Claim]) -> None:
         for row in rows:
             self._claims.setdefault(row.subject, []).append(row)
 
-    def actions(self, spans: Mapping[int, Span], window: int) -> Iterator[Placed]:
-        if self._has_corrections:  # only the table knows what they outrank
+    def winners(self, claims: Sequence[Claim], windows: Mapping[str, int]) -> list[Position | None]:
+        if self._corrected:  # only the table knows what they outrank
             self._flush()
+        known = self._recent_actions.get({claim.subject for claim in claims})
+        rows = (row for subject, timeline in known.items() for row in (*timeline.rows, *self._actions.get(subject, ())))
+        winners = latest_before(claims, (row.placed for row in rows), windows)
+
+        def is_sure(claim: Claim, winner: Position | None) -> bool:
+            """No action from before the timeline could win."""
+            earliest = winner[0] if winner else claim.time - windows[claim.domain]
+            return claim.subject in known and known[claim.subject].since <= earliest
+
+        if unsure := [at for at, pair in enumerate(zip(claims, winners, strict=True)) if not is_sure(*pair)]:
+            for at, winner in zip(unsure, super().winners([claims[at] for at in unsure], windows), strict=True):
+                winners[at] = winner
+        return winners
+
+    def actions(self, spans: Mapping[int, Span], window: int) -> Iterator[Placed]:
         yield from super().actions({subject: spans[subject] for subject in self._with_actions.among(spans)}, window)
         yield from (row.placed for subject in spans for row in self._actions.get(subject, ()))
 
     def claims(self, spans: Mapping[int, Span], window: int) -> list[Claim]:
-        stored = super().claims({subject: spans[subject] for subject in self._with_claims.among(spans)}, window)
+        known = {key: each for key, each in self._recent_claims.get(spans).items() if each.since <= spans[key][0]}
+        stored = super().claims({subject: span for subject, span in spans.items() if subject not in known}, window)
+        stored += [row for subject, timeline in known.items() for row in timeline.rows if row.time >= spans[subject][0]]
         return stored + [row for subject in spans for row in self._claims.get(subject, ())]
 
     def outcomes_between(self, first_slot: int, last_slot: int) -> list[tuple[int, int, str]]:

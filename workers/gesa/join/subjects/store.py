@@ -1,11 +1,11 @@
 """The two tables in which a subject's actions and outcomes meet."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from more_itertools import chunked
 
-from gesa.join.subjects.timelines import Claim, Placed, Span, SubjectAction
+from gesa.join.subjects.timelines import Claim, Placed, Position, Span, SubjectAction, latest_before, spans_of
 from gesa.stores.clickhouse import NUMBERS_PER_QUERY, ClickHouse
 
 _ACTIONS = {"subject": "UInt64", "timestamp": "Int64", "id": "String", "action_type": "UInt64"}
@@ -18,7 +18,7 @@ _EACH = """transform(subject, arrayMap(toUInt64, splitByChar(',', {subjects:Stri
 
 
 class SubjectStore:
-    """Both reads take a span of time for each subject."""
+    """The usual reads take a span of time for each subject."""
 
     def __init__(self, clickhouse: ClickHouse) -> None:
         self._clickhouse = clickhouse
@@ -28,6 +28,11 @@ class SubjectStore:
 
     def add_claims(self, rows: Sequence[Claim]) -> None:
         self._clickhouse.insert("subject_outcomes", _CLAIMS, rows)
+
+    def winners(self, claims: Sequence[Claim], windows: Mapping[str, int]) -> list[Position | None]:
+        """Returns the action that each claim falls to. The windows are by domain."""
+        spans = spans_of([(claim.subject, claim.time) for claim in claims])
+        return latest_before(claims, self.actions(spans, max(windows.values())), windows)
 
     def actions(self, spans: Mapping[int, Span], window: int) -> Iterator[Placed]:
         """Those within the span, and of each type the last before it, so that a busy subject's past stays here."""
@@ -45,10 +50,25 @@ class SubjectStore:
                 AND time >= {_EACH % "firsts"}"""
         return [row for columns in self._select(sql, spans) for row in map(Claim, *columns)]
 
+    def latest_actions(self, subjects: Collection[int], most: int) -> list[SubjectAction]:
+        """Returns up to that many of each subject."""
+        sql = f"""SELECT subject, timestamp, id, action_type FROM $db.subject_actions FINAL
+            WHERE subject IN {_SUBJECTS} AND rank % 2 = 0 ORDER BY timestamp DESC LIMIT {most} BY subject"""
+        return [SubjectAction(*row) for row in self._rows(sql, subjects)]
+
+    def latest_claims(self, subjects: Collection[int], most: int) -> list[Claim]:
+        """Returns up to that many of each subject."""
+        sql = f"""SELECT subject, time, action_type, slot, part, domain FROM $db.subject_outcomes
+            WHERE subject IN {_SUBJECTS} ORDER BY time DESC LIMIT {most} BY subject"""
+        return [Claim(*row) for row in self._rows(sql, subjects)]
+
     def outcomes_between(self, first_slot: int, last_slot: int) -> list[tuple[int, int, str]]:
         """Slot, part and domain."""
         sql = "SELECT DISTINCT slot, part, domain FROM $db.subject_outcomes"
         return self._clickhouse.rows(f"{sql} WHERE slot BETWEEN {first_slot} AND {last_slot}", patient=True)
+
+    def _rows(self, sql: str, subjects: Collection[int]) -> list[tuple[Any, ...]]:
+        return self._clickhouse.rows(f"{sql} SETTINGS max_threads = 1", {"subjects": ",".join(map(str, subjects))})
 
     def _select(self, sql: str, spans: Mapping[int, Span]) -> Iterator[Sequence[Sequence[Any]]]:
         for subjects in chunked(sorted(spans), NUMBERS_PER_QUERY):
