@@ -72,6 +72,7 @@ EVENTS_OF_FORMAT_14 = [
 EVENTS_OF_FORMAT_15 = [
     ("action", action("untimed", "acme", timestamp=None)),
     ("action", {name.replace("timestamp", "TIMESTAMP"): value for name, value in action("loud", "acme").items()}),
+    ("action", action("overtaking", "acme", subject="bob", timestamp="2026-03-04T00:00:00Z")),
     ("action", action("corrected", "acme")),
     ("action", action("corrected", "acme", "billing", revision=2, tags=["second"])),
 ]

@@ -75,7 +75,7 @@ def test_pending_episodes_get_their_actions(format, name, monkeypatch):
         if format == "15":
             # The second has a `TIMESTAMP`, which among fields in lower case is the sender's own.
             assert [id for (_, id), row in rows.items() if row.implied & IMPLIED_TIME] == ["untimed", "loud"]
-            assert rows["globex", "offer"].is_withdrawn and ("acme", "journaled pending") in rows
+            assert rows["acme", "offer"].is_withdrawn and ("acme", "journaled pending") in rows
         fill_pending_actions(cold, 1)
         assert pending_rows(cold) == rows
 
