@@ -1,0 +1,87 @@
+"""Plays the learner on arrays, with no store. It refits before each block of rounds, and learns nothing within one."""
+
+import numpy as np
+
+from gesa.learning import Candidates, Contexts, Dataset, Features, News, fit
+from gesa.learning.exploration import probabilities
+from gesa.policies.cooling import steady_temperature
+from gesa.policies.signals import COLD_START_EPISODES
+
+BLOCK = 32  # rounds; as many as lie between two fits of a domain with thousands of episodes
+
+
+def features_of(columns, rows):
+    """Takes columns by name, of numbers or of strings."""
+    arrays = [np.asarray(each) for each in columns.values()]
+    are_numbers = np.array([each.dtype.kind in "if" for each in arrays], bool)
+    values = [a if n else np.unique(a, return_inverse=True)[1] for a, n in zip(arrays, are_numbers, strict=True)]
+    return Features(tuple(columns), are_numbers, np.array(values, float).reshape(len(arrays), rows))
+
+
+class Simulation:
+    """The contexts and times of all the rounds are given at the start. `offers` are the actions' features."""
+
+    def __init__(self, size, times, columns=None, embeddings=None, offers=None, **options):
+        self.times, self._options = np.asarray(times, float), options
+        self._features, self._offers = features_of(columns or {}, len(times)), features_of(offers or {}, size)
+        self._embeddings = np.empty((len(times), 0), np.float32) if embeddings is None else embeddings
+        self._types = tuple(f"a{number}" for number in range(size))
+        self.actions, self.slots = np.full(len(times), -1), np.zeros(len(times), np.intp)
+        self._heard, self._news, self._totals = np.empty((0, 6)), [], {}
+        self.model = None
+
+    def tell(self, round, time, reward=None, success=None, part=None):
+        """It is heard once that time has come. A decision's news must be told in the order of time."""
+        total = self._totals[round] = self._totals.get(round, 0) + (float(success) if reward is None else reward)
+        is_stated = success is not None and not part
+        self._news.append((round, time, total, success if is_stated else total > 0, is_stated, bool(part)))
+
+    def dataset(self, count=None, now=np.inf):
+        """Returns what is known by then of the first rounds, or of all."""
+        heard = self._heard = np.concatenate((self._heard, np.reshape(self._news, (-1, 6))))
+        times, self._news = self.times[:count], []
+        heard = heard[(heard[:, 1] <= now) & (heard[:, 0] < len(times))]
+        rows, observed, rewards, *flags = heard[np.argsort(heard[:, 0], kind="stable")].T
+        news = News(rows.astype(np.intp), observed - times[rows.astype(np.intp)], rewards, *(f > 0 for f in flags))
+        actions, ages = self.actions[:count], max(times[-1], observed.max(initial=-np.inf)) - times
+        features = self._features._replace(values=self._features.values[:, :count])
+        offers = self._offers._replace(values=self._offers.values[:, actions])
+        contexts = features, self._embeddings[:count], offers, Features.none(len(times)), self.slots[:count]
+        return Dataset(self._types, actions, times, ages, np.ones(len(times)), *contexts, news, **self._options)
+
+    def refit(self, count=None, now=np.inf):
+        dataset = self.dataset(count, now)
+        self._answered = int(dataset.are_answered.sum())
+        self.model = fit(dataset) if self._answered >= COLD_START_EPISODES else None
+        return self.model
+
+    def predict(self, rounds, offered=None):
+        offered = np.arange(len(self._types)) if offered is None else offered
+        contexts = Contexts(self._features.values[:, rounds], self._embeddings[rounds])
+        return self.model.predict(contexts, Candidates(offered, self._offers.values[:, offered]))
+
+    def chances(self, rounds, offered=None):
+        """Returns the probabilities by round and candidate, from the last fit."""
+        offered = np.arange(len(self._types)) if offered is None else offered
+        if self.model is None:
+            return np.full((len(rounds), len(offered)), 1 / len(offered))
+        predicted, heat = self.predict(rounds, offered), steady_temperature("standard", self._answered) / 100
+        optimism, trials = self.model.optimism(offered), self.model.timeline.trials[offered]
+        return probabilities(predicted.means, predicted.variances, optimism, trials, heat)
+
+    def play(self, dice, tell, block=BLOCK, start=0):
+        """Follows the advice. `tell(round, action)` is to tell its news. Returns the chances of every round."""
+        played = []
+        for first in range(start, len(self.times), block):
+            rounds = np.arange(first, min(first + block, len(self.times)))
+            if first:
+                self.refit(first, self.times[first])
+            played.append(chances := self.chances(rounds))
+            self.actions[rounds] = draw(chances, dice)
+            for round in rounds.tolist():
+                tell(round, int(self.actions[round]))
+        return np.concatenate(played)
+
+
+def draw(chances, dice):
+    return (chances.cumsum(1)[:, :-1] < dice.random((len(chances), 1))).sum(1)

@@ -1,0 +1,155 @@
+"""The sum of the ridge's blocks, by backfitting: the catalogue, each action's own coefficients, and tables of effects."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gesa.learning import parameters as p
+from gesa.learning.catalogue import Catalogue, fit_catalogue
+from gesa.learning.dataset import Features, Flags, Floats, Indices, Matrix
+from gesa.learning.effects import Design, Keys, Table, choose_tables, fit_table
+from gesa.learning.regression import Prior, Ridge, fit_ridge
+
+
+class Inputs(NamedTuple):
+    """Contexts and actions, encoded."""
+
+    values: Floats  # (features, contexts)
+    columns: Matrix  # (contexts, columns)
+    actions: Indices
+    described: Matrix  # (actions, the catalogue's columns)
+
+
+class Spreads(NamedTuple):
+    """What it takes to find any estimate's posterior covariance with the estimates for some decisions."""
+
+    actions: Indices
+    own: Floats  # (decisions, columns)
+    terms: Floats  # (decisions, the catalogue's terms)
+    keys: Keys  # (tables, decisions)
+    variances: Floats  # the same
+
+
+class Additive(NamedTuple):
+    """Its estimates are by context and action."""
+
+    ridge: Ridge
+    tables: tuple[Table, ...]
+    are_usual: Flags  # by feature: whether every row has it
+    catalogue: Catalogue | None
+    of_catalogue: Ridge | None
+
+    def predict(self, inputs: Inputs) -> tuple[Floats, Floats, Floats]:
+        """Returns the targets, the first's variance that bears on the choice between actions, and the rest of it."""
+        targets, own, shared = self.ridge.predict(inputs.columns, self._groups(inputs.actions))
+        for table in self.tables:
+            places, counts = table.places(table.keys(inputs.values[..., None], inputs.actions)), self._has(table, inputs)
+            targets += table.means[places] * counts[..., None]
+            (own if table.is_by_action else shared)[:] += table.variances[places] * counts
+        if self.catalogue and self.of_catalogue:
+            apart = inputs.described - (mean := inputs.described.mean(0))
+            for at, loads in enumerate(map(self.catalogue.loads, inputs.columns)):
+                covariance = loads.T @ self.of_catalogue.covariances[0] @ loads
+                targets[at] += inputs.described @ (loads.T @ self.of_catalogue.coefficients[0])
+                own[at] += ((apart @ covariance) * apart).sum(1)
+                shared[at] += mean @ covariance @ mean
+        return targets, own, shared
+
+    def explain(self, decisions: Inputs) -> tuple[Floats, Spreads, Floats]:
+        """For one action in each context: returns their targets, their spreads, and their covariance matrix."""
+        groups, rows = self._groups(decisions.actions), decisions.columns[:, : len(self.ridge.own)]
+        targets, own = np.einsum("rc,rct->rt", rows, self.ridge.coefficients[groups]), np.empty(rows.shape)
+        for group in np.unique(groups).tolist():
+            own[groups == group] = rows[groups == group] @ self.ridge.covariances[group]
+        covariance = rows @ own.T * (decisions.actions[:, None] == decisions.actions)
+        keys, variances = np.zeros((len(self.tables), len(rows)), np.uint64), np.zeros((len(self.tables), len(rows)))
+        for at, table in enumerate(self.tables):
+            keys[at] = table.keys(decisions.values, decisions.actions)
+            targets += table.means[places := table.places(keys[at])]
+            variances[at] = table.variances[places]
+            covariance += (keys[at, :, None] == keys[at]) * variances[at]
+        spreads = np.empty((len(rows), 0))
+        if self.catalogue and self.of_catalogue:
+            terms = self.catalogue.terms(decisions.columns, decisions.described)
+            spreads = terms @ self.of_catalogue.covariances[0]
+            targets += terms @ self.of_catalogue.coefficients[0]
+            covariance += terms @ spreads.T
+        return targets, Spreads(decisions.actions, own, spreads, keys, variances), covariance
+
+    def covariances(self, inputs: Inputs, spreads: Spreads) -> Floats:
+        """Returns an array of shape (contexts, actions, the decisions of `spreads`)."""
+        found = inputs.columns[:, None, : len(self.ridge.own)] @ spreads.own.T
+        found = found * (inputs.actions[:, None] == spreads.actions)
+        for table, keys, variances in zip(self.tables, spreads.keys, spreads.variances, strict=True):
+            found += (table.keys(inputs.values[..., None], inputs.actions)[..., None] == keys) * variances
+        for at, loads in enumerate(map(self.catalogue.loads, inputs.columns) if self.catalogue else ()):
+            found[at] += inputs.described @ (spreads.terms @ loads).T
+        return np.asarray(found)
+
+    def _groups(self, actions: Indices) -> Indices:
+        return np.where(actions < 0, last := len(self.ridge.coefficients) - 1, np.minimum(actions, last))
+
+    def _has(self, table: Table, inputs: Inputs) -> Flags:
+        """A table is left out where a query lacks a feature that every row has."""
+        features = [each.feature for each in table.factors]
+        return np.asarray(~(np.isnan(inputs.values[features]).T & self.are_usual[features]).any(1, keepdims=True))
+
+
+class Fitted(NamedTuple):
+    """A model, and what it makes of its own rows."""
+
+    model: Additive
+    residuals: Floats  # (rows, targets)
+    leverages: Floats
+    relevance: Floats  # by column: how much its feature may matter
+    importance: Floats  # by feature: the variance that tables explain by it
+
+
+def fit_additive(design: Design, described: Features, targets: Floats, weights: Floats, count: float) -> Fitted:
+    """The first target decides what goes into it, and the others follow. `count` is as for `fit_ridge`."""
+    catalogue, of_catalogue, unexplained = None, None, np.ones(len(weights))
+    if not np.isnan(described.values).all():
+        catalogue, prior = fit_catalogue(design, described, targets[:, 0], weights)
+        terms = catalogue.terms(design.columns, catalogue.describe(design.actions, described.values))
+        of_catalogue, targets, leverages = fit_ridge(terms, design.actions * 0, 1, targets, weights, prior, count)
+        unexplained -= leverages
+
+    width = min(design.columns.shape[1], max(int((p.MOST_COVARIANCES / design.size) ** 0.5), 8))
+    columns, prior = design.columns[:, :width], _prior(design, width, weights, bool(catalogue))
+    ridge, residuals, leverages = fit_ridge(columns, design.actions, design.size, targets, weights, prior, count)
+    tables = choose_tables(design, width, residuals[:, 0], weights, ridge.noise)
+    found = [np.unique(table.keys(design.values, design.actions), return_inverse=True) for table in tables]
+    parts = np.zeros((len(tables), *targets.shape))
+    for sweep in range(p.SWEEPS if tables else 0):
+        if sweep:
+            prior, rest = Prior(ridge.own, ridge.shared, (), ridge.noise), targets - parts.sum(0)
+            ridge, residuals, leverages = fit_ridge(columns, design.actions, design.size, rest, weights, prior, count, 0)
+        for at, (keys, cells) in enumerate(found):
+            residuals += parts[at]
+            tables[at] = fit_table(tables[at]._replace(cells=keys), cells, residuals, weights, ridge.noise)
+            parts[at] = tables[at].means[cells]
+            residuals -= parts[at]
+
+    unexplained *= 1 - leverages
+    importance, relevance = np.zeros(len(design.values)), np.zeros(design.columns.shape[1])
+    for table, (_, cells), part in zip(tables, found, parts, strict=True):
+        unexplained *= 1 - weights * table.variances[cells] / ridge.noise
+        importance[[each.feature for each in table.factors]] += np.average(part[:, 0] ** 2, weights=weights)
+    relevance[:width] = ridge.own + ridge.shared
+    if catalogue and of_catalogue:
+        relevance += np.bincount(catalogue.of_context, np.square(of_catalogue.coefficients[0, :, 0]), len(relevance))
+    relevance = (relevance[1:] + importance[design.encoder.features]) * ~design.encoder.are_bends
+    model = Additive(ridge, tuple(tables), ~np.isnan(design.values).any(1), catalogue, of_catalogue)
+    return Fitted(model, residuals, np.minimum(1 - unexplained, 0.95), np.append(0, relevance), importance)
+
+
+def _prior(design: Design, width: int, weights: Floats, has_catalogue: bool) -> Prior:
+    """The evidence cannot tell an action's effects from noise in its one row, so few rows start from small ones."""
+    share = min(weights.sum() / len(np.unique(design.actions)) / p.ROWS_FOR_EFFECTS, 1)
+    share *= min(p.DISTINCT_ACTIONS / design.size, 1) ** 2 if has_catalogue else 1
+    shape = np.append(1, np.where(design.encoder.are_bends[: width - 1], p.BEND_VARIANCE, 1)) / width
+    own, shared = shape * max(share, 1e-4), shape * p.SHARED_VARIANCE
+    own[0], shared[0] = p.INTERCEPT_VARIANCE * max(share, 1e-4) ** 0.5, 1
+    kinds = np.append(0, 1 + np.unique(design.encoder.kinds[: width - 1], return_inverse=True)[1])
+    pools = kinds, np.arange(width)
+    return Prior(own, shared, list(zip(pools, p.PULLS, strict=True)))

@@ -1,0 +1,205 @@
+"""The one model of lateness: the chain ladder (Mack, 1993), for delayed feedback (Chapelle, 2014).
+
+F(a) is the share of a kind of news that has come by age a. News is divided by F, and its decision gets an exposure that
+grows with F. That is the reward so far plus the expected rest, with the expectation solved for: it needs no model of the
+reward, so it cannot confirm what such a model already believes.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gesa.learning import parameters as p
+from gesa.learning.dataset import Dataset, Flags, Floats, Indices, Matrix, mean_by
+from gesa.learning.regression import Prior, fit_ridge
+from gesa.learning.rewards import BULK, SUCCESS, Scale
+from gesa.learning.silence import Reading
+
+_BAD, _GOOD = 0, 1  # the kinds of final news; news in parts has those of `_masses`
+
+
+class Ladder(NamedTuple):
+    """F, for each kind of news. Where delays differ by action or context, slow decisions have an F of their own."""
+
+    edges: Floats  # ages
+    shares: Floats  # (speeds, kinds, edges)
+    lateness: Matrix  # (actions + 1, columns): predicts how late a decision's news is
+    cuts: Floats  # of that prediction, between the speeds
+
+    def speeds(self, columns: Matrix, actions: Indices) -> Indices:
+        if not len(self.cuts):
+            return np.zeros(len(actions), np.intp)
+        own = self.lateness[np.minimum(actions, len(self.lateness) - 1)]
+        return self.cuts.searchsorted(np.einsum("ij,ij->i", columns[:, : own.shape[1]], own))
+
+    def at(self, ages: Floats, speeds: Indices) -> Floats:
+        """Returns F, by kind and decision."""
+        places = np.interp(ages, self.edges, np.arange(len(self.edges)))
+        below = np.minimum(places.astype(np.intp), len(self.edges) - 2)
+        low, high = self.shares[speeds, :, below].T, self.shares[speeds, :, below + 1].T
+        return np.asarray(low + (places - below) * (high - low))
+
+
+class Delays(NamedTuple):
+    """All that turns decisions of any age into targets and exposures."""
+
+    reading: Reading
+    ladder: Ladder
+    is_final: bool  # whether a decision's first news is, as a rule, its last
+    silent: Floats  # the targets of a decision before any news
+    typical: Floats  # (kinds, targets): the mean of final news, or what a kind of part adds to a decision
+    squares: Floats  # for parts: the variance that each kind adds to the reward
+    reported: Floats  # for final news, (2, actions + 1): the share of each kind that is ever reported
+
+    def develop(self, dataset: Dataset, scale: Scale, columns: Matrix) -> tuple[Floats, Floats]:
+        """Returns the decisions' targets, which are unbiased at any age, and their exposures, from 0 to 1."""
+        shares = self.ladder.at(dataset.ages, self.ladder.speeds(columns, dataset.actions))
+        values = scale.targets(dataset.news.rewards, dataset.news.successes)
+        return (self._final if self.is_final else self._in_parts)(dataset, values, shares)
+
+    def _final(self, dataset: Dataset, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
+        """A silent decision stands for the slower kind of news, as far as the faster kind would have come by now."""
+        reported = self.reported[:, np.minimum(dataset.actions, self.reported.shape[1] - 1)]
+        heard = shares * reported
+        slower, fast, slow = heard.argmin(0), heard.max(0), heard.min(0)
+        exposures = (fast - slow) / (1 - slow + 1e-12)
+        targets = self.typical[slower]
+        if self.reading.meaning != "unknown":
+            kind = int(self.reading.meaning == "success")
+            never = (slower == kind) * (1 - reported[kind]) / (1 - heard[kind] + 1e-12)
+            targets += never[:, None] * (self.silent - targets)
+        rows, values = dataset.news.rows[last := dataset.news.are_last], values[last]
+        is_fast = (values[:, SUCCESS] > 0) != slower[rows]
+        lacking = is_fast * exposures[rows] * (1 - fast[rows]) / (fast[rows] + 1e-12)
+        exposures[rows] = np.maximum(1 - lacking, p.LEAST_EXPOSURE)
+        targets[rows] += (values - targets[rows]) / exposures[rows, None]
+        return targets, exposures
+
+    def _in_parts(self, dataset: Dataset, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
+        """Gains and losses develop apart. A kind that hardly matters is not waited for: its mean stands in."""
+        news, size = dataset.news, len(dataset.actions)
+        floors = np.square(p.MINOR_KIND / np.maximum(self.squares[:2, None], p.MINOR_KIND))
+        divisors = np.maximum(shares[:2], floors)
+        exposures = 1 / (1 + self.squares[:2] @ (1 / divisors - 1))
+        divisors = np.concatenate((divisors, np.maximum(shares[2:4], np.maximum(exposures, p.LEAST_EXPOSURE))))
+        added = (1 - shares[:4] / divisors).T @ self.typical[:4]
+        steps = news.increments(values, self.silent)
+        for target, kinds in enumerate(_kinds(steps)):
+            added[:, target] += np.bincount(news.rows, steps[:, target] / divisors[kinds, news.rows], size)
+        if self.reading.meaning == "unknown":  # only the answered count, and they stand for the others of their age
+            first = np.maximum(shares[4], np.maximum(exposures, p.LEAST_EXPOSURE))
+            return self.silent + added * first[:, None], exposures / first * dataset.are_answered
+        return self.silent + added, exposures
+
+
+def fit_delays(dataset: Dataset, reading: Reading, scale: Scale, columns: Matrix) -> Delays:
+    """`columns` are the decisions' contexts, encoded."""
+    news = dataset.news
+    values, firsts = scale.targets(news.rewards, news.successes), news.are_first
+    silent = scale.targets(np.array([reading.worth]), np.array([reading.meaning == "success"]))[0]
+    if reading.meaning == "unknown" and firsts.any():
+        silent = values[firsts].mean(0)
+    steps = news.increments(values, silent)
+    is_final = bool(np.square(steps[~firsts, BULK]).sum() <= p.MINOR_KIND * np.square(steps[:, BULK]).sum())
+    are_good = values[:, SUCCESS] > 0
+    masses = np.array([~are_good, are_good]) * news.are_last * 1.0 if is_final else _masses(steps, firsts)
+    ladder = _fit_ladder(dataset, masses, columns)
+    shares = ladder.at(dataset.ages, ladder.speeds(columns, dataset.actions))
+    if is_final:
+        typical = (masses @ values + 1e-9 * silent) / (masses.sum(1, keepdims=True) + 1e-9)
+        return Delays(reading, ladder, True, silent, typical, np.empty(0), _reported(dataset, reading, masses, shares))
+    exposed = (shares * (dataset.are_answered if reading.meaning == "unknown" else 1)).sum(1) + 1e-9
+    typical = np.array([np.bincount(kinds, each, 5) for kinds, each in zip(_kinds(steps), steps.T, strict=True)])
+    squares = np.square(masses).sum(1) / np.maximum(exposed, 1)
+    return Delays(reading, ladder, False, silent, (typical / exposed).T, squares, np.empty((2, 0)))
+
+
+def _kinds(steps: Floats) -> list[Indices]:
+    """Returns, for each target, the kind of each part: a loss or a gain of reward, or a loss or a gain of success."""
+    of_reward, of_success = (steps[:, BULK] > 0).astype(np.intp), 2 + (steps[:, SUCCESS] > 0)
+    return [of_success if target == SUCCESS else of_reward for target in range(steps.shape[1])]
+
+
+def _masses(steps: Floats, firsts: Flags) -> Floats:
+    """Returns how much each part has of those four kinds, and of a fifth: being its decision's first."""
+    signed = [sign * steps[:, target] for target in (BULK, SUCCESS) for sign in (-1, 1)]
+    return np.maximum([*signed, firsts], 0)
+
+
+def _reported(dataset: Dataset, reading: Reading, masses: Floats, shares: Floats) -> Floats:
+    """Returns the share of bad and of good ends that are reported, by action."""
+    size, actions = len(dataset.action_types) + 1, dataset.actions
+    counts = np.array([np.bincount(actions[dataset.news.rows], each, size) for each in masses])
+    exposed = np.array([np.bincount(actions, each, size) for each in shares])
+    pooled = counts.sum(1, keepdims=True) / (exposed.sum(1, keepdims=True) + 1e-9)
+    rates = (counts + p.LADDER_PRIOR * pooled) / (exposed + p.LADDER_PRIOR)
+    rates /= np.maximum(rates.sum(0), 1)
+    heard = rates.sum(0)
+    if reading.meaning != "unknown":
+        kind, reported = int(reading.meaning == "success"), np.ones((2, size))
+        reported[kind] = np.minimum(rates[kind] / (1 - rates[1 - kind] + 1e-9), 0.99)
+        return reported
+    # An action that is more silent than the others, and has hardly shown one kind, probably has that kind to come.
+    unseen = 1 / np.square(1 + counts)
+    hidden = (heard.max() - heard) * unseen / (unseen.sum(0) + 1.01 - heard.max())
+    return np.asarray((rates + 1e-9) / (rates + hidden + 1e-9) * (heard + hidden.sum(0)))
+
+
+def _fit_ladder(dataset: Dataset, masses: Floats, columns: Matrix) -> Ladder:
+    news, size = dataset.news, len(dataset.action_types)
+    soonest, ages = float(news.delays.min()) if len(news.rows) else 0.0, dataset.ages
+    # A decision from before the first report may have had its outcome long before that was loaded.
+    are_timed = ages <= (ages[news.rows] - news.delays).max(initial=0) + soonest
+    usable = are_timed[news.rows] & masses.any(0)
+    rows, delays, masses = news.rows[usable], news.delays[usable], masses[:, usable]
+    marks = np.quantile(delays, 1 - np.linspace(1, 0, p.LADDER_STEPS) ** 1.5, method="lower") if len(rows) else soonest
+    edges = np.unique([np.append(marks, soonest) - each for each in (1e-6, 0)])  # many may have one delay
+    steps, reaches = edges.searchsorted(delays), edges.searchsorted(ages + 1e-7, "right")
+    masses = masses * (masses.sum(1) / (np.square(masses).sum(1) + 1e-12))[:, None]  # in typical items
+
+    def climb(speeds: Indices, lateness: Matrix, cuts: Floats) -> Ladder:
+        old = np.bincount(reaches[are_timed], minlength=len(edges) + 1)[::-1].cumsum()[::-1][1:]
+        return Ladder(edges, _chain(masses, steps, reaches[rows], speeds[rows], len(cuts) + 1, old), lateness, cuts)
+
+    ladder = climb(alike := np.zeros(len(ages), np.intp), np.zeros((1, 1), np.float32), np.empty(0))
+    so_far = ladder.at(ages, alike)
+    if len(rows) < p.LEAST_TIMED or np.mean(np.abs(so_far - 0.5) < 0.45) < p.FEW_YOUNG:
+        return ladder
+    # Were all decisions alike, the place of a delay among those that its age allows would be uniform.
+    kinds, each = masses.argmax(0), np.arange(len(rows))
+    places = sum(ladder.at(delays - less, alike[rows])[kinds, each] for less in (0, 1e-6)) / 2
+    places = (np.minimum(places / (so_far[kinds, rows] + 1e-9), 1) - 0.5) * 12**0.5
+    inputs, actions = columns[rows, : p.TIMING_COLUMNS], dataset.actions[rows]
+    ridge, residuals, leverages = fit_ridge(inputs, actions, size, places[:, None], each * 0 + 1.0, Prior.even(inputs))
+    if np.var(residuals[:, 0] / (1 - leverages)) > (1 - p.TIMING_GAIN) * np.var(places):
+        return ladder
+    cuts = np.linspace(*np.quantile(places - residuals[:, 0], [0.01, 0.99]), p.SPEEDS + 1)[1:-1]
+    ladder = ladder._replace(lateness=ridge.coefficients[:, :, 0].astype(np.float32), cuts=cuts)
+    return climb(ladder.speeds(columns, dataset.actions), ladder.lateness, cuts)
+
+
+def _chain(masses: Floats, steps: Indices, reaches: Indices, speeds: Indices, count: int, old: Indices) -> Floats:
+    """Returns F by speed, kind and edge. Each step's growth is measured on the decisions that are old enough for it.
+
+    Each item came in one of the `steps`, and its decision is past the edges below its reach, as `old` decisions are.
+    """
+    size, counted = len(old) + 1, steps < reaches
+
+    def by_step(places: Indices, which: Flags) -> Floats:
+        cells = speeds * size + places
+        sums = [np.bincount(cells, each * which, count * size).reshape(count, size)[:, :-1] for each in masses]
+        return np.stack(sums, 1)
+
+    new = by_step(steps, counted)
+    earlier = (new - by_step(reaches, counted)).cumsum(2) - new
+    # Outcomes that were loaded at once leave no earlier news on old decisions, and would look like endless growth.
+    expected = (new.cumsum(2) - new).sum(0) * old / (old[0] + 1e-9) / 2
+    new_of_kind, known = new.sum(0), new.sum(0) + np.maximum(earlier.sum(0), expected)
+    growth = new_of_kind.sum(0) / (known.sum(0) + 1e-9)
+    growth = (new_of_kind + p.LADDER_PRIOR * growth) / (known + p.LADDER_PRIOR)
+    if count > 1:
+        growth = (new + p.LADDER_PRIOR * growth) / (new + earlier + p.LADDER_PRIOR)
+    shares = np.ones(new.shape)
+    shares[..., :-1] = np.cumprod(1 - growth[..., :0:-1], -1)[..., ::-1]
+    shares[..., 0] = 0
+    return shares

@@ -1,0 +1,121 @@
+"""Raw features of any scale and type, with gaps, as the columns of a regression."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gesa.learning import parameters as p
+from gesa.learning.dataset import Contexts, Flags, Floats, Indices, Matrix
+
+_PIECE = 16_384  # rows that are encoded at once, and that columns are chosen on
+
+
+class Basis(NamedTuple):
+    """The principal components of embeddings. They are not whitened, so distances keep their meaning."""
+
+    centre: Matrix
+    axes: Matrix  # (dimensions, components), scaled to a mean variance of 1
+
+    def values(self, contexts: Contexts) -> Floats:
+        """Returns the features' values, followed by the components."""
+        if not self.axes.size:
+            return contexts.values
+        return np.concatenate((contexts.values, ((contexts.embeddings - self.centre) @ self.axes).T))
+
+
+def fit_basis(embeddings: Matrix) -> Basis:
+    """It uses subspace iteration (Halko and others, 2011) on a sample."""
+    given = np.flatnonzero(~np.isnan(embeddings[:, :1]).all(1))
+    if len(given) < 2:
+        return Basis(np.empty(0, np.float32), np.empty((0, 0), np.float32))
+    sample = embeddings[given[:: len(given) // 2000 + 1]]
+    centre = sample.mean(0)
+    scale = float(np.abs(sample - centre).max()) or 1.0
+    sample = (sample - centre) / np.float32(scale)
+    axes = np.random.default_rng(0).standard_normal((len(centre), min(p.COMPONENTS + 8, *sample.shape)), np.float32)
+    for _ in range(2):
+        axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
+    projected = (sample @ axes).astype(np.float64)
+    variances, turn = np.linalg.eigh(projected.T @ projected / len(sample))
+    count = min(max(int(np.count_nonzero(variances > 1e-5 * variances[-1])), 1), p.COMPONENTS)
+    unit = max(scale * float(variances[-count:].mean()) ** 0.5 if variances[-1] > 0 else 1, 1e-20)
+    return Basis(centre, (axes @ turn[:, ::-1][:, :count] / unit).astype(np.float32))
+
+
+class Encoder(NamedTuple):
+    """Each array has an item for each column but the intercept, which comes first. The most telling follow it.
+
+    A number gives its standard score and, for effects that bend, that score's size. A string gives a flag for each
+    common value, and a number that is sometimes missing gives a flag that says so.
+    """
+
+    features: Indices
+    are_flags: Flags
+    are_bends: Flags
+    centres: Floats  # or the value that is flagged
+    scales: Floats
+    heights: Matrix
+    kinds: Indices  # columns of one kind, such as the flags of one string, probably matter alike
+    are_usual: Flags  # whether every row has the feature; where a query lacks it, it counts as average
+    means: Matrix
+
+    def columns(self, values: Floats) -> Matrix:
+        """Takes values of shape (features, rows), and returns centred columns of shape (rows, 1 + columns)."""
+        columns = np.ones((values.shape[1], 1 + len(self.features)), np.float32)
+        for start in range(0, len(columns), _PIECE):
+            given = values[self.features, start : start + _PIECE].T
+            are_missing = np.isnan(given)
+            scores = np.where(are_missing, 0, ((given - self.centres) / self.scales).clip(-8, 8)).astype(np.float32)
+            scores = np.arcsinh(np.where(self.are_bends, np.abs(scores), scores) / 3) * 3  # draws outliers in
+            if self.are_flags.any():
+                flags = (given == self.centres) | (are_missing & np.isnan(self.centres))
+                scores = np.where(self.are_flags, flags, scores)
+            columns[start : start + _PIECE, 1:] = (scores * self.heights - self.means) * ~(are_missing & self.are_usual)
+        return columns
+
+
+def fit_encoder(values: Floats, are_numbers: Flags, actions: Indices, rewards: Floats, most_levels: int) -> Encoder:
+    """Any values beyond `are_numbers` are a Basis's components. A string with over `most_levels` values is left out."""
+    stride, first_component = values.shape[1] // _PIECE + 1, len(are_numbers)
+    values, actions, rewards = values[:, ::stride], actions[::stride], rewards[::stride]
+    count, known = values.shape[1], np.count_nonzero(values == values, axis=1)
+    ordered = np.sort(values[:first_component], axis=1)
+    numbers: list[tuple[int, bool, bool, float, float, float, int]] = []
+    flags: list[tuple[int, int, float]] = []  # minus the count, the feature and the value
+    for feature, own in enumerate(each[:size] for each, size in zip(ordered, known.tolist(), strict=False)):
+        if not are_numbers[feature]:
+            levels, counts = np.unique(own, return_counts=True)
+            pairs = zip(counts.tolist(), levels.tolist(), strict=True) if len(levels) <= most_levels else ()
+            flags += [(-size, feature, level) for size, level in pairs if 1 < size < count]
+        elif len(own):
+            flags += [(-len(own), feature, np.nan)] * (len(own) < count)
+            low, centre, high = (float(own[int(share * len(own))]) for share in (0.1, 0.5, 0.9))
+            if own[0] < own[-1]:  # by quantiles, which outliers do not move
+                scale, is_binary = max((high - low) / 2.56 or float(own.std()), 1e-100), _has_two_values(own)
+                numbers += [(feature, False, bend, centre, scale, 1, 0) for bend in [False, True][: 2 - is_binary]]
+    numbers = [(*each[:-1], -1 - at) for at, each in enumerate(numbers)]
+    bands = np.searchsorted(p.COMPONENT_BANDS, np.arange(len(values) - first_component), "right").tolist()
+    numbers += [(first_component + at, False, False, 0, 4, 4, first_component + band) for at, band in enumerate(bands)]
+    described = numbers + [(at, True, False, level, 1, p.FLAG_HEIGHT, at) for _, at, level in sorted(flags)[:400]]
+    types = np.intp, bool, bool, float, float, np.float32, np.intp
+    arrays = [np.array([each[at] for each in described], type) for at, type in enumerate(types)]
+    encoder = Encoder._make([*arrays, known[arrays[0]] == count, np.zeros(len(described), np.float32)])
+    sample = encoder.columns(values)[:, 1:]
+    encoder = encoder._replace(means=sample.mean(0))
+    chosen = np.argsort(-_signal(sample - encoder.means, actions, rewards), kind="stable")[: p.MOST_COLUMNS - 1]
+    return encoder._make(each[chosen] for each in encoder)
+
+
+def _has_two_values(ordered: Floats) -> bool:
+    return bool(ordered[ordered.searchsorted(ordered[0], "right")] == ordered[-1])
+
+
+def _signal(columns: Matrix, actions: Indices, rewards: Floats) -> Floats:
+    """Returns how much of the reward each column explains alone, in all and within the busiest actions."""
+    counts = np.bincount(actions)
+    busiest = np.argsort(-counts, kind="stable")[: min(32, np.count_nonzero(counts))]
+    members = np.column_stack((actions[:, None] == busiest, np.ones(len(actions)))).astype(np.float32)
+    sizes = members.sum(0)
+    centred = (members * (rewards[:, None] - rewards @ members / sizes)).astype(np.float32)
+    spreads = np.square(columns.T) @ members - np.square(columns.T @ members) / sizes
+    return np.asarray((np.square(columns.T @ centred) / (spreads + 1)).sum(1), np.float64)

@@ -1,0 +1,171 @@
+"""What to make of a fall in rewards while the advice is being followed: an outage, a breakdown, or a new best action.
+
+They look alike until other actions are tried. So a fall calls for exploration until the others have fallen too, and the
+past is given up only once they beat the usual actions at the same time. Residuals cannot show this, as a flexible model
+fits both the old and the new best actions, each of which was hardly tried in the other's time.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from gesa.learning import parameters as p
+from gesa.learning.dataset import Flags, Floats, Indices, Matrix, mean_by
+from gesa.learning.drift import Change
+from gesa.learning.effects import Design
+from gesa.learning.level import block_of
+
+
+class Record(NamedTuple):
+    """The rows in time order, with their rewards above the floor."""
+
+    design: Design
+    gains: Floats
+    weights: Floats
+
+    def mean(self, rows: Indices) -> float:
+        return max(float(self.weights[rows] @ self.gains[rows] / (self.weights[rows].sum() + 1e-9)), 1e-9)
+
+    def variance(self, rows: Indices) -> float:
+        weights = self.weights[rows]
+        return float(np.square(weights * (self.gains[rows] - self.mean(rows))).sum() / (weights.sum() + 1e-9)) + 1e-9
+
+
+class _Lead(NamedTuple):
+    """The lead of the usual actions over the others at the same time."""
+
+    size: float
+    error: float
+    earned: float  # by the usual actions
+    scatter: float  # of the rewards
+
+
+def examine_falls(record: Record, starts: Indices) -> tuple[Change | None, Floats]:
+    """Returns the latest change among the falls of the level, and by action the share of decisions to try it in."""
+    count, size = len(record.gains), record.design.size
+    means = np.maximum(mean_by(block_of(starts, count), record.gains, record.weights), 1e-9)
+    begins = np.append(True, means[1:] > means[:-1])
+    peaks = np.flatnonzero(begins)[begins.cumsum() - 1]  # a drift comes in steps that are each too small
+    falls = np.flatnonzero((means < (1 - p.LEAST_FALL) * means[peaks]) & (starts >= p.LEAST_BEFORE)).tolist()
+    steepest = sorted(falls, key=lambda at: means[at] - means[at - 1])[: p.FALLS_TRIED]
+    trials = np.zeros(size)
+    for at in sorted({*falls[-2:], *steepest}, reverse=True):
+        start = _exact_start(record, int(starts[at]), (means[at] + means[at - 1]) / 2)
+        before, after = np.arange(max(start - p.ROWS_BEFORE, 0), start), np.arange(start, count)
+        led, leads = _are_usual(record, before, after)
+        then = _lead(record, before, led)
+        beaten = max(_beaten(then, _lead(record, after[:rows], leads[:rows])) for rows in p.HORIZONS)
+        if beaten > p.BEATEN_SCORE and then.size > then.error:
+            fallen = _fallen(record, before[led], after[: p.HORIZONS[0]][leads[: p.HORIZONS[0]]])
+            chance = 1 / (1 + math.exp(max(1.5 * (p.BEATEN_SCORE**2 - beaten**2), -9)))
+            change = Change(start, 1 - chance * ((np.arange(count) < start) & fallen[record.design.actions]))
+            if fallen.sum() == 1:
+                change, probes = await_recovery(record, change)
+                return change, trials + probes
+            # Where the others have not risen, the usual actions have broken down rather than been replaced.
+            if record.mean(after[~leads][-300:]) < (record.mean(before[led]) + record.mean(before[~led])) / 2:
+                change, share = _await(record, change, before[led], after[leads])
+                return change, trials + share
+            return change, trials
+        if at == falls[-1] and means[-1] < (1 - p.LEAST_FALL) * means[peaks[at]]:
+            patience = p.PATIENCE + 2 * (starts[at] - starts[peaks[at] + 1])  # a slow descent shows late
+            passed = np.count_nonzero(np.diff(np.isin(np.arange(len(starts)), falls) * 1) < 0)
+            odds = _odds_of_change(record, before[led], before[~led], after[leads], after[~leads]) / (1 + passed)
+            share = min(1.5 * (1 - means[at] / means[peaks[at]]), p.MOST_TRIALS) * min(odds, 1)
+            trials += share * max(1 - record.weights[after].sum() / patience, 0) / size
+    return None, trials
+
+
+def await_recovery(record: Record, change: Change) -> tuple[Change, Floats]:
+    """If one action alone has fallen, returns by action the share of decisions to try it in until it recovers."""
+    actions, rows = record.design.actions, np.arange(len(record.gains))
+    dropped = np.unique(actions[change.kept < 0.5])
+    if len(dropped) == 1 and change.feature is None:
+        own, is_before = actions == dropped[0], rows < change.start
+        before, after = rows[own & is_before][-p.ROWS_BEFORE :], rows[own & ~is_before]
+        if record.mean(after[:20]) < (1 - p.LEAST_FALL) * record.mean(before):
+            change, share = _await(record, change, before, after)
+            return change, share * (np.arange(record.design.size) == dropped[0])
+    return change, np.zeros(record.design.size)
+
+
+def _await(record: Record, change: Change, before: Indices, after: Indices) -> tuple[Change, float]:
+    """Once the fallen rows do as well as before, by Page's cumulative sum, their breakdown is set aside, not their past."""
+    high, low = record.mean(before), record.mean(after[: max(len(after) // 2, 1)][:50])
+    variance = max(record.variance(before), record.variance(np.append(before[-len(after) :], after)))
+    steps = record.weights[after] * (record.gains[after] - (high + low) / 2) * max(high - low, 0) / variance
+    log_odds = steps[::-1].cumsum()[::-1]
+    if log_odds.max(initial=0) > p.RECOVERY_ODDS:
+        kept = np.ones(len(change.kept))
+        kept[after[: log_odds.argmax()]] = 0
+        return change._replace(kept=kept), 0.0
+    return change, min(p.PROBES / math.sqrt(len(record.gains) - change.start + 1), 0.1)
+
+
+def _odds_of_change(record: Record, led: Indices, trailed: Indices, usual: Indices, others: Indices) -> float:
+    """Returns the odds that the other actions are now as good as the usual ones, against their having fallen alike."""
+    was, now = record.mean(led), record.mean(usual)
+    alike = max(now * min(record.mean(trailed) / was, 1), 0.02 * was / record.design.size)
+    rates = np.array([alike, max(now, was / record.design.size), (now + was) / 2])
+    dispersion = max(record.variance(each) / record.mean(each) for each in (led, np.append(usual, others), trailed))
+    mass = float(record.weights[others].sum())
+    likelihoods = mass * (record.mean(others) * np.log(rates) - rates) / (dispersion + 1e-9)  # as of counts
+    return float(np.exp(np.minimum(likelihoods[1:] - likelihoods[0], 9)).mean())
+
+
+def _exact_start(record: Record, near: int, middle: float) -> int:
+    """It goes by the cumulative sum, within the blocks on either side."""
+    reach = max(len(record.gains) // 150, 12)
+    rows = slice(first := max(near - reach, 1), min(near + reach, len(record.gains)) - 1)
+    return first + int(np.append(0, (record.weights[rows] * (record.gains[rows] - middle)).cumsum()).argmax())
+
+
+def _are_usual(record: Record, before: Indices, after: Indices) -> tuple[Flags, Flags]:
+    """Returns whether each row took the action that earned the most in such contexts before, by ridge regression."""
+    design = record.design
+    columns, later = _contexts(design, before), _contexts(design, after)
+    recency = np.exp(np.arange(-len(before), 0) / (p.ROWS_BEFORE / 3)) * record.weights[before]
+    recent = columns * recency.astype(np.float32)[:, None]
+    types, actions = np.unique(design.actions[before], return_inverse=True)
+    earnings = np.zeros((len(before), len(types)), np.float32)
+    earnings[np.arange(len(before)), actions] = record.gains[before]
+    pulls = recent @ np.linalg.inv(recent.T @ columns + 3 * np.eye(columns.shape[1], dtype=np.float32))
+    coefficients = pulls.T @ earnings
+    # A row's own reward is left out, or a lucky action would seem to have led.
+    then = columns @ coefficients - (pulls * columns).sum(1, keepdims=True) * earnings
+    return then.argmax(1) == actions, types[(later @ coefficients).argmax(1)] == design.actions[after]
+
+
+def _contexts(design: Design, rows: Indices) -> Matrix:
+    """Returns the first columns, and the first numbers' ranges, as an action may be the usual one in several."""
+    numbers = [each for each in design.ranked_features() if design.are_numbers[each]][:4]
+    ranges = [design.factor(each, p.BINS).codes(design.values[:, rows]) for each in numbers]
+    return np.hstack([design.columns[rows, :32], *(np.eye(p.BINS + 1, dtype=np.float32)[each] for each in ranges)])
+
+
+def _lead(record: Record, rows: Indices, leads: Flags) -> _Lead:
+    """It compares rows of one time, with Mantel and Haenszel's weights."""
+    gains, weights, strata = record.gains[rows], record.weights[rows], np.arange(len(rows)) // p.ROWS_AT_ONE_TIME
+    spreads, shares = (each - mean_by(strata, each, weights)[strata] for each in (gains, leads * 1.0))
+    squares = np.bincount(strata, np.square(weights * spreads)) * np.bincount(strata, weights * shares**2)
+    variance = float((squares / np.maximum(np.bincount(strata, weights) - 1, 1)).sum())
+    mass = float(weights @ shares**2) + 1e-9
+    earned, scatter = max(gains @ (weights * shares * leads) / mass, 1e-9), math.sqrt(variance / mass) + 1e-9
+    return _Lead(float(gains @ (weights * shares) / mass), math.sqrt(variance + 1e-12) / mass, float(earned), scatter)
+
+
+def _beaten(then: _Lead, now: _Lead) -> float:
+    """Returns how surely, in standard errors. A small defeat will do where an outage would have left a clear lead."""
+    left = (then.size - then.error) * min(now.earned / then.earned, now.scatter / then.scatter, 1)
+    return min(max(left / now.error - 1, 0), 1.5) - now.size / now.error
+
+
+def _fallen(record: Record, before: Indices, after: Indices) -> Flags:
+    """Returns all the actions, unless the fall is that of one, or of a minority."""
+    actions, size = record.design.actions, record.design.size
+    masses = np.array([np.bincount(actions[rows], record.weights[rows], size) for rows in (before, after)]) + 1e-9
+    then, now = (mean_by(actions[rows], record.gains[rows], record.weights[rows], size) for rows in (before, after))
+    is_lower = now < (1 - p.LEAST_FALL) * then
+    fallen, steady = is_lower & (then - now > 1.5 * np.sqrt((1 / masses).sum(0))), ~is_lower & (masses.min(0) >= 5)
+    return np.asarray(fallen if fallen.sum() == 1 or fallen.sum() < steady.sum() else np.ones(size, bool))

@@ -1,0 +1,206 @@
+"""A fitted model. It is a value: nothing changes it, and it holds only arrays, numbers and names."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gesa.learning import parameters as p
+from gesa.learning.additive import Additive, Inputs, Spreads
+from gesa.learning.dataset import Candidates, Contexts, Dataset, Flags, Floats, Indices
+from gesa.learning.delays import Delays
+from gesa.learning.encoding import Basis, Encoder
+from gesa.learning.level import Level
+from gesa.learning.neighbours import Kernel, Neighbours, closeness
+from gesa.learning.rewards import BULK, SUCCESS, Calibration, Scale, Tail
+from gesa.learning.tuning import Trials
+from gesa.learning.values import decode, encode, freeze
+
+
+class Prediction(NamedTuple):
+    """Each array is by context and candidate, for the first slot and for usual times, in the reward's own units."""
+
+    means: Floats
+    variances: Floats  # of what sets the candidates apart, which is what exploration goes by
+    margins: Floats  # half the width of the mean's 95% interval
+    chances: Floats  # of success
+    are_untried: Flags  # whether the action has been taken, but never in a like context
+
+
+class SetAside(NamedTuple):
+    """Decisions that count for little."""
+
+    time: float  # of the change, or at which the breakdown began
+    count: int
+    actions: Indices
+    feature: int | None  # if the change is about some of its values
+    is_breakdown: bool  # if so, they have recovered
+
+
+class Timeline(NamedTuple):
+    """What a model has made of time."""
+
+    level: Level
+    starts: Floats  # the times at which the level's stretches begin
+    newest: float  # from which decisions fade
+    since: Floats  # by action: the time before which its decisions have been forgotten
+    set_aside: tuple[SetAside, ...]
+    trials: Floats  # by action: the share of decisions that a fall calls for; the last is for a new action
+
+
+class Update(NamedTuple):
+    """What has been heard since the fit."""
+
+    spreads: Spreads
+    shifts: Floats  # (decisions, targets): estimates move by these, times their covariance with each decision
+    precisions: Floats  # (decisions, decisions): their variances shrink by this
+    neighbours: Neighbours
+
+
+class Model(NamedTuple):
+    """`gesa.learning.fit` makes one."""
+
+    action_types: tuple[str, ...]
+    scale: Scale
+    basis: Basis
+    encoder: Encoder
+    delays: Delays
+    positions: Floats  # by slot: its factor on the reward
+    timeline: Timeline
+    additive: Additive
+    kernel: Kernel
+    neighbours: Neighbours
+    tail: Tail
+    calibration: Calibration
+    scatter: Floats  # by action: the variance of its rewards, against that of all; the last is for a new action
+    unexplained: float  # the variance of effects that the model's form cannot hold
+    support: Indices  # by action: the decisions that count; the last is for a new action
+    successes: Floats  # among those
+    outliers: Floats  # the rewards that were capped
+    trials: Trials
+    update: Update | None = None
+
+    def to_bytes(self) -> bytes:
+        return encode(self)
+
+    @staticmethod
+    def from_bytes(packed: bytes) -> "Model":
+        """Raises ValueError unless `to_bytes` wrote them. It runs no code that they hold."""
+        return decode(packed, Model)
+
+    def predict(self, contexts: Contexts, candidates: Candidates) -> Prediction:
+        """Predicts for every pair of a context and a candidate."""
+        inputs, actions, kernel = self.encode(contexts, candidates), candidates.actions, self.kernel
+        targets, variances, shared = self.additive.predict(inputs)
+        if self.update:
+            covariances = self.additive.covariances(inputs, self.update.spreads)
+            targets += covariances @ self.update.shifts
+            variances = np.maximum(variances - ((covariances @ self.update.precisions) * covariances).sum(2), 1e-8)
+        known = np.where((actions < 0) | (actions >= len(self.scatter)), -1, actions)
+        errors = (variances + shared) * self.scatter[known]
+
+        places = kernel.metric.place(inputs.values, inputs.columns)
+        distances = kernel.metric.between(places, self.neighbours.places)
+        near, by_chance = self.neighbours.count_near(distances, actions)
+        if kernel.gain:
+            sums, successes = self.neighbours.sums(closeness(distances, kernel.width), actions)
+            if self.update:
+                later = self.update.neighbours
+                more = later.sums(closeness(kernel.metric.between(places, later.places), kernel.width), actions)
+                sums, successes = sums + more[0], successes + more[1]
+            targets, share = kernel.correct(sums, successes, targets)
+            variances = (variances + p.LOCAL_VARIANCE * kernel.gain) * share
+        are_untried = (near == 0) & (by_chance >= p.UNTRIED_BY_CHANCE)
+        errors += self.unexplained * (1 + p.UNTRIED_ERROR * np.exp(-near) * (1 - np.exp(-by_chance)))
+
+        level, tail, unit = self.timeline.level, self.tail, self.scale.unit
+        offsets, slope = level.offsets[level.usual] + self.scale.means, level.slopes[level.usual]
+        means = slope * (targets @ tail.slopes + tail.means[known]) + offsets.sum() - offsets[SUCCESS]
+        growth = tail.slopes[BULK] ** 2 + tail.slopes[2:].sum() ** 2 * tail.noise
+        errors = errors * growth + tail.variances[known] + tail.noise / (self.support.sum() + 1)
+        variances = np.maximum(variances * growth + tail.variances[known], 1e-8) * (slope * unit) ** 2
+        chances = self.calibration.chances(offsets[SUCCESS] + slope * targets[..., SUCCESS])
+        return Prediction(means * unit, variances, 1.96 * slope * unit * np.sqrt(errors), chances, are_untried)
+
+    def optimism(self, actions: Indices) -> Floats:
+        """Among texts, an action that has hardly succeeded yet may just not have met its own kind."""
+        more = p.TEXT_OPTIMISM / (1 + self.successes[actions] / p.TEXT_SUCCESSES)
+        return np.asarray(p.OPTIMISM + more * bool(self.basis.axes.size))
+
+    def nearest(self, context: Contexts, action: int) -> list[tuple[Indices, Floats]]:
+        """Returns the rows that took the action, with their log scores: those fitted, and then any of the update."""
+        values, found = self.basis.values(context), []
+        place = self.kernel.metric.place(values, self.encoder.columns(values))
+        for each in [self.neighbours, *([self.update.neighbours] if self.update else [])]:
+            span = slice(*each.actions.searchsorted([action, action + 1]))
+            distances = self.kernel.metric.between(place, each.places.take(span))[0]
+            weights = np.maximum(each.evidence[0, span], 1e-9) if each is self.neighbours else 1
+            found.append((each.rows[span], np.log(weights) / 2 - p.CITATION_SHARPNESS * distances.astype(float)))
+        return found
+
+    def learn(self, later: Dataset, elapsed: float) -> "Model":
+        """Returns the model after one exact Bayesian step, which keeps the fit's variances, delays and timeline.
+
+        `later` has the decisions of which anything has been heard since the fit, with all their news. Its
+        `action_types` begin with the model's, and its ages are `elapsed` seconds further on than the fit's.
+        """
+        inputs, news = self.encode(later.contexts, Candidates(later.actions, later.action_features.values)), later.news
+        earlier = later._replace(ages=later.ages - elapsed)
+        earlier = earlier._replace(news=news.take(news.delays <= earlier.ages[news.rows] + 1e-7))
+        timeline, known = self.timeline, np.minimum(later.actions, len(self.scatter) - 1)
+        stretches = timeline.starts[1:].searchsorted(later.times, "right")
+        importance = fading(later, timeline.newest) * (later.times >= timeline.since[known])
+        weights, sums, counts, wins = 0.0, 0.0, 0.0, 0.0
+        for sign, dataset in (1, later), (-1, earlier):
+            targets, exposures = self.delays.develop(dataset, self.scale, inputs.columns)
+            exposures = exposures * (dataset.ages >= -1e-7)
+            counts += sign * counted(dataset, exposures) * (importance > 0)
+            targets, exposures = in_first_slot(targets, exposures, self.positions, dataset.slots, self.scale)
+            own = sign * importance * exposures * timeline.level.slopes[stretches]
+            weights, sums = weights + own, sums + own[:, None] * timeline.level.ordinary(targets, stretches)
+        assert isinstance(weights, np.ndarray) and isinstance(sums, np.ndarray)
+        wins = sums[:, SUCCESS] + weights * self.scale.means[SUCCESS]
+        weights = np.maximum(weights, 0)
+
+        predicted, spreads, covariance = self.additive.explain(inputs)
+        inverse = np.linalg.inv(self.additive.ridge.noise * np.eye(len(weights)) + weights[:, None] * covariance)
+        shifts = inverse @ (sums - weights[:, None] * predicted)
+        evidence = np.vstack((weights, wins, self.additive.ridge.noise * shifts.T)).astype(np.float32)
+        order = np.argsort(later.actions, kind="stable")
+        places = self.kernel.metric.place(inputs.values, inputs.columns).take(order)
+        size, rewards = len(later.action_types) + 1, news.rewards[news.are_last]
+
+        def plus(totals: Floats | Indices, more: Floats) -> Floats:
+            return np.pad(totals, (0, size - len(totals))) + np.bincount(later.actions, more, size)
+
+        changed = self._replace(
+            action_types=later.action_types,
+            scale=self.scale._replace(is_binary=self.scale.is_binary and bool(np.isin(rewards, (0, 1)).all())),
+            support=freeze(plus(self.support, counts).astype(np.intp)),
+            successes=freeze(plus(self.successes, wins).clip(0)),
+            outliers=freeze(np.append(self.outliers, rewards[self.scale.are_outliers(rewards)])),
+        )
+        neighbours = Neighbours(order, later.actions[order], places, evidence[:, order])
+        return changed._replace(update=freeze(Update(spreads, shifts, inverse * weights, neighbours)))
+
+    def encode(self, contexts: Contexts, candidates: Candidates) -> Inputs:
+        values, catalogue = self.basis.values(contexts), self.additive.catalogue
+        described = catalogue.describe(*candidates) if catalogue else np.empty((len(candidates.actions), 0), np.float32)
+        return Inputs(values, self.encoder.columns(values), candidates.actions, described)
+
+
+def fading(dataset: Dataset, newest: float) -> Floats:
+    """Returns the rows' weights, by their own and by their age."""
+    return np.maximum(dataset.weights * np.exp(np.minimum(dataset.times - newest, 0) / dataset.tau), 1e-9)
+
+
+def counted(dataset: Dataset, exposures: Floats) -> Flags:
+    """Returns which rows are reported as support: those that have news, and those whose silence says enough."""
+    return dataset.are_answered | (exposures > 0.5)
+
+
+def in_first_slot(
+    targets: Floats, exposures: Floats, positions: Floats, slots: Indices, scale: Scale
+) -> tuple[Floats, Floats]:
+    """Returns the targets and exposures as if each action had been shown first. A slot beyond those seen is the last."""
+    factors = positions[np.minimum(slots, len(positions) - 1)]
+    return scale.floor + (targets - scale.floor) / factors[:, None], exposures * factors

@@ -1,0 +1,181 @@
+"""What is not linear: a kernel regression (Nadaraya and Watson, 1964) of the residuals of the most similar decisions.
+
+The same distance finds the episodes to cite, and tells where an action has never been tried.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gesa.learning import parameters as p
+from gesa.learning.additive import Fitted
+from gesa.learning.dataset import Floats, Indices, Matrix, rank_from_last
+from gesa.learning.effects import Design
+
+
+class Metric(NamedTuple):
+    """Two random decisions are about 2 apart, squared."""
+
+    axes: Indices  # the columns that count
+    scales: Matrix
+    named: Indices  # the features that count by being equal or not, as they have too many values for columns
+    penalties: Matrix
+
+    def place(self, values: Floats, columns: Matrix) -> "Places":
+        coordinates = columns[:, self.axes] * self.scales
+        return Places(coordinates, np.einsum("ij,ij->i", coordinates, coordinates), values[self.named].T)
+
+    def between(self, some: "Places", others: "Places") -> Matrix:
+        """Returns the squared distances."""
+        distances = (-2 * some.coordinates) @ others.coordinates.T
+        distances += others.norms
+        distances += some.norms[:, None]
+        for penalty, own, other in zip(self.penalties, some.names.T, others.names.T, strict=True):
+            distances += penalty * (own[:, None] != other)
+        return distances
+
+
+class Places(NamedTuple):
+    """Where contexts lie under a Metric."""
+
+    coordinates: Matrix
+    norms: Matrix
+    names: Floats
+
+    def take(self, rows: Indices | slice) -> "Places":
+        return self._make(each[rows] for each in self)
+
+
+class Kernel(NamedTuple):
+    """Where only one action can be right, as in routing, one's success is the others' failure: that is rivalry."""
+
+    metric: Metric
+    failure: Floats  # the targets of a typical failure
+    width: float = 1.0
+    prior: float = np.inf  # the weight of the view that the regression is right as it is
+    rivalry: float = 0.0  # the weight of another action's success, as a failure of this one
+    gain: float = 0.0  # the variance that the correction explains
+
+    def correct(self, sums: Floats, successes: Floats, predicted: Floats) -> tuple[Floats, Floats]:
+        """Returns the corrected targets, and the share that the regression keeps in them.
+
+        `sums` are the evidence of each action's neighbours, and `successes` those of all actions' neighbours.
+        """
+        rivals = self.rivalry * (successes - sums[..., 1])
+        total = np.maximum(sums[..., 0] + rivals, 0) + self.prior
+        shifts = (sums[..., 2:] + rivals[..., None] * (self.failure - predicted)) / total[..., None]
+        return predicted + shifts, self.prior / total
+
+
+class Neighbours(NamedTuple):
+    """Decisions, in the order of their actions."""
+
+    rows: Indices  # in their Dataset
+    actions: Indices
+    places: Places
+    evidence: Matrix  # (2 + targets, decisions): the weight, and that times the success and each residual
+
+    def sums(self, nearness: Matrix, actions: Indices) -> tuple[Floats, Floats]:
+        """Returns the evidence by context, action and kind, and by context the successes of all actions."""
+        tried, starts = np.unique(self.actions, return_index=True)
+        sums = np.zeros((len(nearness), len(tried) + 1, len(self.evidence)))
+        for at, each in enumerate(self.evidence if len(tried) else ()):
+            sums[:, :-1, at] = np.add.reduceat(nearness * each, starts, axis=1)
+        places = np.where(np.isin(actions, tried), tried.searchsorted(actions), -1)
+        return sums[:, places], sums[:, :, 1].sum(1, keepdims=True)
+
+    def count_near(self, distances: Matrix, actions: Indices) -> tuple[Floats, Floats]:
+        """Returns how many of each context's nearest decisions took each action, and how many would by chance."""
+        rank = min(p.LIKE_DECISIONS, distances.shape[1] - 1)
+        are_near = distances <= np.partition(distances, rank, axis=1)[:, rank, None] + 1e-4
+        edges = self.actions.searchsorted([actions, actions + 1])
+        totals = np.pad(are_near.cumsum(1, np.int32), ((0, 0), (1, 0)))
+        return totals[:, edges[1]] - totals[:, edges[0]], totals[:, -1:] * (edges[1] - edges[0]) / len(self.actions)
+
+
+def closeness(squared_distances: Matrix, width: float) -> Matrix:
+    """It is like a bell nearby, but has a tail, so that sparse regions still have neighbours."""
+    weights: Matrix = squared_distances * np.float32(0.25 / width)
+    weights += 1
+    weights.clip(1, 1000, out=weights)  # beyond, the power is a subnormal number, and those are very slow
+    np.reciprocal(weights, out=weights)
+    for _ in range(3):
+        weights *= weights
+    return weights
+
+
+def fit_neighbours(
+    design: Design, fitted: Fitted, targets: Floats, successes: Floats, weights: Floats
+) -> tuple[Kernel, Neighbours]:
+    """The kernel is the one that best predicts some decisions from the others, if that clearly beats the regression."""
+    named = np.setdiff1d(np.flatnonzero(fitted.importance), design.encoder.features)
+    rows = _held(design, named, weights)
+    design, targets, successes, weights = design.take(rows), targets[rows], successes[rows], weights[rows]
+    evidence = (np.vstack((np.ones(len(rows)), successes, fitted.residuals[rows].T)) * weights).astype(np.float32)
+    failure = np.average(targets, 0, weights * (successes < 0.5) + 1e-30)
+    trials = np.arange(len(rows))[:: -(len(rows) // p.KERNEL_TRIALS + 1)][::-1]
+    winners = np.flatnonzero(evidence[1] > 0)
+    winners = winners[:: (step := len(winners) // p.MOST_RIVALS + 1)]
+    shortfalls = (failure - targets + fitted.residuals[rows])[trials, 0]  # the residuals, had they been failures
+    spreads, best = np.append(design.columns[trials].var(0), np.ones(len(named))), None
+    rivalries, priors = np.reshape(p.RIVALRIES, (-1, 1, 1, 1)), np.reshape(p.KERNEL_PRIORS, (-1, 1))
+    for power in p.METRIC_POWERS:
+        shares = np.append(fitted.relevance, fitted.importance[named]) ** power
+        shares = (shares / max(shares @ spreads, 1e-12)).astype(np.float32)
+        axes = np.flatnonzero(shares[: len(fitted.relevance)])
+        metric = Metric(axes, np.sqrt(shares[axes]), named, 2 * shares[len(fitted.relevance) :])
+        places, best = metric.place(design.values, design.columns), best or Kernel(metric, failure)
+        own = _left_out(metric, Neighbours(rows, design.actions, places, evidence), trials, p.KERNEL_WIDTHS)
+        distances = metric.between(places.take(trials), places.take(winners))
+        distances[design.actions[trials, None] == design.actions[winners]] = np.inf
+        rivals = np.array([closeness(distances, width) @ evidence[1, winners] * step for width in p.KERNEL_WIDTHS])
+        rivals = rivalries * rivals[:, None]  # by rivalry, width, prior and trial
+        shifts = (own[:, None, :, 2] + rivals * shortfalls) / (own[:, None, :, 0] + rivals + priors)
+        gains = shifts * (2 * evidence[2, trials] - shifts * evidence[0, trials])
+        merits = gains.mean(-1)
+        at, plain = (np.unravel_index(each.argmax(), each.shape) for each in (merits, merits[:1]))
+        at = at if _is_clear(gains[at] - gains[plain], 1) else plain
+        if _is_clear(gains[at], p.KERNEL_SCORE) and merits[at] > best.gain:
+            chosen = p.KERNEL_WIDTHS[at[1]], p.KERNEL_PRIORS[at[2]], p.RIVALRIES[at[0]], float(merits[at])
+            best = Kernel(metric, failure, *chosen)
+    assert best
+    return best, Neighbours(rows, design.actions, best.metric.place(design.values, design.columns), evidence)
+
+
+def _held(design: Design, named: Indices, weights: Floats) -> Indices:
+    """Returns the latest rows, and some older ones of each action and name, so that rare ones can be cited."""
+    # Near enough, even a forgotten decision would outweigh the regression.
+    rows = np.flatnonzero(weights >= p.LEAST_NEIGHBOUR * weights[-100:].max())
+    if len(rows) > p.MOST_NEIGHBOURS:
+        cells = design.actions[rows]
+        for feature in named[:1].tolist():
+            cells = cells + design.size * np.unique(design.values[feature, rows], return_inverse=True)[1]
+        older = rows[: -p.MOST_NEIGHBOURS][rank_from_last(cells)[: -p.MOST_NEIGHBOURS] < 10]
+        rows = np.append(older[-p.MOST_NEIGHBOURS :], rows[-p.MOST_NEIGHBOURS :])
+    return rows[np.argsort(design.actions[rows], kind="stable")]
+
+
+def correct_left_out(kernel: Kernel, neighbours: Neighbours, predicted: Floats) -> tuple[Indices, Floats]:
+    """Returns a sample of the rows, and their predicted targets as the other decisions of their actions correct them."""
+    trials = np.arange(0, len(neighbours.rows), len(neighbours.rows) // p.CALIBRATED_ROWS + 1)
+    rows = neighbours.rows[trials]
+    if not kernel.gain:
+        return rows, predicted[rows]
+    sums = _left_out(kernel.metric, neighbours, trials, [kernel.width])[0].astype(float)
+    return rows, kernel.correct(sums, sums[:, 1], predicted[rows])[0]
+
+
+def _left_out(metric: Metric, neighbours: Neighbours, trials: Indices, widths: Sequence[float]) -> Matrix:
+    """Returns the evidence of the other decisions of each trial's action, by width, trial and kind."""
+    found, actions = [], neighbours.actions
+    for own in np.split(trials, np.flatnonzero(np.diff(actions[trials])) + 1):
+        span = slice(*actions.searchsorted([actions[own[0]], actions[own[0]] + 1]))
+        distances = metric.between(neighbours.places.take(own), neighbours.places.take(span))
+        distances[np.arange(len(own)), own - span.start] = np.inf
+        found.append([closeness(distances, width) @ neighbours.evidence[:, span].T for width in widths])
+    return np.concatenate(found, axis=1)
+
+
+def _is_clear(gains: Floats, errors: float) -> bool:
+    return bool(gains.mean() > errors * gains.std() / np.sqrt(len(gains)))

@@ -1,0 +1,73 @@
+"""Named tuples of arrays, numbers and names as values: frozen, measured, and written as JSON beside raw arrays."""
+
+import io
+import json
+import zipfile
+from collections.abc import Iterator
+from types import UnionType
+from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+
+import numpy as np
+from numpy.typing import NDArray
+
+T = TypeVar("T")
+
+FORMAT = 1
+
+
+def arrays_of(value: object) -> Iterator[NDArray[Any]]:
+    """Yields every array within it."""
+    if isinstance(value, np.ndarray):
+        yield value
+    elif isinstance(value, tuple):
+        for each in value:
+            yield from arrays_of(each)
+
+
+def freeze(value: T) -> T:
+    """Makes its arrays read-only."""
+    for array in arrays_of(value):
+        array.flags.writeable = False
+    return value
+
+
+def encode(value: object) -> bytes:
+    """Equal values give equal bytes."""
+    arrays: list[NDArray[Any]] = []
+
+    def refer(each: NDArray[Any] | np.generic) -> object:
+        if isinstance(each, np.generic):
+            return each.item()
+        arrays.append(each)
+        return {"array": len(arrays) - 1}
+
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr(zipfile.ZipInfo("value"), json.dumps([FORMAT, value], default=refer))
+        for number, array in enumerate(arrays):
+            with archive.open(zipfile.ZipInfo(str(number)), "w", force_zip64=True) as file:
+                np.save(file, array, allow_pickle=False)
+    return packed.getvalue()
+
+
+def decode(packed: bytes, kind: type[T]) -> T:
+    """The annotations of `kind` say what to build, so the bytes name no class. Raises ValueError."""
+
+    def build(plain: Any, hint: Any) -> Any:
+        if isinstance(plain, dict):
+            return np.load(archive.open(str(plain["array"])), allow_pickle=False)
+        if not isinstance(plain, list):
+            return plain
+        hint = get_args(hint)[0] if isinstance(hint, UnionType) else hint
+        if get_origin(hint) is tuple:
+            return tuple(build(each, get_args(hint)[0]) for each in plain)
+        return hint(*(build(*pair) for pair in zip(plain, get_type_hints(hint).values(), strict=True)))
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(packed)) as archive:
+            format, plain = json.loads(archive.read("value"))
+            if format != FORMAT:
+                raise ValueError(f"it has format {format}, and this release reads {FORMAT}")
+            value: T = build(plain, kind)
+    except (zipfile.BadZipFile, LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"the bytes are not a {kind.__name__}: {error}") from None
+    return freeze(value)
