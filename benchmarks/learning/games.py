@@ -7,8 +7,9 @@ import numpy as np
 
 from benchmarks.harness import print_table, progress
 from benchmarks.learning.common import run_all
-from benchmarks.learning.players import RIVALS, player
+from benchmarks.learning.players import RIVALS, rival
 from benchmarks.learning.tasks import FEEDBACK, STABLE, TASKS, make_task
+from tests.support.simulation import Simulation
 
 PLAYERS = ["gesa", *RIVALS]
 _SMOOTHING = 250
@@ -17,17 +18,31 @@ _SMOOTHING = 250
 def play(feedback, task_name, name, seed, rounds):
     """The reward of each round."""
     task = make_task(task_name, feedback, seed, rounds)
+    if name == "gesa":
+        return _by_gesa(task, seed)
     due, rewards = defaultdict(list), []
-    with player(name, task, seed) as contender:
-        for round in range(rounds):
-            if round in due:
-                contender.learn(due.pop(round), round)
-            action = contender.choose(round)
-            reward = float(task.rewards[round, action])
-            rewards.append(reward)
-            if (delay := int(task.delays[round, int(reward)])) > 0:
-                due[round + delay].append((round, action, reward))
+    contender = rival(name, task, seed)
+    for round in range(rounds):
+        if round in due:
+            contender.learn(due.pop(round), round)
+        action = contender.choose(round)
+        reward = float(task.rewards[round, action])
+        rewards.append(reward)
+        if (delay := int(task.delays[round, int(reward)])) > 0:
+            due[round + delay].append((round, action, reward))
     return rewards
+
+
+def _by_gesa(task, seed):
+    columns = {name: [row[name] for row in task.features] for name in task.features[0]}
+    simulation = Simulation(len(task.actions), 60 * np.arange(len(task.features)), columns)
+
+    def tell(round, action):
+        if (delay := int(task.delays[round, int(reward := task.rewards[round, action])])) > 0:
+            simulation.tell(round, 60 * (round + delay), reward)
+
+    simulation.play(np.random.default_rng([seed, 1]), tell, step=8)
+    return task.rewards[np.arange(len(task.rewards)), simulation.actions]
 
 
 def measure(options):

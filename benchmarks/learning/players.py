@@ -1,10 +1,6 @@
-"""The contenders. Each chooses an action for a round, and is later told its reward."""
-
-from contextlib import contextmanager
+"""The rivals. Each chooses an action for a round, and is later told its reward."""
 
 import numpy as np
-
-from benchmarks.learning.common import START, empty_memory
 
 VOWPAL_WABBIT = {
     "VW epsilon": "--epsilon 0.02",
@@ -13,23 +9,6 @@ VOWPAL_WABBIT = {
 }
 _GAMMA = 15  # LightGBM's settings are the best of a few, tried on the stable tasks
 _BOOSTING = {"num_leaves": 8, "min_data_in_leaf": 2, "min_data_in_bin": 1, "num_threads": 1, "verbose": -1}
-
-
-class Gesa:
-    def __init__(self, memory, task):
-        self._memory, self._task = memory, task
-
-    def choose(self, round):
-        context = {"domain": "bandit", "features": self._task.features[round]}
-        advice = self._memory.recommend(
-            context, self._task.actions, id=str(round), episode_id=str(round), as_of=START + 60 * round
-        )
-        self._memory.record_action(advice.event)
-        return self._task.actions.index(advice.strategy.type)
-
-    def learn(self, feedback, now):
-        for round, _, reward in feedback:
-            self._memory.record_outcome({"episodeId": str(round), "reward": reward, "observedAt": START + 60 * now})
 
 
 class VowpalWabbit:
@@ -122,15 +101,10 @@ class LightGBM:
 RIVALS = [*VOWPAL_WABBIT, "LinUCB", "LightGBM"]
 
 
-@contextmanager
-def player(name, task, seed):
-    if name == "gesa":
-        with empty_memory() as memory:
-            yield Gesa(memory, task)
-    elif name in VOWPAL_WABBIT:
-        yield VowpalWabbit(task, seed, VOWPAL_WABBIT[name])
-    else:
-        yield {"LinUCB": LinUCB, "LightGBM": LightGBM}[name](task, seed)
+def rival(name, task, seed):
+    if name in VOWPAL_WABBIT:
+        return VowpalWabbit(task, seed, VOWPAL_WABBIT[name])
+    return {"LinUCB": LinUCB, "LightGBM": LightGBM}[name](task, seed)
 
 
 def _standardised(rows):

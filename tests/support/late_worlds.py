@@ -126,7 +126,6 @@ class Visits:
                 simulation.tell(round, (self.days[round] + late) * DAY, **outcome)
 
         simulation.play(dice, tell)
-        self.simulation = simulation
         return self.gains(simulation.actions)
 
     def by_table(self):

@@ -1,11 +1,11 @@
-"""Plays the learner on arrays, with no store. It refits before each block of rounds, and learns nothing within one."""
+"""Plays the learner on arrays, with no store."""
 
 import numpy as np
 
 from gesa.learning import Candidates, Contexts, Dataset, Features, News, fit
 from gesa.learning.exploration import probabilities
 from gesa.policies.cooling import steady_temperature
-from gesa.policies.signals import COLD_START_EPISODES
+from gesa.policies.signals import ends_cold_start, may_end_cold_start
 
 BLOCK = 32  # rounds; as many as lie between two fits of a domain with thousands of episodes
 
@@ -15,16 +15,19 @@ def features_of(columns, rows):
     arrays = [np.asarray(each) for each in columns.values()]
     are_numbers = np.array([each.dtype.kind in "if" for each in arrays], bool)
     values = [a if n else np.unique(a, return_inverse=True)[1] for a, n in zip(arrays, are_numbers, strict=True)]
-    return Features(tuple(columns), are_numbers, np.array(values, float).reshape(len(arrays), rows))
+    return Features(tuple(columns), are_numbers, np.array(values, float) if arrays else np.empty((0, rows)))
 
 
 class Simulation:
-    """The contexts and times of all the rounds are given at the start. `offers` are the actions' features."""
+    """The contexts and times of all the rounds are given at the start. `offers` are the actions' features.
+
+    Contexts beyond the last time can be asked about, but are never played.
+    """
 
     def __init__(self, size, times, columns=None, embeddings=None, offers=None, **options):
         self.times, self._options = np.asarray(times, float), options
         self._features, self._offers = features_of(columns or {}, len(times)), features_of(offers or {}, size)
-        self._embeddings = np.empty((len(times), 0), np.float32) if embeddings is None else embeddings
+        self._embeddings = np.empty((self._features.values.shape[1], 0), np.float32) if embeddings is None else embeddings
         self._types = tuple(f"a{number}" for number in range(size))
         self.actions, self.slots = np.full(len(times), -1), np.zeros(len(times), np.intp)
         self._heard, self._news, self._totals = np.empty((0, 6)), [], {}
@@ -36,23 +39,33 @@ class Simulation:
         is_stated = success is not None and not part
         self._news.append((round, time, total, success if is_stated else total > 0, is_stated, bool(part)))
 
-    def dataset(self, count=None, now=np.inf):
-        """Returns what is known by then of the first rounds, or of all."""
+    def dataset(self, count=None, now=np.inf, since=-np.inf):
+        """Returns what is known by then of the first rounds, or of all. `since` leaves out those with no later event."""
         heard = self._heard = np.concatenate((self._heard, np.reshape(self._news, (-1, 6))))
         times, self._news = self.times[:count], []
         heard = heard[(heard[:, 1] <= now) & (heard[:, 0] < len(times))]
-        rows, observed, rewards, *flags = heard[np.argsort(heard[:, 0], kind="stable")].T
-        news = News(rows.astype(np.intp), observed - times[rows.astype(np.intp)], rewards, *(f > 0 for f in flags))
-        actions, ages = self.actions[:count], max(times[-1], observed.max(initial=-np.inf)) - times
-        features = self._features._replace(values=self._features.values[:, :count])
-        offers = self._offers._replace(values=self._offers.values[:, actions])
-        contexts = features, self._embeddings[:count], offers, Features.none(len(times)), self.slots[:count]
-        return Dataset(self._types, actions, times, ages, np.ones(len(times)), *contexts, news, **self._options)
+        rounds, observed, rewards, *flags = heard[np.argsort(heard[:, 0], kind="stable")].T
+        self._newest, rounds = max(times[-1], observed.max(initial=-np.inf)), rounds.astype(np.intp)
+        rows = np.union1d(np.flatnonzero(times > since), rounds[observed > since])
+        news = News(rows.searchsorted(rounds), observed - times[rounds], rewards, *(each > 0 for each in flags))
+        actions, times = self.actions[rows], times[rows]
+        features = self._features._replace(values=self._features.values[:, rows]), self._embeddings[rows]
+        offers = self._offers._replace(values=self._offers.values[:, actions]), Features.none(len(rows))
+        figures = actions, times, self._newest - times, np.ones(len(rows)), *features, *offers, self.slots[rows]
+        return Dataset(self._types, *figures, news.take(np.isin(rounds, rows)), **self._options)
 
     def refit(self, count=None, now=np.inf):
         dataset = self.dataset(count, now)
-        self._answered = int(dataset.are_answered.sum())
-        self.model = fit(dataset) if self._answered >= COLD_START_EPISODES else None
+        self._answered, self._fitted_at = int(dataset.are_answered.sum()), self._newest
+        self.model = self._fitted = fit(dataset) if may_end_cold_start(self._answered, len(dataset.actions)) else None
+        if self.model and not ends_cold_start(self.model, self._answered):
+            self.model = self._fitted = None
+        return self.model
+
+    def catch_up(self, count=None, now=np.inf):
+        """Learns what has been heard since the fit."""
+        later = self.dataset(count, now, self._fitted_at)
+        self.model = self._fitted.learn(later, self._newest - self._fitted_at)
         return self.model
 
     def predict(self, rounds, offered=None):
@@ -69,13 +82,18 @@ class Simulation:
         optimism, trials = self.model.optimism(offered), self.model.timeline.trials[offered]
         return probabilities(predicted.means, predicted.variances, optimism, trials, heat)
 
-    def play(self, dice, tell, block=BLOCK, start=0):
-        """Follows the advice. `tell(round, action)` is to tell its news. Returns the chances of every round."""
-        played = []
-        for first in range(start, len(self.times), block):
-            rounds = np.arange(first, min(first + block, len(self.times)))
-            if first:
+    def play(self, dice, tell, block=BLOCK, step=None, start=0):
+        """Follows the advice, and returns the chances of every round. `tell(round, action)` is to tell its news.
+
+        It refits before each block of rounds, and catches up before each step within one.
+        """
+        played, step = [], step or block
+        for first in range(start, len(self.times), step):
+            rounds = np.arange(first, min(first + step, len(self.times)))
+            if first and (self.model is None or (first - start) % block == 0 or (first < 256 and step < block)):
                 self.refit(first, self.times[first])
+            elif first:
+                self.catch_up(first, self.times[first])
             played.append(chances := self.chances(rounds))
             self.actions[rounds] = draw(chances, dice)
             for round in rounds.tolist():

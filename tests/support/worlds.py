@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tests.support.simulation import Simulation
+
 DAY = 86_400
 LATE = 50  # rounds, in live play
 
@@ -125,26 +127,34 @@ class Story:
         for event in self._world.spoil(events):
             memory.record_action(event)
 
-    def play(self, memory):
-        """Follows the advice."""
-        rewards = []
-        for at in range(self._world.size + LATE):
-            if at >= LATE:
-                observed = min(self._time(at), self._end)
-                memory.record_outcome(
-                    {"episodeId": self._id(at - LATE), "reward": rewards[at - LATE], "observedAt": observed}
-                )
-            if at < self._world.size:
-                id = self._id(at)
-                advice = memory.recommend(self._context(at), self._types, id=id, episode_id=id, as_of=self._time(at))
-                memory.record_action(advice.event)
-                rewards.append(self._rewards[at, self._types.index(advice.strategy.type)].item())
+    def simulate(self, is_live):
+        """Does the same on arrays, or follows the advice. Returns the two scores."""
+        world, count = self._world, self._world.size
+        asked = [world.features(topic, self._dice) for topic in range(world.topics)]
+        rows = [self._context(at)["features"] for at in range(count)] + asked
+        times = [self._time(at) for at in range(count)]
+        simulation = Simulation(world.actions, times, {name: [row[name] for row in rows] for name in rows[0]})
+
+        def tell(at, action):
+            simulation.tell(at, self._time(min(at + LATE * is_live, count)), self._rewards[at, action].item())
+
+        if is_live:
+            simulation.play(self._dice, tell)
+        else:
+            simulation.actions[:] = self._taken
+            for at, action in enumerate(self._taken):
+                tell(at, action)
+        simulation.refit()
+        rounds = count + np.arange(world.topics)
+        return self._share_right(simulation.predict(rounds).means.argmax(1)), self._drawn(simulation.chances(rounds))
 
     def score(self, memory):
-        """The share of topics whose leading action is a best one."""
+        """Returns the share of topics whose leading action is a best one, and the share of draws that are."""
         contexts = [self._world.features(topic, self._dice) for topic in range(self._world.topics)]
         replies = [memory.recommend({"domain": self._domain, "features": each}, self._types) for each in contexts]
-        return self._share_right([self._types.index(each.alternatives_considered[0].type) for each in replies])
+        options = [each.alternatives_considered for each in replies]
+        chances = [[each.probability for each in sorted(own, key=lambda each: int(each.type[1:]))] for own in options]
+        return self._share_right([self._types.index(own[0].type) for own in options]), self._drawn(chances)
 
     def score_of_table(self):
         """The same for a table of means, which is given the topics and the random actions."""
@@ -156,8 +166,11 @@ class Story:
         return self._share_right((sums / np.maximum(counts, 1)).argmax(1))
 
     def _share_right(self, leaders):
-        truths = (self._world.chances(1, topic, usual=True) for topic in range(self._world.topics))
-        return float(np.mean([truth[leader] == truth.max() for truth, leader in zip(truths, leaders, strict=True)]))
+        return self._drawn(np.eye(self._world.actions)[leaders])
+
+    def _drawn(self, chances):
+        truths = np.array([self._world.chances(1, topic, usual=True) for topic in range(self._world.topics)])
+        return float((np.array(chances) * (truths == truths.max(1, keepdims=True))).sum(1).mean())
 
     def _id(self, at):
         return f"{self._domain}-{at}"

@@ -114,7 +114,7 @@ def fit_additive(design: Design, described: Features, targets: Floats, weights: 
         of_catalogue, targets, leverages = fit_ridge(terms, design.actions * 0, 1, targets, weights, prior, count)
         unexplained -= leverages
 
-    width = min(design.columns.shape[1], max(int((p.MOST_COVARIANCES / design.size) ** 0.5), 8))
+    width = min(design.columns.shape[1], p.RIDGE_COLUMNS, max(int((p.MOST_COVARIANCES / design.size) ** 0.5), 8))
     columns, prior = design.columns[:, :width], _prior(design, width, weights, bool(catalogue))
     ridge, residuals, leverages = fit_ridge(columns, design.actions, design.size, targets, weights, prior, count)
     tables = choose_tables(design, width, residuals[:, 0], weights, ridge.noise)
@@ -136,6 +136,7 @@ def fit_additive(design: Design, described: Features, targets: Floats, weights: 
         unexplained *= 1 - weights * table.variances[cells] / ridge.noise
         importance[[each.feature for each in table.factors]] += np.average(part[:, 0] ** 2, weights=weights)
     relevance[:width] = ridge.own + ridge.shared
+    relevance[width:] = np.median(relevance[:width])
     if catalogue and of_catalogue:
         relevance += np.bincount(catalogue.of_context, np.square(of_catalogue.coefficients[0, :, 0]), len(relevance))
     relevance = (relevance[1:] + importance[design.encoder.features]) * ~design.encoder.are_bends

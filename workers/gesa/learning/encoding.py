@@ -102,7 +102,8 @@ def fit_encoder(values: Floats, are_numbers: Flags, actions: Indices, rewards: F
     encoder = Encoder._make([*arrays, known[arrays[0]] == count, np.zeros(len(described), np.float32)])
     sample = encoder.columns(values)[:, 1:]
     encoder = encoder._replace(means=sample.mean(0))
-    chosen = np.argsort(-_signal(sample - encoder.means, actions, rewards), kind="stable")[: p.MOST_COLUMNS - 1]
+    chosen = np.argsort(-_signal(sample - encoder.means, actions, rewards), kind="stable")
+    chosen = chosen[: (p.MOST_COLUMNS if stride < 8 else p.RIDGE_COLUMNS) - 1]
     return encoder._make(each[chosen] for each in encoder)
 
 

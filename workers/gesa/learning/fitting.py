@@ -12,6 +12,7 @@ from gesa.learning.drift import Change, find_change
 from gesa.learning.effects import Design
 from gesa.learning.encoding import Basis, fit_basis, fit_encoder
 from gesa.learning.falls import Record, await_recovery, examine_falls
+from gesa.learning.forest import fit_forest
 from gesa.learning.level import Level, block_of, fit_level
 from gesa.learning.model import Model, SetAside, Timeline, counted, fading, in_first_slot
 from gesa.learning.neighbours import correct_left_out, fit_neighbours
@@ -72,6 +73,7 @@ def fit(dataset: Dataset) -> Model:
     kernel, neighbours = fit_neighbours(rows.design, fitted, rows.targets, successes, weights)
 
     sample, corrected = correct_left_out(kernel, neighbours, predicted)
+    forest, corrected = fit_forest(rows.design, rows.targets, weights, sample, corrected)
     factors, stretches = positions[dataset.slots[known[sample]]], stretches[sample]
     chances = level.offsets[stretches, SUCCESS] + level.slopes[stretches] * corrected[:, SUCCESS] + scale.means[SUCCESS]
     seen = targets[known[sample], SUCCESS] + scale.means[SUCCESS]
@@ -91,6 +93,7 @@ def fit(dataset: Dataset) -> Model:
         fitted.model,
         kernel,
         neighbours._replace(rows=known[neighbours.rows]),
+        forest,
         fit_tail(rows.targets, predicted, actions, size, weights),
         fit_calibration(chances * factors, seen, weights[sample] / factors / level.slopes[stretches]),
         scatter=np.append((squares + 3 * typical) / (mass + 3), typical) / fitted.model.ridge.noise,

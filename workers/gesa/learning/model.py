@@ -9,6 +9,7 @@ from gesa.learning.additive import Additive, Inputs, Spreads
 from gesa.learning.dataset import Candidates, Contexts, Dataset, Flags, Floats, Indices
 from gesa.learning.delays import Delays
 from gesa.learning.encoding import Basis, Encoder
+from gesa.learning.forest import Forest
 from gesa.learning.level import Level
 from gesa.learning.neighbours import Kernel, Neighbours, closeness
 from gesa.learning.rewards import BULK, SUCCESS, Calibration, Scale, Tail
@@ -69,6 +70,7 @@ class Model(NamedTuple):
     additive: Additive
     kernel: Kernel
     neighbours: Neighbours
+    forest: Forest | None
     tail: Tail
     calibration: Calibration
     scatter: Floats  # by action: the variance of its rewards, against that of all; the last is for a new action
@@ -109,6 +111,7 @@ class Model(NamedTuple):
                 sums, successes = sums + more[0], successes + more[1]
             targets, share = kernel.correct(sums, successes, targets)
             variances = (variances + p.LOCAL_VARIANCE * kernel.gain) * share
+        targets = self.forest.mix(inputs.columns, known, targets) if self.forest else targets
         are_untried = (near == 0) & (by_chance >= p.UNTRIED_BY_CHANCE)
         errors += self.unexplained * (1 + p.UNTRIED_ERROR * np.exp(-near) * (1 - np.exp(-by_chance)))
 

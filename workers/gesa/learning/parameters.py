@@ -21,12 +21,12 @@ HEAVY_TAIL, TAIL_SCORE = 0.05, 1.6
 CALIBRATED_ROWS, CALIBRATION_PRIOR, POSITION_PRIOR = 2500, 10, 2  # rows
 
 # Columns (bakeoff, texts)
-MOST_COLUMNS, MOST_COVARIANCES, MOST_LEVELS = 128, 300_000, 24
+MOST_COLUMNS, RIDGE_COLUMNS, MOST_COVARIANCES, MOST_LEVELS = 320, 128, 300_000, 24
 COMPONENTS, COMPONENT_BANDS = 64, (6, 24)
 FLAG_HEIGHT = 1.5  # puts two unlike strings about as far apart as two random numbers
 
 # Regression (bakeoff, games): the variances that the evidence starts from, and the pulls of kinds and of columns.
-INTERCEPT_VARIANCE, SHARED_VARIANCE, BEND_VARIANCE, FIRST_NOISE, LEAST_NOISE = 0.5, 0.1, 0.07, 0.7, 0.05
+INTERCEPT_VARIANCE, SHARED_VARIANCE, BEND_VARIANCE, FIRST_NOISE, LEAST_NOISE = 0.5, 0.1, 0.2, 0.7, 0.05
 EVIDENCE_ROUNDS, SWEEPS, PULLS = 4, 3, (1.2, 6)
 UNTRIED_SHARE, ROWS_FOR_EFFECTS = 0.1, 10  # of the first variance, the least for a new action; rows of each action
 
@@ -42,6 +42,11 @@ MOST_NEIGHBOURS, LEAST_NEIGHBOUR, KERNEL_TRIALS, MOST_RIVALS = 10_000, 0.02, 256
 METRIC_POWERS = 0.7, 0.15  # how far the distance follows the regression's view of which features matter
 KERNEL_WIDTHS, KERNEL_PRIORS, RIVALRIES = (0.02, 0.05, 0.15, 0.5), (0.001, 0.01, 0.1, 1.0, 8.0), (0, 0.3, 1)
 KERNEL_SCORE, LOCAL_VARIANCE, CITATION_SHARPNESS = 2, 0.3, 5
+
+# The forest (bakeoff)
+TREES, FOLDS, SPLIT_COLUMNS, FOREST_ACTIONS, FOREST_ROWS = 12, 4, 0.5, 32, 6000
+FOREST_FEATURES, FOREST_NOISE, FOREST_SCORE, MOST_FOREST = 3, 1.0, 1, 0.6
+X_LEAF, X_SHARE, X_MORE = 1, 0, 0.1
 
 # Intervals (intervals)
 LIKE_DECISIONS, UNTRIED_BY_CHANCE, UNTRIED_ERROR = 100, 3, 10
@@ -64,7 +69,7 @@ MOST_TRIALS, PATIENCE = 0.85, 800  # a share of the decisions, and the rows afte
 PROBES, RECOVERY_ODDS = 0.5, 5  # divided by the root of the rows since a breakdown, the share that tests it
 
 # Exploration (bakeoff, late)
-OPTIMISM, CAUTION, SOFTNESS = 1.0, -0.5, 0.15
+OPTIMISM, CAUTION, SOFTNESS = 0.9, -0.5, 0.12
 LEAST_EXPLORATION, HOT_EXPLORATION = 0.003, 0.2
 TEXT_OPTIMISM, TEXT_SUCCESSES = 4, 3  # further optimism without a success, and the successes that halve it
 

@@ -4,11 +4,13 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from gesa.learning import Model
 from gesa.messages.events import Context
 from gesa.messages.replies import Decision, Fetch
 
 COLD_START_EPISODES = 20
 VELOCITY_EPISODES = 20
+_FEW_OUTCOMES, _MANY_DECISIONS = 5, 60
 _DECISIONS: list[tuple[float, Decision]] = [(1000, "execute"), (500, "confirm"), (100, "queue"), (-math.inf, "wait")]
 
 
@@ -17,6 +19,16 @@ class Velocity(NamedTuple):
 
     slope: float = 0.0  # of the drift's magnitude, per episode
     widening: bool = False  # by more than chance would give
+
+
+def may_end_cold_start(answered: int, decisions: int) -> bool:
+    """Returns whether a fit is worth trying. Where outcomes are rare, a few among many decisions say enough."""
+    return answered >= COLD_START_EPISODES or (answered >= _FEW_OUTCOMES and decisions >= _MANY_DECISIONS)
+
+
+def ends_cold_start(model: Model, answered: int) -> bool:
+    """Returns whether enough decisions count, by their outcomes or by their silence."""
+    return answered >= COLD_START_EPISODES or model.support.sum() >= _MANY_DECISIONS
 
 
 def fetch(context: Context) -> Fetch:
