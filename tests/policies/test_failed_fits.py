@@ -7,7 +7,7 @@ from prometheus_client import REGISTRY
 
 from gesa.errors import GesaError
 from gesa.meaning.embedder import Embedder
-from gesa.policies.learned import fit, tuner
+from gesa.policies.learned import fit
 from gesa.query.background import Background
 from gesa.query.service import Asked, QueryService
 from tests.support.bandit import START, TYPES, accuracy, advice, history, record_all
@@ -32,7 +32,7 @@ RETIRED = {
 def test_what_only_episodes_beyond_the_limits_have_is_left_out(open_store, monkeypatch, limit):
     store = open_store("[defaults]\nwindow = 400" if limit == "window" else "")
     if limit == "values":
-        monkeypatch.setattr("gesa.policies.learned.table._MOST_VALUES", 1600)
+        monkeypatch.setattr("gesa.policies.learned.datasets._MOST_VALUES", 1600)
     for domain, (context, action) in RETIRED.items():
         for number, event in enumerate(history(640)):
             event["id"], event["context"]["domain"] = f"{domain}{number}", domain
@@ -70,7 +70,7 @@ def test_a_failed_refit_keeps_the_last_model_and_is_tried_again_only_after_a_res
     record_all(store, history(320))
     before, count = advice(store), failures()
     with monkeypatch.context() as patch:
-        patch.setattr(fit, "Model", broken)
+        patch.setattr(fit, "fit", broken)
         patch.setattr("gesa.policies.failures.monotonic", lambda: 0)
         record_all(store, history(40, start=320))
         replies = advice(store)
@@ -91,7 +91,7 @@ def test_a_worker_s_refit_that_fails_in_the_background_keeps_the_last_model(stor
     service = QueryService(store.settings, store.admin().installation(), Embedder("/none"), Background())
     monkeypatch.setattr(session_of(store).view.queries, "apply", service.apply)
     before, count = ask(), failures()
-    monkeypatch.setattr(fit, "Model", broken)
+    monkeypatch.setattr(fit, "fit", broken)
     monkeypatch.setattr("gesa.policies.failures.monotonic", lambda: 0)
     record_all(store, history(64, start=512))
     store.flush()
@@ -109,7 +109,7 @@ def test_without_a_model_the_draw_is_uniform_and_says_why(store, monkeypatch, as
     if as_of:
         assert accuracy(store) > 0.8  # this model knows what came later, so it must not stand in
     count = failures()
-    monkeypatch.setattr(fit, "Model", broken)
+    monkeypatch.setattr(fit, "fit", broken)
     monkeypatch.setattr("gesa.policies.failures.monotonic", lambda: 0)
     for reply in advice(store, as_of=as_of):
         assert reply.probability == pytest.approx(1 / 3) and "ZeroDivisionError" in reply.warnings[0]
@@ -120,7 +120,7 @@ def test_without_a_model_the_draw_is_uniform_and_says_why(store, monkeypatch, as
 def test_an_episode_that_the_model_cannot_learn_leaves_it_as_it_was_fitted(store, monkeypatch):
     record_all(store, history(320))
     before = advice(store, 1)[0]
-    monkeypatch.setattr("gesa.policies.learned.precedents.Precedents.learn", broken)
+    monkeypatch.setattr("gesa.learning.Model.learn", broken)
     record_all(store, history(3, start=320))
     [after] = advice(store, 1)
     assert "ZeroDivisionError" in after.warnings[0]
@@ -133,7 +133,7 @@ def test_a_failed_tuner_draws_from_the_whole_range(store, monkeypatch):
     for number, event in enumerate(history(128)):
         store.record_action(event | {"action": {"type": "a", "parameters": {"amount": number % 10}}})
     count = failures()
-    monkeypatch.setattr(tuner, "Tuner", broken)
+    monkeypatch.setattr(fit, "fit_tuner", broken)
     monkeypatch.setattr("gesa.policies.failures.monotonic", lambda: 0)
     for _ in range(3):
         reply = store.recommend("ops", [{"type": "a", "tune": {"amount": {"min": 0, "max": 9}}}])
@@ -144,6 +144,6 @@ def test_a_failed_tuner_draws_from_the_whole_range(store, monkeypatch):
 
 def test_an_evaluation_does_not_judge_a_policy_whose_fit_failed(store, monkeypatch):
     record_all(store, history(100))
-    monkeypatch.setattr(fit, "Model", broken)
+    monkeypatch.setattr(fit, "fit", broken)
     with pytest.raises(GesaError, match="ZeroDivisionError"):
         store.evaluate()

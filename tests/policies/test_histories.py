@@ -33,14 +33,14 @@ def alternatives(store, as_of=None, **features):
 def test_the_right_action_leads(store, name):
     story = Story(WORLDS[name], "world", seed=0)
     story.load(store)
-    assert story.score(store) >= min(0.95, story.score_of_table() - 0.03)
+    assert min(story.score(store)) >= min(0.95, story.score_of_table() - 0.03)
 
 
 def test_a_change_in_two_topics_leaves_the_others_their_past(store):
     story = Story(WORLDS["two topics change"]._replace(size=8000), "world", seed=0)
     story.load(store)
     reply = store.recommend("world")
-    assert story.score(store) == 1 and "for some values of topic" in reply.warnings[0]
+    assert story.score(store)[0] == 1 and "for some values of topic" in reply.warnings[0]
     assert sum(each.support for each in reply.alternatives_considered) > 6000
 
 

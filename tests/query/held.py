@@ -9,16 +9,15 @@ from pathlib import Path
 from gesa.cli.main import run
 from gesa.conversations.store import ConversationStore
 from gesa.meaning.embedder import Embedder
-from gesa.policies.learned.model import Model
-from gesa.policies.learned.tuner import Tuner
+from gesa.policies.learned import fit
 from gesa.retrieval.index import DomainIndex
 from gesa.retrieval.store import DomainStore
 
 STEPS = {
     "load": (DomainIndex, "make_blocks"),
     "reload": (DomainStore, "pages"),
-    "fit": (Model, "__init__"),
-    "tuner": (Tuner, "__init__"),
+    "fit": (fit, "fit"),
+    "tuner": (fit, "fit_tuner"),
     "model": (Embedder, "_load"),
     "embed": (Embedder, "_run"),
     "goals": (ConversationStore, "goals"),

@@ -83,7 +83,9 @@ LATE_WORLDS = {
     "no clicks are reported for three days": LateWorld(
         _CLICKS, lambda dice, is_best, day: [] if 38 < day < 41 else _clicks(dice, is_best, day), 0.1
     ),
-    "the best fails for a day, and recovers": _rated(lambda is_best, day: 0.85 * (not 35 < day < 36) if is_best else 0.7),
+    "the best fails for a day, and recovers": _rated(
+        lambda is_best, day: 0.85 * (not 35 < day < 36) if is_best else 0.7
+    ),
     "a dip for all, every night": _rated(
         lambda is_best, day: (0.7 if is_best else 0.4) * (0.1 if day % 1 < 0.3 else 1), days=12
     ),
@@ -133,7 +135,9 @@ class Visits:
         world, cells, actions, results, settled = self.world, np.zeros((TOPICS, 3, 3)), [], [], 0
         for round, (day, topic) in enumerate(zip(self.days.tolist(), self.topics.tolist(), strict=True)):
             while self.days[settled] + world.wait <= day:
-                heard = [each.get("reward", each.get("success")) for late, each in results[settled] if late <= world.wait]
+                heard = [
+                    each.get("reward", each.get("success")) for late, each in results[settled] if late <= world.wait
+                ]
                 if (reward := sum(heard) if heard else world.silence) is not None:
                     cells[self.topics[settled], actions[settled]] += 1, reward, reward**2
                 settled += 1

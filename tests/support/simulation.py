@@ -27,7 +27,9 @@ class Simulation:
     def __init__(self, size, times, columns=None, embeddings=None, offers=None, **options):
         self.times, self._options = np.asarray(times, float), options
         self._features, self._offers = features_of(columns or {}, len(times)), features_of(offers or {}, size)
-        self._embeddings = np.empty((self._features.values.shape[1], 0), np.float32) if embeddings is None else embeddings
+        self._embeddings = (
+            np.empty((self._features.values.shape[1], 0), np.float32) if embeddings is None else embeddings
+        )
         self._types = tuple(f"a{number}" for number in range(size))
         self.actions, self.slots = np.full(len(times), -1), np.zeros(len(times), np.intp)
         self._heard, self._news, self._totals = np.empty((0, 6)), [], {}
@@ -79,7 +81,7 @@ class Simulation:
         if self.model is None:
             return np.full((len(rounds), len(offered)), 1 / len(offered))
         predicted, heat = self.predict(rounds, offered), steady_temperature("standard", self._answered) / 100
-        optimism, trials = self.model.optimism(offered), self.model.timeline.trials[offered]
+        optimism, trials = self.model.optimism(offered), self.model.trial_shares(offered)
         return probabilities(predicted.means, predicted.variances, optimism, trials, heat)
 
     def play(self, dice, tell, block=BLOCK, step=None, start=0):

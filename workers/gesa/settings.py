@@ -4,8 +4,9 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
+from datetime import date, datetime
 from difflib import get_close_matches
-from functools import reduce
+from functools import cached_property, reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, TypeVar, get_args, get_origin
 
@@ -20,6 +21,7 @@ from gesa.decoding.limits import Limits
 from gesa.errors import Refused, SettingsError
 from gesa.messages.events import fold
 from gesa.messages.queries import Query, RecommendQuery
+from gesa.messages.times import parse_time, to_micros
 
 S = TypeVar("S", bound=msgspec.Struct)
 Positive = Annotated[float, Meta(gt=0, le=1e10)]
@@ -42,6 +44,7 @@ _TAU_DAYS = {
 }
 _DURATION_NAMES = re.compile(r".*(deadline|ttl|interval|timeout|_window|retention)")
 _WATCH_OPTIONS = {"context", "scope", "candidates", "default"}
+_FUNCTION = re.compile(r"[\w.]+:[\w.]+")
 _ADDRESS = re.compile(r"\S+:\d{1,5}")
 
 
@@ -55,12 +58,33 @@ class Weights(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     polarity: Weight = 0.10
 
 
+class Exclusion(msgspec.Struct, frozen=True, forbid_unknown_fields=True, dict=True):
+    """Decisions that are kept, but neither learned from nor judged."""
+
+    since: datetime | None = None
+    until: datetime | None = None  # not included
+    actions: Annotated[tuple[str, ...], Meta(min_length=1)] = ("*",)
+
+    @cached_property
+    def span(self) -> tuple[int, int]:
+        """In microseconds."""
+        return to_micros(self.since) if self.since else -(2**63), to_micros(self.until) if self.until else 2**63 - 1
+
+    @cached_property
+    def pattern(self) -> str:
+        """A regular expression for the actions' types, in which `*` has stood for anything."""
+        return "(?s)^(?:" + "|".join(".*".join(map(re.escape, each.split("*"))) for each in self.actions) + ")$"
+
+    def covers(self, timestamp: int, action_type: str) -> bool:
+        return self.span[0] <= timestamp < self.span[1] and re.fullmatch(self.pattern, action_type) is not None
+
+
 class DomainSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """What `[defaults]` and `[domains.NAME]` can set."""
 
     tau_days: Positive = 90
     weights: Weights = Weights()
-    policy: Literal["learned", "gesa"] = "learned"
+    policy: str = "learned"  # or gesa, or module:function
     cooling: Cooling = "standard"
     window: Annotated[int, Meta(ge=100, le=1_000_000)] = 1_000_000
     reward_weights: dict[str, Reward] = {}
@@ -68,6 +92,9 @@ class DomainSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     retrieved: Annotated[int, Meta(ge=1, le=1000)] = 10
     outcome_deadline: Positive | None = None
     default_reward: Reward = 0.0
+    silence: Literal["auto", "failure", "success", "unknown"] = "auto"
+    reward_range: tuple[float, float] | None = None
+    exclude: tuple[Exclusion, ...] = ()
     holdout: Weight = 0.0
     combine: Literal["sum", "max", "min", "mean"] = "sum"
     attribution_window: Positive = 7 * 86_400
@@ -245,9 +272,33 @@ def _read_shared(values: dict[str, Any], limits: Limits, prefix: str) -> dict[st
 
 def _read_domain(values: dict[str, Any], where: str) -> DomainSettings:
     """An outcome that is still awaited can still be credited, unless the window is given."""
-    own = _convert(values, DomainSettings, where)
+    listed = enumerate(_list_of_tables(values.get("exclude", []), f"{where}exclude"))
+    exclude = tuple(_read_exclusion(fields, f"{where}exclude[{at}].") for at, fields in listed)
+    own = replace(_convert(values | {"exclude": ()}, DomainSettings, where), exclude=exclude)
+    if own.policy not in ("learned", "gesa") and not _FUNCTION.fullmatch(own.policy):
+        raise SettingsError(
+            f"the setting {where}policy is {own.policy!r}; expected learned or gesa, or module:function"
+        )
+    if own.reward_range and not own.reward_range[0] < own.reward_range[1]:
+        raise SettingsError(f"the setting {where}reward_range is {list(own.reward_range)}; expected [low, high]")
     least = 0 if "attribution_window" in values else own.outcome_deadline or 0
     return replace(own, attribution_window=max(own.attribution_window, least))
+
+
+def _read_exclusion(fields: dict[str, Any], where: str) -> Exclusion:
+    """Times are spelt as in events, or as TOML's own."""
+    fields = fields | ({"actions": [fields["actions"]]} if isinstance(fields.get("actions"), str) else {})
+    for name in fields.keys() & {"since", "until"}:
+        try:
+            fields[name] = parse_time(value.isoformat() if isinstance(value := fields[name], date) else value)
+        except (ValueError, OverflowError):
+            raise SettingsError(
+                f"the setting {where}{name} is {value!r}; expected a time such as 2026-04-02T10:00:00Z"
+            ) from None
+    exclusion = _convert(fields, Exclusion, where)
+    if not fields or exclusion.span[0] >= exclusion.span[1]:
+        raise SettingsError(f"the setting {where[:-1]} needs a since that is before its until")
+    return exclusion
 
 
 def _read_source(fields: dict[str, Any], where: str, prefix: str) -> SourceSettings:

@@ -56,6 +56,7 @@ def _describe(found: Evaluation) -> str:
     sections = [
         found.summary,
         f"Domain {where}: {found.complete:,} complete, {found.pending:,} pending. Intervals are 95%.",
+        found.silence.summary if found.silence else "",
         _table(["Source", "Episodes", "Success", "Reward"], sources),
         _table(["Policy", "IPS", "SNIPS", "Doubly robust", "Effective episodes"], policies),
         f"The logged choices earned {_show(found.logged)}." if found.logged else "",

@@ -27,7 +27,8 @@ def evaluate(
     """One evaluation for each scope and domain; None selects all."""
     meanings = Meanings(Embedder(settings.embedding_model), cold.clickhouse, capacity=LATEST)
     for name in policies:
-        policy_named(name, settings.defaults, meanings)  # a wrong name is refused even where there is nothing to judge
+        # A wrong name is refused even where there is nothing to judge.
+        policy_named(name, settings.domain(fold(selection.domain or "")), meanings)
     since, until = (to_micros(moment) if moment else None for moment in (selection.since, selection.until))
     if since is not None and until is not None and since >= until:
         raise Refused("invalid", f"since is {selection.since}; expected a time before until, {selection.until}")

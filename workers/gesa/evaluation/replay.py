@@ -3,6 +3,8 @@
 import re
 from bisect import bisect_left
 from collections.abc import Sequence
+from datetime import UTC, datetime
+from operator import attrgetter
 
 from msgspec.structs import replace
 
@@ -10,36 +12,43 @@ from gesa.errors import GesaError, Refused
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.meanings import Meanings
 from gesa.messages.queries import RecommendQuery
-from gesa.messages.times import to_micros
+from gesa.messages.times import from_micros, to_micros
 from gesa.policies.catalogue import Baseline, make_policy
 from gesa.policies.cooling import Completion
 from gesa.policies.protocol import Choice, Policy
 from gesa.retrieval.index import DomainIndex
 from gesa.settings import DomainSettings
 
-_LAG = 32  # outcomes are passed on when they are this share of those before, so that a long log does not take hours
+_LAG = 32  # the clock moves on when the events since are this share of those before, or a long log would take hours
+_TIMESTAMP = attrgetter("timestamp")
 
 
 class LogReplay:
-    """A Policy that holds rows back from the one that the settings name. Ask it in the order of `as_of`."""
+    """A Policy that holds events back from the one that the settings name. Ask it in the order of `as_of`."""
 
     def __init__(self, settings: DomainSettings, meanings: Meanings) -> None:
-        index = DomainIndex(lambda start, end: (), settings.reward_weights, meanings, lambda: None)
+        index = DomainIndex(lambda start, end: (), settings, meanings, lambda: None)
         index.load()
         self._policy = make_policy(settings, index, self)
         self._rows: list[EpisodeRow] = []
-        self._told = 0
+        self._events: list[int] = []  # their times
+        self._told = self._passed = 0  # rows, and events
+        self._clock = datetime.min.replace(tzinfo=UTC)
 
     def learn(self, rows: Sequence[EpisodeRow]) -> None:
-        self._rows[self._told :] = sorted([*self._rows[self._told :], *rows], key=_known_from)
+        self._rows[self._told :] = sorted([*self._rows[self._told :], *rows], key=_TIMESTAMP)
+        heard = [max(row.observed, row.timestamp) for row in rows if row.body]
+        self._events = sorted([*self._events, *map(_TIMESTAMP, rows), *heard])
 
     def choose(self, query: RecommendQuery) -> Choice:
         assert query.as_of
-        told, known = self._told, bisect_left(self._rows, to_micros(query.as_of), key=_known_from)
-        if known - told > told // _LAG:
-            self._told = known
-            self._policy.learn(self._rows[told:known])
-        choice = self._policy.choose(replace(query, as_of=None))
+        passed = bisect_left(self._events, now := to_micros(query.as_of))
+        if passed - self._passed > self._passed // _LAG:
+            # Rows are held back too, as an outcome that is dated before its own action still must not inform it.
+            told, self._told = self._told, bisect_left(self._rows, now, key=_TIMESTAMP)
+            self._policy.learn(self._rows[told : self._told])
+            self._passed, self._clock = passed, from_micros(now - 1)
+        choice = self._policy.choose(replace(query, as_of=self._clock))
         if choice.failure:
             raise GesaError(
                 f"the policy cannot be judged, as its fit on {self._told:,} episodes failed: {choice.failure}"
@@ -47,20 +56,16 @@ class LogReplay:
         return choice
 
     def first_completed(self, count: int) -> list[Completion]:
-        return sorted((row.sequence, row.id, row.first_reward, row.observed) for row in self._rows[: self._told])[
-            :count
-        ]
+        told = (row for row in self._rows[: self._told] if row.body)
+        return sorted((row.sequence, row.id, row.first_reward, row.observed) for row in told)[:count]
 
 
 def policy_named(name: str, settings: DomainSettings, meanings: Meanings) -> Policy:
-    """One that has learned nothing yet."""
-    if name in ("learned", "gesa"):
+    """Returns one that has learned nothing yet. Only the settings can name a user's own, as that runs code."""
+    if name in ("learned", "gesa", settings.policy):
         return LogReplay(replace(settings, policy=name), meanings)
     if name != "uniform" and not re.fullmatch("always:.+", name, re.DOTALL):
-        raise Refused("invalid", f"the policy is {name!r}; expected learned, gesa, uniform or always:ACTION")
+        raise Refused(
+            "invalid", f"the policy is {name!r}; expected learned, gesa, uniform or always:ACTION, or the domain's own"
+        )
     return Baseline(name.partition(":")[2] or None)
-
-
-def _known_from(row: EpisodeRow) -> int:
-    """An outcome that is dated before its own action still must not inform it."""
-    return max(row.observed, row.timestamp)

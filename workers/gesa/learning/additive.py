@@ -43,7 +43,10 @@ class Additive(NamedTuple):
         """Returns the targets, the first's variance that bears on the choice between actions, and the rest of it."""
         targets, own, shared = self.ridge.predict(inputs.columns, self._groups(inputs.actions))
         for table in self.tables:
-            places, counts = table.places(table.keys(inputs.values[..., None], inputs.actions)), self._has(table, inputs)
+            places, counts = (
+                table.places(table.keys(inputs.values[..., None], inputs.actions)),
+                self._has(table, inputs),
+            )
             targets += table.means[places] * counts[..., None]
             (own if table.is_by_action else shared)[:] += table.variances[places] * counts
         if self.catalogue and self.of_catalogue:
@@ -102,7 +105,7 @@ class Fitted(NamedTuple):
     residuals: Floats  # (rows, targets)
     leverages: Floats
     relevance: Floats  # by column: how much its feature may matter
-    importance: Floats  # by feature: the variance that tables explain by it
+    importance: Floats  # by feature: the variance that it explains
 
 
 def fit_additive(design: Design, described: Features, targets: Floats, weights: Floats, count: float) -> Fitted:
@@ -123,7 +126,9 @@ def fit_additive(design: Design, described: Features, targets: Floats, weights: 
     for sweep in range(p.SWEEPS if tables else 0):
         if sweep:
             prior, rest = Prior(ridge.own, ridge.shared, (), ridge.noise), targets - parts.sum(0)
-            ridge, residuals, leverages = fit_ridge(columns, design.actions, design.size, rest, weights, prior, count, 0)
+            ridge, residuals, leverages = fit_ridge(
+                columns, design.actions, design.size, rest, weights, prior, count, 0
+            )
         for at, (keys, cells) in enumerate(found):
             residuals += parts[at]
             tables[at] = fit_table(tables[at]._replace(cells=keys), cells, residuals, weights, ridge.noise)
@@ -140,6 +145,8 @@ def fit_additive(design: Design, described: Features, targets: Floats, weights: 
     if catalogue and of_catalogue:
         relevance += np.bincount(catalogue.of_context, np.square(of_catalogue.coefficients[0, :, 0]), len(relevance))
     relevance = (relevance[1:] + importance[design.encoder.features]) * ~design.encoder.are_bends
+    explained = np.bincount(design.actions, weights, design.size) @ ridge.coefficients[:-1, 1:, 0] ** 2 / weights.sum()
+    np.add.at(importance, design.encoder.features[: width - 1], explained * columns[-2000:, 1:].var(0))
     model = Additive(ridge, tuple(tables), ~np.isnan(design.values).any(1), catalogue, of_catalogue)
     return Fitted(model, residuals, np.minimum(1 - unexplained, 0.95), np.append(0, relevance), importance)
 

@@ -24,6 +24,11 @@ class Catalogue(NamedTuple):
         usual = self.latest[np.minimum(actions, len(self.latest) - 1)]
         return np.where(np.isnan(values).all(0)[:, None], usual, self.encoder.columns(values))
 
+    def most_like(self, values: Floats, support: Indices) -> int:
+        """Returns the action that is most like one with these features, among those that have support."""
+        distances = np.square(self.latest[:-1] - self.encoder.columns(values[:, None])).sum(1)
+        return int(np.where(support[: len(distances)] > 0, distances, np.inf).argmin())
+
     def terms(self, columns: Matrix, described: Matrix) -> Matrix:
         return columns[:, self.of_context] * described[:, self.of_action]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gesa.learning import parameters as p
-from gesa.learning.dataset import Dataset, Flags, Floats, Indices, Matrix, mean_by
+from gesa.learning.dataset import Dataset, Flags, Floats, Indices, Matrix
 from gesa.learning.regression import Prior, fit_ridge
 from gesa.learning.rewards import BULK, SUCCESS, Scale
 from gesa.learning.silence import Reading

@@ -14,7 +14,10 @@ def probabilities(means: Floats, variances: Floats, optimism: Floats | float, tr
     errors = np.sqrt(variances)
     bounds = means + optimism * errors
     best = bounds.argmax(-1)[..., None]
-    gaps, margins = bounds - np.take_along_axis(bounds, best, -1), np.hypot(errors, np.take_along_axis(errors, best, -1))
+    gaps, margins = (
+        bounds - np.take_along_axis(bounds, best, -1),
+        np.hypot(errors, np.take_along_axis(errors, best, -1)),
+    )
     weights = np.exp(gaps / (p.SOFTNESS * margins + 1e-300))
     fixed = trials + (p.LEAST_EXPLORATION + p.HOT_EXPLORATION * heat) / means.shape[-1]
     fixed = fixed / np.maximum(fixed.sum(-1, keepdims=True), 1)

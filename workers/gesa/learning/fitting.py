@@ -17,7 +17,7 @@ from gesa.learning.level import Level, block_of, fit_level
 from gesa.learning.model import Model, SetAside, Timeline, counted, fading, in_first_slot
 from gesa.learning.neighbours import correct_left_out, fit_neighbours
 from gesa.learning.rewards import BULK, SUCCESS, TAIL, Scale, fit_calibration, fit_positions, fit_scale, fit_tail
-from gesa.learning.silence import read_silence
+from gesa.learning.silence import read_silence, silent_share
 from gesa.learning.tuning import Trials
 from gesa.learning.values import freeze
 
@@ -70,7 +70,9 @@ def fit(dataset: Dataset) -> Model:
     fitted = rows.regress() if len(level.starts) > 1 else fitted
     actions, size, weights, predicted = rows.design.actions, design.size, rows.weights, rows.left_out(fitted)
     successes = rows.targets[:, SUCCESS] + scale.means[SUCCESS]
-    kernel, neighbours = fit_neighbours(rows.design, fitted, rows.targets, successes, weights)
+    strings = fitted.importance[: len(design.are_numbers)] * ~design.are_numbers
+    driver = int(strings.argmax()) if strings.max(initial=0) > p.DRIVING_SHARE * fitted.importance.sum() else None
+    kernel, neighbours = fit_neighbours(rows.design, fitted, driver, rows.targets, successes, weights)
 
     sample, corrected = correct_left_out(kernel, neighbours, predicted)
     forest, corrected = fit_forest(rows.design, rows.targets, weights, sample, corrected)
@@ -78,7 +80,9 @@ def fit(dataset: Dataset) -> Model:
     chances = level.offsets[stretches, SUCCESS] + level.slopes[stretches] * corrected[:, SUCCESS] + scale.means[SUCCESS]
     seen = targets[known[sample], SUCCESS] + scale.means[SUCCESS]
     are_counted = are_counted[known] & (kept > 0.5)
-    squares = np.bincount(actions, weights * rows.exposures * fitted.residuals[:, 0] ** 2 / (1 - fitted.leverages), size)
+    squares = np.bincount(
+        actions, weights * rows.exposures * fitted.residuals[:, 0] ** 2 / (1 - fitted.leverages), size
+    )
     mass = np.bincount(actions, weights, size)
     typical = max(float(squares.sum() / mass.sum()), 1e-6)
     answers = dataset.news.rewards[dataset.news.are_last]
@@ -97,11 +101,13 @@ def fit(dataset: Dataset) -> Model:
         fit_tail(rows.targets, predicted, actions, size, weights),
         fit_calibration(chances * factors, seen, weights[sample] / factors / level.slopes[stretches]),
         scatter=np.append((squares + 3 * typical) / (mass + 3), typical) / fitted.model.ridge.noise,
-        unexplained=p.MODEL_ERROR_X * float(np.cov(predicted[:, BULK], aweights=weights, ddof=0)) + p.X_GAIN * kernel.gain,
+        unexplained=p.MODEL_ERROR_X * float(np.cov(predicted[:, BULK], aweights=weights, ddof=0))
+        + p.X_GAIN * kernel.gain,
         support=np.bincount(actions[are_counted], minlength=size + 1),
         successes=np.bincount(actions, weights * successes, size + 1).clip(0),
         outliers=answers[scale.are_outliers(answers)],
         trials=trials,
+        driver=driver,
     )
     return freeze(model)
 
@@ -117,8 +123,13 @@ def expected_rewards(dataset: Dataset) -> tuple[Floats, Floats]:
 
 
 def _prepare(dataset: Dataset) -> tuple[Scale, Basis, Design, Delays]:
-    reading, basis, news = read_silence(dataset), fit_basis(dataset.embeddings), dataset.news
-    scale, values, are_numbers = fit_scale(dataset, reading), basis.values(dataset.contexts), dataset.features.are_numbers
+    basis, news = fit_basis(dataset.embeddings), dataset.news
+    reading = read_silence(news, silent_share(news, dataset.ages), dataset.silence, dataset.default_reward)
+    scale, values, are_numbers = (
+        fit_scale(dataset, reading),
+        basis.values(dataset.contexts),
+        dataset.features.are_numbers,
+    )
     so_far = np.full(len(dataset.actions), scale.means[BULK] * scale.unit)
     so_far[(dataset.ages >= news.delays.min(initial=np.inf)) & (reading.meaning != "unknown")] = reading.worth
     so_far[news.rows[news.are_last]] = news.rewards[news.are_last]
@@ -144,7 +155,9 @@ def _follow_time(rows: _Rows, scale: Scale, *, is_ordered: bool) -> tuple[Fitted
             stretches = block_of(level.starts, len(weights))
             rewards, freedom = level.ordinary(rows.targets, stretches)[:, BULK], max(float(fitted.leverages.sum()), 1)
             estimates = (rows.targets - fitted.residuals)[:, BULK], predicted[:, BULK]
-            change = find_change(design, rewards, *estimates, weights * level.slopes[stretches], level.starts[1:], freedom)
+            change = find_change(
+                design, rewards, *estimates, weights * level.slopes[stretches], level.starts[1:], freedom
+            )
             if change:
                 change, more = await_recovery(record, change)
                 trials = np.maximum(trials, more)
@@ -179,4 +192,6 @@ def _trials(dataset: Dataset, known: Indices, rows: _Rows) -> Trials:
     # A very bad value tells no more than a bad one, but a very good one is what is sought.
     rewards = rows.targets[given, BULK] + np.maximum(rows.targets[given, TAIL:], 0).sum(1)
     context = 1 + axes, design.encoder.kinds[axes], design.columns[given][:, 1 + axes], dataset.times[known[given]]
-    return Trials(dataset.parameters.names, design.actions[given], values[given], *context, rewards, rows.weights[given])
+    return Trials(
+        dataset.parameters.names, design.actions[given], values[given], *context, rewards, rows.weights[given]
+    )

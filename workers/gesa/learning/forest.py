@@ -64,7 +64,9 @@ def fit_forest(
                 used, unused = own[folds != fold], np.ascontiguousarray(columns[folds == fold])
                 given = np.asfortranarray(columns[folds != fold]), targets[used, :2], weights[used]
                 for number in range(p.TREES // p.FOLDS):
-                    learner = ExtraTreeRegressor(max_features=p.SPLIT_COLUMNS, max_depth=32, min_samples_leaf=p.X_LEAF, random_state=dice)
+                    learner = ExtraTreeRegressor(
+                        max_features=p.SPLIT_COLUMNS, max_depth=32, min_samples_leaf=p.X_LEAF, random_state=dice
+                    )
                     tree = learner.fit(*given, check_input=False).tree_
                     left_out[own[folds == fold], number, :2] = tree.predict(unused)[:, :, 0]
                     roots[action, number * p.FOLDS + fold], size = size, size + tree.node_count
@@ -75,7 +77,10 @@ def fit_forest(
     gaps = np.nan_to_num(guesses.mean(1) - predicted[have])
     # Only a few trees have left each row out, and their mean is noisier than that of all.
     excess = guesses[..., 0].var(1, ddof=1) * (p.FOLDS - 1) / p.TREES
-    scores, squares = mass * gaps[:, 0] * (targets[sample[have], 0] - predicted[have, 0]), mass @ (gaps[:, 0] ** 2 - excess)
+    scores, squares = (
+        mass * gaps[:, 0] * (targets[sample[have], 0] - predicted[have, 0]),
+        mass @ (gaps[:, 0] ** 2 - excess),
+    )
     if scores.sum() <= p.FOREST_SCORE * np.sqrt(scores @ scores):
         return None, predicted
     share = p.X_SHARE or float(np.clip(scores.sum() / max(squares, 1e-9) + p.X_MORE, 0, p.MOST_FOREST))
@@ -86,7 +91,9 @@ def fit_forest(
     children = np.where(children < 0, np.arange(size)[:, None], children + firsts).astype(np.int32)
     splits, thresholds, values = (np.concatenate([getattr(t, name) for t, _ in trees]) for name in _NODES)
     splits = axes[splits.clip(0)].astype(np.int32)
-    return Forest(roots, splits, thresholds.astype(np.float32), children, values[..., 0].astype(np.float32), share), mixed
+    return Forest(
+        roots, splits, thresholds.astype(np.float32), children, values[..., 0].astype(np.float32), share
+    ), mixed
 
 
 _NODES = "feature", "threshold", "value"

@@ -79,6 +79,7 @@ class Model(NamedTuple):
     successes: Floats  # among those
     outliers: Floats  # the rewards that were capped
     trials: Trials
+    driver: int | None  # the string that matters most, if one matters much
     update: Update | None = None
 
     def to_bytes(self) -> bytes:
@@ -128,6 +129,9 @@ class Model(NamedTuple):
         """Among texts, an action that has hardly succeeded yet may just not have met its own kind."""
         more = p.TEXT_OPTIMISM / (1 + self.successes[actions] / p.TEXT_SUCCESSES)
         return np.asarray(p.OPTIMISM + more * bool(self.basis.axes.size))
+
+    def trial_shares(self, actions: Indices) -> Floats:
+        return self.timeline.trials[np.minimum(actions, len(self.scatter) - 1)]
 
     def nearest(self, context: Contexts, action: int) -> list[tuple[Indices, Floats]]:
         """Returns the rows that took the action, with their log scores: those fitted, and then any of the update."""

@@ -106,11 +106,11 @@ def closeness(squared_distances: Matrix, width: float) -> Matrix:
 
 
 def fit_neighbours(
-    design: Design, fitted: Fitted, targets: Floats, successes: Floats, weights: Floats
+    design: Design, fitted: Fitted, driver: int | None, targets: Floats, successes: Floats, weights: Floats
 ) -> tuple[Kernel, Neighbours]:
     """The kernel is the one that best predicts some decisions from the others, if that clearly beats the regression."""
     named = np.setdiff1d(np.flatnonzero(fitted.importance), design.encoder.features)
-    rows = _held(design, named, weights)
+    rows = _held(design, driver, weights)
     design, targets, successes, weights = design.take(rows), targets[rows], successes[rows], weights[rows]
     evidence = (np.vstack((np.ones(len(rows)), successes, fitted.residuals[rows].T)) * weights).astype(np.float32)
     failure = np.average(targets, 0, weights * (successes < 0.5) + 1e-30)
@@ -143,14 +143,14 @@ def fit_neighbours(
     return best, Neighbours(rows, design.actions, best.metric.place(design.values, design.columns), evidence)
 
 
-def _held(design: Design, named: Indices, weights: Floats) -> Indices:
-    """Returns the latest rows, and some older ones of each action and name, so that rare ones can be cited."""
+def _held(design: Design, driver: int | None, weights: Floats) -> Indices:
+    """Returns the latest rows, and some older ones of each action and driving value, so that rare ones can be cited."""
     # Near enough, even a forgotten decision would outweigh the regression.
     rows = np.flatnonzero(weights >= p.LEAST_NEIGHBOUR * weights[-100:].max())
     if len(rows) > p.MOST_NEIGHBOURS:
         cells = design.actions[rows]
-        for feature in named[:1].tolist():
-            cells = cells + design.size * np.unique(design.values[feature, rows], return_inverse=True)[1]
+        if driver is not None:
+            cells = cells + design.size * np.unique(design.values[driver, rows], return_inverse=True)[1]
         older = rows[: -p.MOST_NEIGHBOURS][rank_from_last(cells)[: -p.MOST_NEIGHBOURS] < 10]
         rows = np.append(older[-p.MOST_NEIGHBOURS :], rows[-p.MOST_NEIGHBOURS :])
     return rows[np.argsort(design.actions[rows], kind="stable")]

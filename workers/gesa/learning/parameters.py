@@ -41,7 +41,7 @@ DISTINCT_ACTIONS = 10  # among more, what their features do not tell is at first
 MOST_NEIGHBOURS, LEAST_NEIGHBOUR, KERNEL_TRIALS, MOST_RIVALS = 10_000, 0.02, 256, 1500
 METRIC_POWERS = 0.7, 0.15  # how far the distance follows the regression's view of which features matter
 KERNEL_WIDTHS, KERNEL_PRIORS, RIVALRIES = (0.02, 0.05, 0.15, 0.5), (0.001, 0.01, 0.1, 1.0, 8.0), (0, 0.3, 1)
-KERNEL_SCORE, LOCAL_VARIANCE, CITATION_SHARPNESS = 2, 0.3, 5
+KERNEL_SCORE, LOCAL_VARIANCE, CITATION_SHARPNESS, DRIVING_SHARE = 2, 0.3, 5, 0.2
 
 # The forest (bakeoff)
 TREES, FOLDS, SPLIT_COLUMNS, FOREST_ACTIONS, FOREST_ROWS = 12, 4, 0.5, 32, 6000

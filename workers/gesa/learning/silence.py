@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from gesa.learning import parameters as p
-from gesa.learning.dataset import Dataset, Floats, News, Silence
+from gesa.learning.dataset import Floats, News, Silence
 
 Ground = Literal["setting", "good news", "bad news", "both", "ratings"]
 
@@ -20,15 +20,23 @@ class Reading(NamedTuple):
     is_doubtful: bool = False  # whether the data would fit another meaning, which would change the advice
 
 
-def read_silence(dataset: Dataset) -> Reading:
-    """Returns the meaning that the dataset names, or else the one that its outcomes suggest."""
-    news = dataset.news
-    are_old = dataset.ages >= (np.quantile(news.delays, 0.99, method="lower") if len(news.rows) else 0)
-    share = 1 - float(dataset.are_answered[are_old].mean()) if are_old.any() else 0.0
-    meaning, ground, is_doubtful = _infer(news, share) if dataset.silence == "auto" else (dataset.silence, "setting", 0)
+def old_age(news: News) -> float:
+    """Returns the age in seconds by which nearly all news has come."""
+    return float(np.quantile(news.delays, 0.99, method="lower")) if len(news.rows) else 0.0
+
+
+def silent_share(news: News, ages: Floats) -> float:
+    """Returns the share of the old decisions that have no news."""
+    are_old = ages >= old_age(news)
+    return float(np.mean(np.bincount(news.rows, minlength=len(ages))[are_old] == 0)) if are_old.any() else 0.0
+
+
+def read_silence(news: News, share: float, setting: Silence, default_reward: float) -> Reading:
+    """Returns the meaning that is set, or else the one that the news suggests. `share` is the `silent_share`."""
+    meaning, ground, is_doubtful = _infer(news, share) if setting == "auto" else (setting, "setting", False)
     is_loss = news.rewards[~news.successes].sum() < 0
-    worth = float(not is_loss) if meaning == "success" else dataset.default_reward
-    return Reading(meaning, worth, share, ground, bool(is_doubtful) and share > p.NOTABLE_SILENCE)
+    worth = float(not is_loss) if meaning == "success" else default_reward
+    return Reading(meaning, worth, share, ground, is_doubtful and share > p.NOTABLE_SILENCE)
 
 
 def _infer(news: News, silent: float) -> tuple[Silence, Ground, bool]:

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from gesa.join.rows import EpisodeRow, read_episode
+from gesa.join.episodes import episode_of
+from gesa.join.rows import EpisodeRow
 from gesa.meaning.embedder import CHARS, Embedder, Vector
 from gesa.meaning.store import VectorRow, read_vectors
 from gesa.meaning.words import hash_words
@@ -46,7 +47,7 @@ def has_meaning(context: Context) -> bool:
 
 def may_have_text(row: EpisodeRow) -> bool:
     """Tells without decoding the row."""
-    return b'"text":' in row.body
+    return b'"text":' in (row.body or row.action)
 
 
 class Meanings:
@@ -100,8 +101,8 @@ class Meanings:
         return [found.get(at) or self.of_episode(context) for at, (_, context) in enumerate(episodes)]
 
     def embed_all(self, rows: Sequence[EpisodeRow]) -> None:
-        """Has the texts of one domain's complete rows at hand, as far as they fit."""
-        contexts = ((row, read_episode(row.body).context) for row in rows if may_have_text(row))
+        """Has the texts of one domain's rows at hand, as far as they fit."""
+        contexts = ((row, each.context) for row in rows if may_have_text(row) and (each := episode_of(row)))
         episodes = [(row, context) for row, context in contexts if has_meaning(context) and not context.vector]
         if episodes and self.embedder.available:
             self.of_episodes(episodes)

@@ -57,6 +57,15 @@ class Uplift(Message, frozen=True):
     needed: int | None  # further units, in all, until a difference of this size would show
 
 
+class SilenceReading(Message, frozen=True):
+    """What it is taken to mean when no outcome comes."""
+
+    meaning: str  # failure, success or unknown
+    reward: float | None  # what such a decision is worth, if it counts
+    share: float  # of the decisions that are old enough, those that have no outcome
+    summary: str
+
+
 class Evaluation(Message, frozen=True):
     """Of one domain. The warnings say what its data cannot support."""
 
@@ -71,3 +80,4 @@ class Evaluation(Message, frozen=True):
     warnings: tuple[str, ...]
     summary: str = ""
     uplift: Uplift | None = None
+    silence: SilenceReading | None = None

@@ -85,6 +85,7 @@ class Alternative(Message, frozen=True):
     pending: int
     probability: float
     interval: tuple[float, float] | None = None  # the 95% bounds of the expected reward
+    extrapolated: bool | None = None  # true where it has been taken, but never in a like context
 
 
 class Fetch(Message, frozen=True):

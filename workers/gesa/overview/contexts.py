@@ -9,11 +9,10 @@ from numpy.typing import NDArray
 
 from gesa.join.rows import read_episode
 from gesa.messages.events import Context, fold, signed_drift
-from gesa.overview.domain import CURRENT, HERE, Domain, Json, reward_of
+from gesa.overview.domain import Domain, Json, latest_rows, reward_of
 from gesa.retrieval.features import Floats, learned_reward
 
 LATEST = 5000
-_MOST_BYTES = 16_000_000
 _MOST_FEATURES, _FEATURES_SHOWN, _VALUES = 60, 8, 8
 _BINS = 4
 _LEAST = 5  # episodes of an action, for it to lead
@@ -24,7 +23,7 @@ Place = tuple[str, ...]  # in a context
 
 def contexts(domain: Domain) -> Json:
     """It describes the episodes, and does not allow for why each action was chosen, as the policy does."""
-    episodes = [each for each in map(read_episode, latest_bodies(domain, LATEST)) if each.outcome]
+    episodes = [each for body, *_ in latest_rows(domain, LATEST) if (each := read_episode(body)).outcome]
     weights = domain.settings.reward_weights
     rewards = np.array([learned_reward(each.outcome, weights) for each in episodes if each.outcome])
     types, arms = np.unique(np.array([each.action.type for each in episodes], object), return_inverse=True)
@@ -51,18 +50,6 @@ def contexts(domain: Domain) -> Json:
         for share, place, rows, levels, labels in sorted(found, key=lambda each: -each[0])[:_FEATURES_SHOWN]
     ]
     return {"episodes": len(episodes), "compared": min(len(columns), _MOST_FEATURES), "features": features}
-
-
-def latest_bodies(domain: Domain, count: int) -> list[bytes]:
-    """Of complete episodes, newest first. FINAL reads its whole range, so that is cut down first."""
-    sql = f"""SELECT timestamp FROM $db.episodes WHERE {HERE} AND state = 'complete'
-        ORDER BY scope DESC, domain DESC, timestamp DESC LIMIT {count}, 1"""
-    since = next((time for (time,) in domain.rows(sql)), -(2**63))
-    found = domain.rows(
-        f"""SELECT body {CURRENT} AND state = 'complete' AND timestamp >= {since} ORDER BY timestamp DESC LIMIT {count}
-        SETTINGS max_result_bytes = {_MOST_BYTES}, result_overflow_mode = 'break', max_block_size = 1024"""
-    )
-    return [body for (body,) in found]
 
 
 def _values(context: Context) -> list[tuple[Place, Any]]:

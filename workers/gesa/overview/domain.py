@@ -11,6 +11,7 @@ from gesa.stores.clickhouse import ClickHouse
 Json = dict[str, Any]
 
 PAGE = 50
+_MOST_BYTES = 16_000_000
 HERE = "scope = {scope:String} AND domain = {domain:String}"
 CURRENT = f"FROM $db.episodes FINAL WHERE {HERE}"
 IS_ASSUMED = f"bitAnd(marks, {ASSUMED}) != 0"
@@ -30,6 +31,31 @@ class Domain(NamedTuple):
 
     def rows(self, sql: str, **parameters: Any) -> list[tuple[Any, ...]]:
         return self.clickhouse.rows(sql, {"scope": self.scope, "domain": self.name} | parameters)
+
+
+def latest_rows(domain: Domain, count: int, where: str = "true", **parameters: Any) -> list[tuple[Any, ...]]:
+    """Returns `body` and `implied` of complete episodes, newest first. FINAL reads its whole range, so that is cut."""
+    sql = f"""SELECT timestamp FROM $db.episodes WHERE {HERE} AND state = 'complete' AND {where}
+        ORDER BY scope DESC, domain DESC, timestamp DESC LIMIT {count}, 1"""
+    since = next((time for (time,) in domain.rows(sql, **parameters)), -(2**63))
+    return domain.rows(
+        f"""SELECT body, implied {CURRENT} AND state = 'complete' AND {where} AND timestamp >= {since}
+        ORDER BY timestamp DESC LIMIT {count}
+        SETTINGS max_result_bytes = {_MOST_BYTES}, result_overflow_mode = 'break', max_block_size = 1024""",
+        **parameters,
+    )
+
+
+def are_judged(settings: DomainSettings) -> tuple[str, Json]:
+    """Returns a condition that holds of the rows which the settings do not set aside, and its parameters."""
+    conditions, parameters = ["true"], {}
+    for at, each in enumerate(settings.exclude):
+        during = f"timestamp >= {each.span[0]} AND timestamp < {each.span[1]}"
+        conditions.append(f"NOT ({during} AND match(action_type, {{excluded{at}:String}}))")
+        parameters[f"excluded{at}"] = each.pattern
+    if bounds := settings.reward_range:
+        conditions.append(f"(state != 'complete' OR {IS_ASSUMED} OR reward BETWEEN {bounds[0]!r} AND {bounds[1]!r})")
+    return " AND ".join(conditions), parameters
 
 
 def within(scope: str | None) -> Json:

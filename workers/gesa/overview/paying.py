@@ -4,13 +4,17 @@ from collections import defaultdict
 
 import numpy as np
 
+from gesa.evaluation.silence import Hearing, describe
 from gesa.evaluation.uplift import summarise, uplift_of
-from gesa.join.rows import ASSUMED, HAS_SUBJECT, HELD_OUT, IMPLIED_TIME, UNTIMED_OUTCOME
-from gesa.messages.times import SECOND
-from gesa.overview.domain import CURRENT, FIGURES, IS_ASSUMED, Domain, Json, figures
+from gesa.join.rows import ASSUMED, HAS_SUBJECT, HELD_OUT, IMPLIED_TIME, UNTIMED_OUTCOME, EpisodeRow, read_episode
+from gesa.learning.silence import old_age
+from gesa.messages.evaluations import SilenceReading
+from gesa.messages.times import SECOND, to_micros
+from gesa.overview.domain import CURRENT, FIGURES, HERE, IS_ASSUMED, Domain, Json, are_judged, figures, latest_rows
 
 DELAY_EDGES = [0, 1, 10, 60, 600, 3600, 6 * 3600, 86_400, 7 * 86_400, 30 * 86_400]  # seconds
 
+_HEARD = 2000  # outcomes
 _IS_HELD_OUT = f"bitAnd(marks, {HELD_OUT}) != 0"
 _IS_TIMED = f"bitAnd(marks, {ASSUMED + UNTIMED_OUTCOME}) = 0 AND bitAnd(implied, {IMPLIED_TIME}) = 0"
 _TRIAL = np.dtype([("unit", "<u8"), ("reward", "<f8"), ("marks", "u1")])
@@ -38,23 +42,45 @@ def paying(domain: Domain) -> Json:
         "sources": [{"source": source} | own for source, own in sources.items()],
         "delays": [{"from": at, "failures": delays[2 * at], "successes": delays[2 * at + 1]} for at in DELAY_EDGES],
         "untimed": complete - sum(delays.values()),
+        "silence": _silence(domain),
         **_uplift(domain, set(sources)),
     }
+
+
+def _silence(domain: Domain) -> SilenceReading:
+    """Reads it as the learner does, from the latest outcomes."""
+    (judged, names), hearing = are_judged(domain.settings), Hearing(domain.settings)
+    is_answered = f"state = 'complete' AND NOT {IS_ASSUMED}"
+    for body, implied in latest_rows(domain, _HEARD, f"{is_answered} AND {judged}", **names):
+        episode = read_episode(body)
+        assert episode.outcome
+        times = to_micros(episode.timestamp), to_micros(episode.outcome.observed_at)
+        hearing.add(
+            EpisodeRow("", "", times[0], "", 0, "complete", observed=times[1], implied=implied), episode.outcome
+        )
+    [(newest,)] = domain.rows(f"SELECT max(if({is_answered}, observed, timestamp)) FROM $db.episodes WHERE {HERE}")
+    is_old = f"timestamp <= {max(newest, hearing.newest) - round(old_age(hearing.news()) * SECOND)}"
+    [(old, answered, silent, assumed)] = domain.rows(
+        f"""SELECT countIf({is_old}), countIf({is_old} AND {is_answered}), countIf(NOT ({is_answered})),
+            countIf({IS_ASSUMED}) {CURRENT} AND state != 'void' AND {judged}""",
+        **names,
+    )
+    return describe(hearing.read(1 - answered / old if old else 0, silent, assumed), domain.settings)
 
 
 def _uplift(domain: Domain, sources: set[str]) -> Json:
     """The same figure as `gesa evaluate` gives."""
     if "holdout" not in sources:
         return {"uplift": None, "summary": _what_is_missing(domain, "gesa_recommended" in sources)}
-    weights = domain.settings.reward_weights
+    weights, (judged, names) = domain.settings.reward_weights, are_judged(domain.settings)
     # Only a domain that weighs metrics has its bodies read.
     terms = [
         f"{weight!r} * JSONExtractFloat(body, 'outcome', 'metrics', {{metric{at}:String}})"
         for at, weight in enumerate(weights.values())
     ]
     sql = f"""SELECT unit, toFloat64({" + ".join(["reward", *terms])}), marks {CURRENT} AND state = 'complete'
-        AND ({_IS_HELD_OUT} OR source = 'gesa_recommended') ORDER BY scope, domain, timestamp, id"""
-    names = {"scope": domain.scope, "domain": domain.name} | {f"metric{at}": name for at, name in enumerate(weights)}
+        AND ({_IS_HELD_OUT} OR source = 'gesa_recommended') AND {judged} ORDER BY scope, domain, timestamp, id"""
+    names |= {"scope": domain.scope, "domain": domain.name} | {f"metric{at}": name for at, name in enumerate(weights)}
     trial = np.frombuffer(domain.clickhouse.raw(sql, "RowBinary", names), _TRIAL)
     is_held_out, has_subject = (trial["marks"] & mark > 0 for mark in (HELD_OUT, HAS_SUBJECT))
     units = np.where(trial["unit"], trial["unit"] + (is_held_out & has_subject), np.arange(len(trial), dtype=np.uint64))

@@ -6,7 +6,7 @@ from gesa.errors import GesaError
 from gesa.installation import Installation
 from gesa.join.rows import read_episode
 from gesa.overview import actions, contexts, conversations, episodes, paying, rejects
-from gesa.overview.domain import HERE, IN_SCOPE, Domain, Json, within
+from gesa.overview.domain import HERE, IN_SCOPE, Domain, Json, latest_rows, within
 from gesa.overview.episodes import Filters
 from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, steady_temperature
 from gesa.policies.signals import COLD_START_EPISODES
@@ -56,8 +56,8 @@ class Overview:
 
     def example(self, scope: str, name: str) -> Json:
         """A recent context, to start a question from."""
-        latest = contexts.latest_bodies(self._domain(scope, name), 1)
-        return {"context": read_episode(latest[0]).context if latest else {}}
+        latest = latest_rows(self._domain(scope, name), 1)
+        return {"context": read_episode(latest[0][0]).context if latest else {}}
 
     def episodes(self, scope: str, name: str, filters: Filters) -> Json:
         return episodes.episodes(self._domain(scope, name), filters)

@@ -14,6 +14,7 @@ from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, Completion, steady_
 from gesa.policies.protocol import Choice, cold_start
 from gesa.policies.signals import COLD_START_EPISODES, VELOCITY_EPISODES, Velocity, gap_velocity
 from gesa.policies.unfamiliar import unfamiliar_features
+from gesa.policies.wording import out_of_range
 from gesa.retrieval.index import Block, DomainIndex
 from gesa.retrieval.search import recent_drifts
 from gesa.retrieval.texts import NO_MODEL, check_vector, text_warnings
@@ -58,12 +59,16 @@ class AnnealingPolicy(ABC):
         check_vector(query.context, self.index)
         as_of = None if query.as_of is None else times.to_micros(query.as_of)
         episodes, temperature, velocity, choice = self.index.count_complete(as_of), 100.0, Velocity(), None
-        if episodes >= COLD_START_EPISODES:
+        if self._may_choose(episodes):
             temperature = self._temperature(episodes, as_of)
             velocity = self._velocity(fold(query.context.dimension or ""), as_of)
             choice = None if query.excludes_everything else self._choose(query, episodes, temperature, velocity)
+        is_cold = choice is None and episodes < COLD_START_EPISODES
         choice = choice or cold_start(query)
-        if episodes >= COLD_START_EPISODES:
+        if bounds := self._settings.reward_range:
+            count = sum(block.totals.out_of_range for block in self.index.blocks if block.totals)
+            choice.warnings += [out_of_range(count, bounds)] * bool(count)
+        if not is_cold:
             choice.warnings += unfamiliar_features(query, self.index)
             choice.warnings += text_warnings(query.context, self.index) if has_meaning(query.context) else []
         elif query.context.text and not query.context.vector and not self.index.meanings.embedder.available:
@@ -71,12 +76,15 @@ class AnnealingPolicy(ABC):
         if not self.index.is_whole:
             choice.warnings.append("The domain is still being loaded, so this rests on its latest episodes alone.")
         choice.episodes, choice.temperature, choice.velocity = episodes, temperature, velocity
-        choice.pending = self.index.count_pending
+        choice.pending, choice.is_cold = self.index.count_pending, is_cold
         return choice
 
     def tend(self) -> bool:
         """Goes on with any work in the background. Returns whether there was some."""
         return False
+
+    def _may_choose(self, episodes: int) -> bool:
+        return episodes >= COLD_START_EPISODES
 
     @abstractmethod
     def _choose(self, query: RecommendQuery, episodes: int, temperature: float, velocity: Velocity) -> Choice | None:

@@ -55,7 +55,9 @@ class Choice(msgspec.Struct):
     remark: str = ""
     warnings: list[str] = []
     support_is: str = "similar episode"
+    untried: frozenset[str] = frozenset()  # the types whose estimates rest on no like episode
     episodes: int = 0
+    is_cold: bool = False
     temperature: float = 100.0
     velocity: Velocity = Velocity()
     pending: Callable[[str], int] = lambda _: 0  # by action type

@@ -41,7 +41,9 @@ class PublishedPolicy(AnnealingPolicy):
     def _most_similar(self, query: RecommendQuery, action_type: str | None, least: int = 0) -> list[Hit]:
         own, index = self._settings, self.index
         like = RetrieveQuery(query.context, action_type=action_type, as_of=query.as_of, scope=query.scope)
-        scorer = Scorer(like, times.now(), own.weights, same_domain=True, tau_days=own.tau_days, index=index)
+        scorer = Scorer(
+            like, times.now(), own.weights, same_domain=True, tau_days=own.tau_days, index=index, is_for_learning=True
+        )
         return search([(index, scorer)], max(own.retrieved, least))
 
 

@@ -19,3 +19,9 @@ def listing(names: Sequence[str]) -> str:
 def readable(feature: str) -> str:
     """Its name as the model has it, without the marks that keep it apart from others."""
     return feature.lstrip("\0").replace(ITEM, " ")
+
+
+def out_of_range(count: int, bounds: tuple[float, float]) -> str:
+    """The warning of outcomes that `reward_range` sets aside."""
+    which = f"{count:,} outcomes are" if count > 1 else "1 outcome is"
+    return f"{which} set aside, being outside the domain's `reward_range` of {bounds[0]:g} to {bounds[1]:g}."

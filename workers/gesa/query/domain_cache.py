@@ -27,7 +27,7 @@ from gesa.query.embedding import Backlog
 from gesa.query.loading import STRETCH_ROWS, Load
 from gesa.retrieval.index import BLOCK_ROWS, DomainIndex
 from gesa.retrieval.store import DomainStore, list_domains, read_domains
-from gesa.settings import Settings
+from gesa.settings import DomainSettings, Settings
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +40,8 @@ _MOST_SCOPES_LISTED = 1000
 _DOMAIN_OVERHEAD = 16_000  # bytes of small objects
 _AWAITED, _AWAITED_ALONE = 128, 1000  # texts that a query waits for: in a worker, and in an embedded store
 
-_LEARNING = "tau_days", "weights", "policy", "cooling", "window", "reward_weights", "retrieved"
+_NOT_LEARNED_BY = {"apprentice", "holdout", "attribution_window", "retention"}
+_LEARNING = set(DomainSettings.__struct_fields__) - _NOT_LEARNED_BY
 
 DomainKey = tuple[str, str]  # scope and domain
 
@@ -212,7 +213,7 @@ class DomainCache:
         if key not in self._domains:
             settings, store = self._settings.domain(key[1]), DomainStore(self._cold, *key)
             resized = partial(self._measure, key)
-            index = DomainIndex(store.pages, settings.reward_weights, self._meanings, resized, self._block_rows)
+            index = DomainIndex(store.pages, settings, self._meanings, resized, self._block_rows)
             refitting = self._background.refitting.of(key[0]) if self._background else None
             policy = make_policy(settings, index, store, refitting)
             self._domains[key] = _Domain(key, policy, Backlog(policy, self._embedding.of(key[0])), Load(policy, store))

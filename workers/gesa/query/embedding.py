@@ -7,7 +7,8 @@ from itertools import islice
 import numpy as np
 
 from gesa.blocking import unlocked
-from gesa.join.rows import EpisodeRow, read_episode
+from gesa.join.episodes import episode_of
+from gesa.join.rows import EpisodeRow
 from gesa.meaning.embedder import Vector
 from gesa.meaning.meanings import WORDS
 from gesa.policies.annealing import AnnealingPolicy
@@ -52,7 +53,7 @@ class Backlog:
 
     def _embed(self, rows: Sequence[EpisodeRow]) -> _Embedded:
         meanings = self._index.meanings
-        texts = meanings.lacking([read_episode(row.body).context.text or "" for row in rows])
+        texts = meanings.lacking([each.context.text or "" for each in map(episode_of, rows) if each])
         return rows, texts, meanings.embedder.embed(texts) if texts else np.empty(0, np.float32)
 
     def _take(self, rows: Sequence[EpisodeRow], texts: list[str], vectors: Vector) -> None:

@@ -10,7 +10,7 @@ def explain_draw(choice: Choice, drawn: Option | None, fetch: Fetch, remark: str
     """The remark is about the drawn option's own episodes."""
     if drawn is None and choice.remark:
         return choice.remark
-    if choice.episodes < COLD_START_EPISODES or drawn is None:
+    if choice.is_cold or drawn is None:
         if drawn is None:
             how = "no candidates or default were given"
         elif len(choice.options) == 1:

@@ -16,7 +16,6 @@ from gesa.messages.queries import RecommendQuery
 from gesa.messages.replies import Alternative, Recommendation, Slot, WouldChoose
 from gesa.policies import signals
 from gesa.policies.protocol import Choice, Evidence, Option, as_action, candidates_of, share_evenly, share_out
-from gesa.policies.signals import COLD_START_EPISODES
 from gesa.query.plan import Plan
 from gesa.query.reasoning import explain_draw
 from gesa.query.strategies import Strategies
@@ -143,10 +142,13 @@ def _on_offer(query: RecommendQuery, choice: Choice) -> tuple[str, ...] | None:
 def _write(
     query: RecommendQuery, query_id: str, draw: _Draw, slots: tuple[Slot, ...], warnings: list[str]
 ) -> Recommendation:
-    choice, drawn, pending = draw.choice, draw.option, draw.choice.pending
+    choice, drawn, pending, untried = draw.choice, draw.option, draw.choice.pending, draw.choice.untried
     alternatives = [
-        Alternative(o.action.type, o.expected_reward, o.support, pending(o.action.type), o.probability, o.interval)
+        Alternative(
+            type, o.expected_reward, o.support, pending(type), o.probability, o.interval, type in untried or None
+        )
         for o in _listed(choice.options, drawn, query.alternatives)
+        for type in [o.action.type]
     ]
     return Recommendation(
         query_id,
@@ -162,7 +164,7 @@ def _write(
         exploration_bias=1 - choice.options[0].probability if drawn else 0.0,
         gap_velocity=choice.velocity.slope,
         reasoning="",
-        cold_start=choice.episodes < COLD_START_EPISODES,
+        cold_start=choice.is_cold,
         fetch=signals.fetch(query.context),
         event=slots[0].event if slots else None,
         scope=query.scope,

@@ -3,7 +3,7 @@
 import math
 import sys
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import chain
 from typing import Any, TypeVar
 
@@ -11,21 +11,27 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh32_intdigest
 
-from gesa.join.rows import IMPLIED_SUCCESS, IMPLIED_TIME, STATE_ORDER, EpisodeRow, rank_of, read_episode
+from gesa.join.episodes import episode_of
+from gesa.join.rows import IMPLIED_SUCCESS, IMPLIED_TIME, STATE_ORDER, EpisodeRow, rank_of
 from gesa.meaning.meanings import WORDS, Meanings, has_meaning, type_of
 from gesa.messages.events import Episode, fold
 from gesa.messages.features import flatten
 from gesa.retrieval.features import FeatureKey, as_numbers, learned_outcome, numbers_of
+from gesa.retrieval.news import NEWS, news_of
+from gesa.settings import DomainSettings
 
 K = TypeVar("K")
 Rows = NDArray[np.intp]
 Sparse = dict[K, tuple[NDArray[Any], NDArray[Any]]]  # the rows that have a value under the key, and those values
 Counts = Counter[tuple[int, str]]  # by state and action type
 
-PENDING, COMPLETE = STATE_ORDER["pending"], STATE_ORDER["complete"]
+PENDING, COMPLETE, VOID = STATE_ORDER["pending"], STATE_ORDER["complete"], STATE_ORDER["void"]
 
-# Traits: it has no time; it has a description or parameters; it stated success; its outcome came in several steps.
-UNDATED, DETAILED, STATED, STAGED = 1, 2, 4, 8
+# Traits: it has no time; it has a description or parameters; it stated success; its outcome was assumed; and the two
+# settings that keep an episode from being learned from or judged.
+UNDATED, DETAILED, STATED, ASSUMED, EXCLUDED, OUT_OF_RANGE = 1, 2, 4, 8, 16, 32
+SET_ASIDE = EXCLUDED | OUT_OF_RANGE
+_HAS_ACTION = 128  # a pending row's action may have been too large for its notice
 
 # None: the narrowest unsigned type that holds the values. Drift and temperature are NaN where unknown.
 _TYPES: dict[str, Any] = {
@@ -48,7 +54,7 @@ _TYPES: dict[str, Any] = {
     "hash": np.uint32,
     "traits": np.uint8,
 }
-_NO_OUTCOME = 0, False, 0.0, math.nan, math.nan, 1.0, 0, 0, 0
+_NO_NEWS = np.empty(0, np.uint8), np.empty(0, NEWS)
 _ARRAY_OVERHEAD = 130
 _ROW_OVERHEAD = 500
 
@@ -68,25 +74,30 @@ def hash_id(id: str) -> int:
     return xxh32_intdigest(id.encode())
 
 
-def traits_of(row: EpisodeRow, episode: Episode) -> int:
+def traits_of(row: EpisodeRow, episode: Episode | None, settings: DomainSettings) -> int:
     """An action that followed a recommendation has its place in time, even if it came without a timestamp."""
-    action = episode.action
-    undated = row.implied & IMPLIED_TIME and not action.query_id and action.source != "gesa_recommended"
-    detailed = action.description or action.parameters
-    stated, parts = not row.implied & IMPLIED_SUCCESS, episode.outcome.parts if episode.outcome else ()
-    staged = bool(parts) and (len(parts) > 1 or parts[0].revision > 1)
-    return bool(undated) * UNDATED + bool(detailed) * DETAILED + stated * STATED + staged * STAGED
+    traits = EXCLUDED * any(each.covers(row.timestamp, row.action_type) for each in settings.exclude)
+    if episode is None:
+        return traits
+    action, outcome, bounds = episode.action, episode.outcome, settings.reward_range
+    traits += UNDATED * bool(row.implied & IMPLIED_TIME and not action.query_id and action.source != "gesa_recommended")
+    traits += DETAILED * bool(action.description or action.parameters)
+    if outcome:
+        traits += STATED * (not row.implied & IMPLIED_SUCCESS) + ASSUMED * outcome.assumed
+        traits += OUT_OF_RANGE * bool(bounds and not outcome.assumed and not bounds[0] <= outcome.reward <= bounds[1])
+    return traits
 
 
 class Columns:
     """Rows in no order, one for each position. Action types, dimensions and sets of tags are held as codes."""
 
-    def __init__(self, reward_weights: Mapping[str, float], meanings: Meanings) -> None:
-        self._reward_weights, self._meanings = reward_weights, meanings
+    def __init__(self, settings: DomainSettings, meanings: Meanings) -> None:
+        self._settings, self._meanings = settings, meanings
         self.arrays: dict[str, NDArray[Any]] = {name: np.empty(0, kind or np.uint8) for name, kind in _TYPES.items()}
         self.codes: dict[str, dict[Any, int]] = {"action": {}, "dimension": {}, "tags": {}}
         self.features: Sparse[FeatureKey] = {}
         self.vectors: Sparse[int] = {}  # by space
+        self._news: Sparse[None] = {}  # each row's in the order of time
         self.unembedded: dict[int, EpisodeRow] = {}  # their words stand in, until they are upserted again
         self._vocabulary_bytes = 0
 
@@ -98,9 +109,14 @@ class Columns:
 
     @property
     def nbytes(self) -> int:
-        arrays = [*self.arrays.values(), *chain(*self.features.values(), *self.vectors.values())]
-        waiting = sum(len(row.body) + _ROW_OVERHEAD for row in self.unembedded.values())
+        arrays = [*self.arrays.values(), *chain(*self.features.values(), *self.vectors.values(), self.all_news)]
+        waiting = sum(len(row.body or row.action) + _ROW_OVERHEAD for row in self.unembedded.values())
         return sum(array.nbytes + _ARRAY_OVERHEAD for array in arrays) + self._vocabulary_bytes + waiting
+
+    @property
+    def all_news(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """The row of each item, and the items as NEWS."""
+        return self._news.get(None, _NO_NEWS)
 
     def counts(self) -> Counts:
         types = list(self.codes["action"])
@@ -129,13 +145,14 @@ class Columns:
 
     def snapshot(self) -> "Columns":
         """One that later changes do not touch, for another thread to read. It shares the arrays."""
-        same = Columns(self._reward_weights, self._meanings)
+        same = Columns(self._settings, self._meanings)
         same.arrays, same.features, same.vectors = dict(self.arrays), dict(self.features), dict(self.vectors)
+        same._news = dict(self._news)
         same.codes = {name: dict(codes) for name, codes in self.codes.items()}
         return same
 
     def take(self, rows: Rows) -> "Columns":
-        part = Columns(self._reward_weights, self._meanings)
+        part = Columns(self._settings, self._meanings)
         part.arrays = {name: array[rows] for name, array in self.arrays.items()}
         for name, codes in self.codes.items():
             values = list(codes)
@@ -146,24 +163,48 @@ class Columns:
         moved_to = np.full(len(self), -1)
         moved_to[rows] = np.arange(len(rows))
         part.features, part.vectors = _moved(self.features, moved_to), _moved(self.vectors, moved_to)
+        part._news = _moved(self._news, moved_to)
         part.unembedded = {int(moved_to[row]): each for row, each in self.unembedded.items() if moved_to[row] >= 0}
         return part
 
     def _write(self, winners: dict[int, EpisodeRow], size: int) -> None:
-        episodes = {row: read_episode(each.body) for row, each in winners.items() if each.body}
-        meant = {row: each.context for row, each in episodes.items() if each.outcome and has_meaning(each.context)}
-        # This may fail, so it comes before any change.
-        meanings = self._meanings.of_episodes([(winners[row], each) for row, each in meant.items()]) if meant else []
+        episodes = {row: episode for row, each in winners.items() if (episode := episode_of(each))}
         rows = np.fromiter(winners, np.intp)
         replaced = rows[rows < len(self)]
-        if (self["state"][replaced] == COMPLETE).any():
+        # An outcome leaves the features as they are, and taking them out would cost a pass over each.
+        revisions, traits = self["action_revision"], self["traits"]
+        same = {
+            row
+            for row in replaced.tolist()
+            if row in episodes and traits[row] & _HAS_ACTION and revisions[row] == winners[row].action_revision
+            if row not in self.unembedded
+        }
+        meant = {row: each.context for row, each in episodes.items() if row not in same and has_meaning(each.context)}
+        # This may fail, so it comes before any change.
+        meanings = self._meanings.of_episodes([(winners[row], each) for row, each in meant.items()]) if meant else []
+        if len(replaced):
             moved_to = np.arange(len(self))
             moved_to[replaced] = -1
-            self.features, self.vectors = _moved(self.features, moved_to), _moved(self.vectors, moved_to)
-            self.unembedded = {row: each for row, each in self.unembedded.items() if row not in winners}
+            self._news = _moved(self._news, moved_to)
+            if len(same) < len(replaced):
+                moved_to[list(same)] = list(same)
+                self.features, self.vectors = _moved(self.features, moved_to), _moved(self.vectors, moved_to)
+                self.unembedded = {row: each for row, each in self.unembedded.items() if row not in winners}
 
         features: dict[FeatureKey, tuple[list[int], list[float]]] = {}
-        fingerprints = [self._fingerprint(row, each, episodes.get(row), features) for row, each in winners.items()]
+        owners, news = [], []
+        for row, episode in episodes.items():
+            if row not in same:
+                for key, number in (as_numbers(flatten(episode.context.features)) | numbers_of(episode.action)).items():
+                    held, numbers = features.get(key) or features.setdefault(key, ([], []))
+                    held.append(row)
+                    numbers.append(number)
+            for item in news_of(winners[row], episode.outcome, self._settings):
+                owners.append(row)
+                news.append(item)
+        if news:
+            _extend(self._news, None, np.array(owners, np.min_scalar_type(size)), np.array(news, NEWS))
+        fingerprints = [self._fingerprint(each, episodes.get(row)) for row, each in winners.items()]
         for (name, kind), values in zip(_TYPES.items(), zip(*fingerprints, strict=True), strict=True):
             new = np.array(values, kind) if kind else _narrow(values)
             old = self[name]
@@ -179,40 +220,35 @@ class Columns:
             if space == WORDS and self._meanings.embedder.available:
                 self.unembedded |= {row: winners[row] for row in own}
 
-    def _fingerprint(
-        self,
-        row: int,
-        episode_row: EpisodeRow,
-        episode: Episode | None,
-        features: dict[FeatureKey, tuple[list[int], list[float]]],
-    ) -> tuple[Any, ...]:
-        key = (
-            episode_row.timestamp,
-            pack_id(episode_row.id),
-            episode_row.action_revision,
-            STATE_ORDER[episode_row.state],
-        )
-        head = *key, episode_row.outcome_revision, episode_row.version, self._code("action", episode_row.action_type)
-        if episode is None or episode.outcome is None:
-            return *head, self._code("dimension", None), self._code("tags", ()), *_NO_OUTCOME
-        context = episode.context
-        for name, number in (as_numbers(flatten(context.features)) | numbers_of(episode.action)).items():
-            held, numbers = features.get(name) or features.setdefault(name, ([], []))
-            held.append(row)
-            numbers.append(number)
+    def _fingerprint(self, row: EpisodeRow, episode: Episode | None) -> tuple[Any, ...]:
+        key = row.timestamp, pack_id(row.id), row.action_revision, STATE_ORDER[row.state]
+        head = *key, row.outcome_revision, row.version, self._code("action", row.action_type)
+        tail = row.sequence, hash_id(row.id), traits_of(row, episode, self._settings) + _HAS_ACTION * bool(episode)
+        if episode is None:
+            return (
+                *head,
+                self._code("dimension", None),
+                self._code("tags", ()),
+                0,
+                False,
+                0,
+                math.nan,
+                math.nan,
+                1,
+                *tail,
+            )
+        context, outcome = episode.context, episode.outcome
         sign = -1 if context.drift_sign == "negative" else 0 if context.drift_sign == "zero" else 1
         return (
             *head,
             self._code("dimension", fold(context.dimension or "") or None),
             self._code("tags", episode.tags + context.tags),
-            episode_row.observed,
-            *learned_outcome(episode_row, episode.outcome, self._reward_weights),
+            row.observed,
+            *(learned_outcome(row, outcome, self._settings.reward_weights) if outcome else (False, 0.0)),
             math.nan if episode.drift_before is None else sign * episode.drift_before,
             math.nan if episode.temperature is None else episode.temperature,
             episode.base_weight,
-            episode_row.sequence,
-            hash_id(episode_row.id),
-            traits_of(episode_row, episode),
+            *tail,
         )
 
     def _code(self, column: str, value: Hashable) -> int:

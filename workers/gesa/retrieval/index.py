@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import chain
 from operator import attrgetter
@@ -13,16 +13,19 @@ from more_itertools import sliced
 from gesa.blocking import unlocked
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.meanings import Meanings
-from gesa.retrieval.columns import COMPLETE, PENDING, Columns, Counts, Rows, unpack_id
+from gesa.retrieval.columns import COMPLETE, PENDING, Columns, Counts, unpack_id
+from gesa.retrieval.events import Events, Totals, events_of, total_up
 from gesa.retrieval.features import FeatureKey, Moments, moments_of, standard_deviation
 from gesa.retrieval.sketch import Sketch, sketch_of
 from gesa.retrieval.store import Position
 from gesa.retrieval.summary import Summary, summarise
+from gesa.settings import DomainSettings
 
 ReadRange = Callable[[Position | None, Position | None], Iterable[Sequence[EpisodeRow]]]
 
 BLOCK_ROWS = 4096
 _BLOCK_OVERHEAD = 2500
+_EVENT_BYTES = 18
 _BEGINNING: Position = (-(2**63), "")
 
 
@@ -43,8 +46,20 @@ class Block:
 
     @cached_property
     def moments(self) -> dict[FeatureKey, Moments]:
-        features = {} if self.columns is None else self.columns.features
-        return {key: moments_of(values) for key, (_, values) in features.items() if key[1]}
+        """Those of the complete episodes' numbers."""
+        if self.columns is None:
+            return {}
+        complete = self.columns["state"] == COMPLETE
+        own = ((key, values[complete[rows]]) for key, (rows, values) in self.columns.features.items() if key[1])
+        return {key: moments_of(values) for key, values in own if len(values)}
+
+    @cached_property
+    def events(self) -> Events | None:
+        return None if self.columns is None else events_of(self.columns)
+
+    @cached_property
+    def totals(self) -> Totals | None:
+        return None if self.columns is None or self.events is None else total_up(self.columns, self.events)
 
     @cached_property
     def sketch(self) -> Sketch | None:
@@ -52,14 +67,15 @@ class Block:
 
     def hold(self, columns: Columns) -> None:
         self.columns, self.counts, self.nbytes = columns, columns.counts(), columns.nbytes + _BLOCK_OVERHEAD
+        self.nbytes += _EVENT_BYTES * (len(columns) + len(columns.all_news[0]))
         self.features = {key: len(rows) for key, (rows, _) in columns.features.items()}
         self.spaces = {space: len(rows) for space, (rows, _) in columns.vectors.items()}
-        for name in "summary", "moments", "sketch":
+        for name in "summary", "moments", "sketch", "events", "totals":
             self.__dict__.pop(name, None)
 
     def drop_columns(self) -> None:
-        self.summary, self.moments  # noqa: B018 - cached while the columns are still here
-        self.columns, self.sketch, self.nbytes = None, None, _BLOCK_OVERHEAD
+        self.summary, self.moments, self.totals  # noqa: B018 - cached while the columns are still here
+        self.columns, self.sketch, self.events, self.nbytes = None, None, None, _BLOCK_OVERHEAD
 
 
 class DomainIndex:
@@ -71,7 +87,7 @@ class DomainIndex:
     def __init__(
         self,
         read: ReadRange,
-        reward_weights: Mapping[str, float],
+        settings: DomainSettings,
         meanings: Meanings,
         resized: Callable[[], None],
         block_rows: int = BLOCK_ROWS,
@@ -83,7 +99,7 @@ class DomainIndex:
         self.meanings = meanings
         self.nbytes = 0
         self._read = read
-        self._reward_weights = reward_weights
+        self._settings = settings
         self._resized = resized
         self._block_rows = block_rows
         self._outdated: set[Block] = set()
@@ -101,11 +117,11 @@ class DomainIndex:
         blocks: list[Block] = []
         for rows in chain.from_iterable(sliced(page, self._block_rows) for page in pages):
             blocks.append(Block((rows[0].timestamp, rows[0].id)))
-            (columns := Columns(self._reward_weights, self.meanings)).upsert(rows)
+            (columns := Columns(self._settings, self.meanings)).upsert(rows)
             blocks[-1].hold(columns)
         if not blocks:
             blocks.append(Block(_BEGINNING))
-            blocks[0].hold(Columns(self._reward_weights, self.meanings))
+            blocks[0].hold(Columns(self._settings, self.meanings))
         blocks[0].start = start or _BEGINNING
         return blocks
 
@@ -143,13 +159,18 @@ class DomainIndex:
         if block.columns is not None:
             return block.columns
         following = self._number_at(block.start) + 1
-        columns = Columns(self._reward_weights, self.meanings)
+        columns = Columns(self._settings, self.meanings)
         with unlocked():
             for page in self._read(block.start, self.blocks[following].start if following < len(self.blocks) else None):
                 columns.upsert(page)
         self._outdated.discard(block)
         self._hold(block, columns)
         return columns
+
+    def events_of(self, block: Block) -> Events:
+        """The block may be dropped again as soon as it is read."""
+        columns = self.columns_of(block)
+        return block.events or events_of(columns)
 
     def drop_oldest(self) -> bool:
         block = next((block for block in self.blocks if block.columns is not None), None)
@@ -181,17 +202,6 @@ class DomainIndex:
 
     def count_pending(self, action_type: str) -> int:
         return self.counts.get((PENDING, action_type), 0)
-
-    def waiting(self, since: int | None, as_of: int | None) -> Iterator[tuple[Columns, Rows]]:
-        """The episodes from that time on whose action had been taken, and whose outcome was not yet known."""
-        for block in self.blocks[0 if since is None else max(self._number_at((since, "")), 0) :]:
-            hidden = as_of is not None and block.summary and block.summary.last_observed > as_of
-            if hidden or any(state == PENDING for state, _ in block.counts):
-                columns = self.columns_of(block)
-                mask = columns["state"] == PENDING
-                if as_of is not None:
-                    mask = (mask | (columns["observed"] > as_of)) & (columns["timestamp"] <= as_of)
-                yield columns, np.flatnonzero(mask if since is None else mask & (columns["timestamp"] >= since))
 
     def unembedded(self) -> Iterator[EpisodeRow]:
         """Those in memory whose words stand in for their texts, about the latest first. Apply them once embedded."""

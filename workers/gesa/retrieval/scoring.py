@@ -14,7 +14,7 @@ from gesa.messages.features import flatten
 from gesa.messages.queries import RetrieveQuery
 from gesa.messages.times import DAY, to_micros
 from gesa.retrieval import features
-from gesa.retrieval.columns import COMPLETE, Columns, Rows
+from gesa.retrieval.columns import COMPLETE, SET_ASIDE, Columns, Rows
 from gesa.retrieval.features import Floats
 from gesa.retrieval.index import DomainIndex
 from gesa.retrieval.sketch import Sketch, Wish, least_losses
@@ -39,8 +39,9 @@ class Scorer:
         same_domain: bool,
         tau_days: float,
         index: DomainIndex,
+        is_for_learning: bool = False,
     ) -> None:
-        self.query = query
+        self.query, self._is_for_learning = query, is_for_learning
         self.as_of = None if query.as_of is None else to_micros(query.as_of)
         self._now = now if self.as_of is None else self.as_of
         self._tau = tau_days * DAY
@@ -55,6 +56,8 @@ class Scorer:
 
     def eligible(self, columns: Columns) -> NDArray[np.bool_]:
         mask: NDArray[np.bool_] = columns["state"] == COMPLETE
+        if self._is_for_learning:
+            mask &= columns["traits"] & SET_ASIDE == 0
         if self.as_of is not None:
             mask &= columns["observed"] <= self.as_of
         if self.query.action_type is not None:

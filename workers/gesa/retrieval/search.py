@@ -113,7 +113,7 @@ def recent_drifts(index: DomainIndex, dimension: str | None, as_of: int | None, 
         ):
             continue
         columns = index.columns_of(block)
-        mask = ~np.isnan(columns["drift"])
+        mask = ~np.isnan(columns["drift"]) & (columns["state"] == COMPLETE)
         if as_of is not None:
             mask &= columns["observed"] <= as_of
         if dimension:

@@ -38,12 +38,12 @@ def text_warnings(context: Context, index: DomainIndex) -> list[str]:
             f"The vectors of {odd:,} episodes are ignored, as they do not have the usual {usual:,} numbers."
         )
     if context.vector and not usual:
-        warnings.append("The vector is ignored, as no complete episode of this domain has one.")
+        warnings.append("The vector is ignored, as no episode of this domain has one.")
     if context.text and not (context.vector and usual):
         if not index.meanings.embedder.available:
             warnings.append(NO_MODEL)
         elif spaces[WORDS]:
             warnings.append(f"The words of {spaces[WORDS]:,} texts stand in for them, until they are embedded.")
         elif not spaces[TEXT]:
-            warnings.append("The text is ignored, as no complete episode of this domain goes by one.")
+            warnings.append("The text is ignored, as no episode of this domain goes by one.")
     return warnings

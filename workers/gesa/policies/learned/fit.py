@@ -1,126 +1,163 @@
-"""A model of a domain's episodes up to a line, which then learns the few after it one by one.
+"""One fit of a domain: its model, and what it takes to ask that model, to cite its rows and to tune with it."""
 
-Where the line falls depends on the number of episodes alone, so that a restart or another worker draws it alike.
-"""
-
+import pkgutil
 import time
+from collections import OrderedDict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
+
+import numpy as np
 
 from gesa.blocking import unlocked
-from gesa.join.rows import EpisodeRow
-from gesa.meaning.meanings import Meanings
+from gesa.learning import Candidates, Contexts, Prediction, fit
+from gesa.learning.dataset import Flags, Floats
+from gesa.learning.tuning import Process, fit_tuner
+from gesa.learning.values import arrays_of
 from gesa.messages import times
-from gesa.policies.learned.examples import Example, example_of
-from gesa.policies.learned.model import Model
-from gesa.policies.learned.table import gather
+from gesa.messages.events import Action, Features
+from gesa.policies.learned.datasets import Arrays, Gathered, gather, gather_later
+from gesa.policies.learned.line import Moment, Snapshot
 from gesa.policies.learned.threads import one_thread
 from gesa.policies.tuning import Box
-from gesa.retrieval.columns import COMPLETE, Columns
-from gesa.retrieval.index import Block, DomainIndex
+from gesa.retrieval.columns import DETAILED, Columns, Rows, unpack_id
+from gesa.retrieval.reader import Citation
 from gesa.settings import DomainSettings
 
-_FEW = 8  # episodes, which are learned in about the time of a reply
+_MOST_TUNERS = 64
+_MOST_DESCRIBED = 5000
 
 
-def room_for(episodes: int) -> int:
-    """How many episodes lie between two lines: 32 for thousands, and at most 256."""
-    bits = episodes.bit_length()
-    return 1 << max(min(max(bits - 4, 0), 5), min(bits - 8, 8))
+class OwnModel(Protocol):
+    """What a user's own learner returns."""
+
+    def predict(self, contexts: Contexts, candidates: Candidates) -> Sequence[Floats]:
+        """Returns the rewards' means and the variances of those means, each by context and candidate."""
 
 
-def line_for(episodes: int) -> int:
-    """How many of them are fitted."""
-    return episodes - episodes % room_for(episodes)
+class _Citable(NamedTuple):
+    """By row of a Dataset."""
 
-
-class Snapshot(NamedTuple):
-    """The blocks that a fit needs, which no later change touches."""
-
-    blocks: list[Columns]
-    line: int
-    skipped: int  # complete episodes in older blocks
-    horizon: int  # it lacks some of the outcomes that were observed from then on
-
-
-def take_snapshot(index: DomainIndex, episodes: int, as_of: int | None, window: int) -> Snapshot:
-    """Of the blocks that could hold one of the latest `window` of these episodes."""
-    summaries = [(block, summary) for block in index.blocks if (summary := block.summary)]
-    horizon = min(
-        (s.first_observed for _, s in summaries if as_of is not None and s.first_observed > as_of), default=None
-    )
-    summaries = [pair for pair in summaries if horizon is None or pair[1].first_observed < horizon]
-    wanted, floor = window + room_for(episodes), None
-    for block, summary in sorted(summaries, key=lambda pair: -pair[1].first_observed):
-        wanted -= _complete_in(block) * (as_of is None or summary.last_observed <= as_of)
-        if wanted <= 0:
-            floor = summary.first_observed
-            break
-    older = {block for block, summary in summaries if floor is not None and summary.last_observed < floor}
-    blocks = [index.columns_of(block).snapshot() for block, _ in summaries if block not in older]
-    return Snapshot(blocks, line_for(episodes), sum(map(_complete_in, older)), horizon or times.LATEST)
+    arrays: Arrays
+    are_answered: Flags
+    drivers: Floats  # the value of the model's driving feature
+    detailed: set[int]  # the actions that have had a description or parameters
 
 
 class Fit:
     """Making one touches nothing but its snapshot, so any thread may."""
 
-    def __init__(
-        self, snapshot: Snapshot, settings: DomainSettings, meanings: Meanings, tuned: Sequence[tuple[str, Box]]
-    ) -> None:
+    def __init__(self, snapshot: Snapshot, settings: DomainSettings, tuned: Sequence[tuple[str, Box]] = ()) -> None:
         """`tuned` are the actions and ranges that queries will probably name."""
-        self._meanings = meanings
-        self._began = time.monotonic()
-        self.line = self.episodes = snapshot.line
-        self.is_stale = False
-        self._room, self._horizon, self._settings = room_for(self.line), snapshot.horizon, settings
+        self._began, self._settings = time.monotonic(), settings
+        self.line, self.decisions = snapshot.moment.line, snapshot.moment.decisions
         with one_thread():
-            table, later = gather(snapshot.blocks, self.line - snapshot.skipped, settings.window, self._room)
-            self.model = Model(table, settings.tau_days * times.DAY, self._room)
+            gathered = gather(snapshot, settings)
+            self.model = self._fitted = fit(gathered.dataset)
+            is_own = settings.policy != "learned"
+            self._own: OwnModel | None = pkgutil.resolve_name(settings.policy)(gathered.dataset) if is_own else None
+        self.layout, self._citable = gathered.layout, [self._to_cite(gathered)]
+        self.places = {type: at for at, type in enumerate(self.layout.types)}
+        self._tuners: OrderedDict[tuple[str, object], tuple[Box, Process | None]] = OrderedDict()
+        self._described: dict[str, tuple[Features, Floats]] = {}
+        self._nbytes = sum(each.nbytes for each in arrays_of((self.model, *gathered.arrays.values())))
+        if self._own:  # a learner that cannot predict must fail here, where the last model can stand in
+            first = Contexts(gathered.dataset.features.values[:, :1], gathered.dataset.embeddings[:1])
+            self.predict(first, self.layout.no_candidates(np.array([0, -1])))
         for type, box in tuned:
-            self.model.trials.tuner(type, box)
-        self._last = table.last
-        self._later = {example.citation.id: example for example in later}
-        self._learned: list[Example] = []
+            self.tuner(type, box)
         self._seconds = time.monotonic() - self._began
+
+    @property
+    def nbytes(self) -> int:
+        return self._nbytes + 250_000 * len(self._tuners)
+
+    @property
+    def tuned(self) -> list[tuple[str, Box]]:
+        return [(type, box) for (type, _), (box, _) in self._tuners.items()]
 
     def rests_until(self, times_as_long: float) -> float:
         return self._began + (1 + times_as_long) * self._seconds
 
-    def note(self, row: EpisodeRow) -> None:
-        """Of a row that the index has taken. One that removes or replaces a fitted episode shows in the count."""
-        if row.body and not self.is_stale:
-            example, held = example_of(row, self._settings.reward_weights, self._meanings), self._later.get(row.id)
-            if held is None or example.revisions >= held.revisions:
-                self._later[row.id] = example
-            self.is_stale = example.order <= self._last or len(self._later) >= self._room
-
-    def is_whole(self, episodes: int) -> bool:
-        """Whether it has just the episodes that the domain has now."""
-        return not self.is_stale and self.line == line_for(episodes) == episodes - len(self._later)
-
-    def reaches(self, episodes: int, as_of: int) -> bool:
-        """Whether it can serve for that time, given that nothing has changed since it was made."""
-        return self.line == line_for(episodes) and as_of < self._horizon
-
-    def follow(self, episodes: int) -> "Fit":
-        """Learns the episodes after the line, up to that many in all. If one fails, none is learned."""
-        fresh = sorted(self._later.values())[: episodes - self.line]
-        if fresh[: len(self._learned)] != self._learned:
-            self._unlearn()
-        try:
-            with unlocked(when=len(fresh) - len(self._learned) > _FEW):
-                for example in fresh[len(self._learned) :]:
-                    self.model.learn(example)
-        except Exception:
-            self._unlearn()
-            raise
-        self._learned, self.episodes = fresh, episodes
+    def follow(self, moment: Moment, later: Sequence[tuple[Columns, Rows]]) -> "Fit":
+        """Learns the decisions that have events after the line. If that fails, it is as it was fitted."""
+        self.model, self._citable = self._fitted, self._citable[:1]
+        if later:
+            gathered = gather_later(later, self.layout, moment, self._settings)
+            self.model = self._fitted.learn(gathered.dataset, (moment.newest - self.line.time) / times.SECOND)
+            self._citable.append(self._to_cite(gathered))
+        self.places, self.decisions = {type: at for at, type in enumerate(self.model.action_types)}, moment.decisions
         return self
 
-    def _unlearn(self) -> None:
-        self.model.unlearn()
-        self._learned, self.episodes = [], self.line
+    def candidates(self, actions: Sequence[Action]) -> Candidates:
+        """A catalogue changes little from query to query, so its values are kept."""
+        size = len(self.model.action_types)
+        places = np.array([at if (at := self.places.get(each.type, -1)) < size else -1 for each in actions])
+        found, held = self.layout.no_candidates(places), self._described
+        if len(held) > _MOST_DESCRIBED:
+            held.clear()
+        given = [at for at, each in enumerate(actions) if each.features] if self.layout.action else []
+        for action in map(actions.__getitem__, given):
+            if held.get(action.type, (None,))[0] != action.features:
+                held[action.type] = action.features or {}, self.layout.describe(action)
+        if given:
+            found.values[:, given] = np.array([held[actions[at].type][1] for at in given]).T
+        return found
 
+    def predict(self, contexts: Contexts, candidates: Candidates) -> Prediction:
+        """The means and variances are those of the user's own learner, if there is one."""
+        predicted = self.model.predict(contexts, candidates)
+        if self._own is None:
+            return predicted
+        known = candidates._replace(
+            actions=np.where(candidates.actions < len(self.layout.types), candidates.actions, -1)
+        )
+        means, variances = (np.asarray(each, float) for each in self._own.predict(contexts, known)[:2])
+        if not (means.shape == variances.shape == predicted.means.shape and np.isfinite(means + variances**0.5).all()):
+            raise ValueError(
+                f"{self._settings.policy} must predict finite means and variances of shape (contexts, candidates)"
+            )
+        return predicted._replace(means=means, variances=variances, margins=1.96 * variances**0.5)
 
-def _complete_in(block: Block) -> int:
-    return sum(count for (state, _), count in block.counts.items() if state == COMPLETE)
+    def is_detailed(self, action: int) -> bool:
+        return any(action in each.detailed for each in self._citable)
+
+    def cite(self, context: Contexts, action: int, count: int) -> tuple[list[Citation], bool]:
+        """Returns the action's nearest answered episodes, and whether none has the driving feature's value."""
+        found, driver = [], self.model.driver
+        for citable, (rows, scores) in zip(self._citable, self.model.nearest(context, action), strict=True):
+            rows, scores = rows[answered := citable.are_answered[rows]], scores[answered]
+            differ = citable.drivers[rows] != (np.nan if driver is None else context.values[driver, 0])
+            best = np.lexsort((-rows, -scores, differ))[:count]
+            found += [
+                (*each, citable) for each in zip(*(x[best].tolist() for x in (differ, scores, rows)), strict=True)
+            ]
+        is_shared = not all(each[0] for each in found)
+        cited: dict[str, Citation] = {}
+        for differs, score, row, citable in sorted(found[::-1], key=lambda each: -each[1]):
+            id, *versions = (citable.arrays[name].item(row) for name in ("id", *Citation._fields[2:5]))
+            if not (differs and is_shared):
+                cited.setdefault(
+                    unpack_id(id), Citation("", unpack_id(id), versions[0], versions[1], versions[2], score)
+                )
+        is_unshared = bool(found) and not is_shared and driver is not None and not np.isnan(context.values[driver, 0])
+        return list(cited.values())[:count], is_unshared
+
+    def tuner(self, type: str, box: Box) -> Process | None:
+        """It is fitted on first use."""
+        if (key := (type, box.ranges)) not in self._tuners:
+            trials, process = self._fitted.trials, None
+            if set(box.names) <= set(trials.names):
+                with unlocked(), one_thread():
+                    rows = np.flatnonzero(trials.actions == self.places.get(type, -1))
+                    values = trials.values[rows][:, [trials.names.index(name) for name in box.names]]
+                    process = fit_tuner(trials, rows, box.points(values))
+            self._tuners[key] = box, process
+            if len(self._tuners) > _MOST_TUNERS:
+                self._tuners.popitem(last=False)
+        return self._tuners[key][1]
+
+    def _to_cite(self, gathered: Gathered) -> _Citable:
+        dataset, driver = gathered.dataset, self._fitted.driver
+        drivers = np.full(len(dataset.actions), np.nan) if driver is None else dataset.features.values[driver].copy()
+        detailed = np.unique(dataset.actions[gathered.arrays["traits"] & DETAILED > 0])
+        return _Citable(gathered.arrays, dataset.are_answered, drivers, set(detailed.tolist()))

@@ -1,4 +1,4 @@
-"""The `learned` policy: keeps one domain's model in step with its episodes."""
+"""The `learned` policy: keeps one domain's model in step with its decisions and their news."""
 
 import random
 import time
@@ -6,29 +6,24 @@ from collections.abc import Sequence
 from concurrent.futures import Executor, Future
 from functools import partial
 
-import numpy as np
-
 from gesa.blocking import unlocked
 from gesa.join.rows import EpisodeRow
 from gesa.messages import times
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.annealing import AnnealingPolicy, History
 from gesa.policies.failures import FitFailures
-from gesa.policies.learned.censoring import Pending
-from gesa.policies.learned.fit import Fit, Snapshot, line_for, room_for, take_snapshot
-from gesa.policies.learned.model import Model
-from gesa.policies.learned.selection import Knowledge, select
+from gesa.policies.learned.fit import Fit
+from gesa.policies.learned.line import Moment, Snapshot, locate, room_for, take_snapshot
+from gesa.policies.learned.selection import select
 from gesa.policies.protocol import Choice, Option, Tune, cold_start
-from gesa.policies.signals import Velocity
+from gesa.policies.signals import Velocity, ends_cold_start, may_end_cold_start
 from gesa.policies.tuning import Box
 from gesa.retrieval.features import Floats
 from gesa.retrieval.index import Block, DomainIndex
 from gesa.settings import DomainSettings
 
-_QUICK_FIT = 500  # episodes; a reply may wait for a model this small, as the last one would be much worse
+_QUICK_FIT = 500  # decisions; a reply may wait for a model this small, as the last one would be much worse
 _REST = 3  # times as long as the last fit took
-_PENDING_SAMPLE = 2000
-_MOST_NOTED = 4096  # rows, while a fit runs; after more, it is stale anyway
 _PRESENT = "present"  # names its fit among the failures, where a past one goes by its line
 
 
@@ -40,52 +35,55 @@ class LearnedPolicy(AnnealingPolicy):
     ) -> None:
         super().__init__(settings, index, history)
         self._background = background
-        self._is_behind = False
         self._present: Fit | None = None
         self._past: Fit | None = None
         self._next: Future[Fit] | None = None
-        self._noted: list[EpisodeRow] = []  # since the next fit's snapshot
-        self._known: tuple[object, Knowledge] | None = None
+        self._located: tuple[int | None, Moment | None] | None = None  # for an `asOf`, until the index changes
+        self._followed: tuple[Fit, Moment] | None = None
+        self._is_behind = False
         self._failures = FitFailures()
 
     @property
     def nbytes(self) -> int:
-        return super().nbytes + sum(fit.model.nbytes for fit in (self._present, self._past) if fit)
+        return super().nbytes + sum(fit.nbytes for fit in {self._present, self._past} if fit)
 
     def prepend(self, blocks: Sequence[Block]) -> None:
         super().prepend(blocks)
-        self._known = self._past = None
-        self._is_behind = True
+        self._located, self._is_behind = None, True
 
     def tend(self) -> bool:
-        episodes = self.index.count_complete(None)
-        if busy := bool(self._is_behind and self._present and self._background and episodes >= _QUICK_FIT):
-            self.index.refresh()
-            self._catch_up(self.index.count_complete(None))
+        if not (self._is_behind and self._present and self._background):
+            return False
+        self.index.refresh()
+        if busy := bool((moment := self._locate(None)) and moment.decisions >= _QUICK_FIT):
+            assert moment
+            self._catch_up(moment)
         return busy
 
-    def _choose(self, query: RecommendQuery, episodes: int, temperature: float, velocity: Velocity) -> Choice:
-        as_of = None if query.as_of is None else times.to_micros(query.as_of)
-        is_past = as_of is not None and episodes < self.index.count_complete(None)
-        fit = self._fit_as_of(episodes, as_of) if is_past else self._catch_up(episodes)
-        failure = self._failures.cause(line_for(episodes) if is_past else _PRESENT)
+    def _may_choose(self, episodes: int) -> bool:
+        return may_end_cold_start(episodes, self.index.counts.total())
+
+    def _choose(self, query: RecommendQuery, episodes: int, temperature: float, velocity: Velocity) -> Choice | None:
+        if not (moment := self._locate(None if query.as_of is None else times.to_micros(query.as_of))):
+            return None
+        fit = self._fit_as_of(moment) if moment.hides else self._catch_up(moment)
+        failure = self._failures.cause(moment.line if moment.hides else _PRESENT)
         if fit is None:
             return _without_a_model(query, failure)
-        now = times.now() if as_of is None else as_of
-        moment = fit, as_of, now // times.SECOND
-        if self._known is None or self._known[0] != moment:
-            rates = fit.model.delays.rates(self._pending(fit.model, as_of), now, len(fit.model.support))
-            self._known = moment, Knowledge(fit.model, rates)
-        meaning = None if fit.model.space is None else self.index.meanings.of_query(query.context, fit.model.space)
-        choice = select(query, meaning, self._known[1], temperature, velocity, self._settings.retrieved)
+        if not ends_cold_start(fit.model, episodes):
+            return None
+        meaning = None if fit.layout.space is None else self.index.meanings.of_query(query.context, fit.layout.space)
+        choice = select(query, meaning, fit, temperature, velocity, self._settings)
         choice.tune = choice.tune and partial(self._tune, choice.tune, choice.warnings)
         if failure:
             choice.failure = failure
             choice.warnings.append(
-                f"The last fit failed ({failure}), so the model has {fit.episodes:,} of {episodes:,} episodes."
+                f"The last fit failed ({failure}), so the model has {fit.decisions:,} of {moment.decisions:,} episodes."
             )
-        elif self.index.is_whole and episodes > 1.2 * fit.line + room_for(episodes):
-            choice.warnings.append(f"The model is catching up: it has {fit.line:,} of {episodes:,} episodes so far.")
+        elif self.index.is_whole and moment.events > 1.2 * fit.line.events + room_for(moment.events):
+            choice.warnings.append(
+                f"The model is catching up: it has {fit.decisions:,} of {moment.decisions:,} episodes so far."
+            )
         return choice
 
     def _tune(self, tune: Tune, warnings: list[str], option: Option, box: Box, dice: random.Random) -> Floats:
@@ -101,67 +99,55 @@ class LearnedPolicy(AnnealingPolicy):
 
     def _note(self, row: EpisodeRow) -> None:
         super()._note(row)
-        self._known = self._past = None
-        if row.state != "pending" or row.is_withdrawn:
-            self._is_behind = True
-            if self._present:
-                self._present.note(row)
-            if self._next and len(self._noted) <= _MOST_NOTED:
-                self._noted.append(row)
+        self._located, self._is_behind = None, True
 
-    def _catch_up(self, episodes: int) -> Fit | None:
+    def _locate(self, as_of: int | None) -> Moment | None:
+        if self._located is None or self._located[0] != as_of:
+            self._located = as_of, locate(self.index, as_of, self._settings)
+        return self._located[1]
+
+    def _catch_up(self, moment: Moment) -> Fit | None:
         """Returns the last fit that succeeded."""
         if self._next and self._next.done():
-            with unlocked():
-                finished, self._next = self._next, None
-                if fit := self._failures.attempt(_PRESENT, finished.result):
-                    self._present, fit.is_stale = fit, len(self._noted) > _MOST_NOTED
-                    for row in self._noted:
-                        fit.note(row)
-        fit = self._present
-        if self._failures.is_resting(_PRESENT) or (fit and not self._is_behind and episodes == fit.episodes):
-            return fit
-        if fit is None or not fit.is_whole(episodes):
-            if fit and self._background and episodes >= _QUICK_FIT:
+            finished, self._next = self._next, None
+            self._present = self._failures.attempt(_PRESENT, finished.result) or self._present
+        fit = self._past if self._past and self._past.line == moment.line else self._present
+        if self._failures.is_resting(_PRESENT):
+            return self._present
+        if fit is None or fit.line != moment.line:
+            if fit and self._background and moment.decisions >= _QUICK_FIT:
                 if self._next is None and self.index.is_whole and time.monotonic() >= fit.rests_until(_REST):
-                    self._noted = []
-                    self._next = self._background.submit(
-                        self._fit, self._snapshot(episodes, None), fit.model.trials.in_use
-                    )
+                    self._next = self._background.submit(self._fit, self._snapshot(moment), fit.tuned)
                 return fit
-            if not (fit := self._failures.attempt(_PRESENT, partial(self._fit, self._snapshot(episodes, None)))):
+            if not (fit := self._failures.attempt(_PRESENT, partial(self._fit, self._snapshot(moment)))):
                 return self._present
-        self._present, self._next, self._known = fit, None, None
-        self._is_behind = not self._failures.attempt(_PRESENT, partial(fit.follow, episodes))
+        self._present, self._next = fit, None
+        self._is_behind = not self._follow(_PRESENT, fit, moment)
         return fit
 
-    def _fit_as_of(self, episodes: int, as_of: int | None) -> Fit | None:
+    def _fit_as_of(self, moment: Moment) -> Fit | None:
         """No other model stands in for one that fails, as it might know what came later."""
-        if self._failures.is_resting(line := line_for(episodes)):
+        if self._failures.is_resting(moment.line):
             return None
-        if self._past is None or not self._past.reaches(episodes, as_of or 0):
-            self._past = self._failures.attempt(line, partial(self._fit, self._snapshot(episodes, as_of)))
-        return self._past and self._failures.attempt(line, partial(self._past.follow, episodes))
+        if self._past is None or self._past.line != moment.line or self._past is self._present:
+            self._past = self._failures.attempt(moment.line, partial(self._fit, self._snapshot(moment)))
+        return self._past and self._follow(moment.line, self._past, moment)
+
+    def _follow(self, name: object, fit: Fit, moment: Moment) -> Fit | None:
+        if self._followed is None or self._followed[0] is not fit or self._followed[1] is not moment:
+            later = [(self.index.columns_of(block), rows) for block, rows in moment.later]
+            if not self._failures.attempt(name, partial(fit.follow, moment, later)):
+                return None
+            self._followed = fit, moment
+        return fit
 
     def _fit(self, snapshot: Snapshot, tuned: Sequence[tuple[str, Box]] = ()) -> Fit:
         with unlocked():
-            return Fit(snapshot, self._settings, self.index.meanings, tuned)
+            return Fit(snapshot, self._settings, tuned)
 
-    def _snapshot(self, episodes: int, as_of: int | None) -> Snapshot:
+    def _snapshot(self, moment: Moment) -> Snapshot:
         with unlocked():
-            return take_snapshot(self.index, episodes, as_of, self._settings.window)
-
-    def _pending(self, model: Model, as_of: int | None) -> Pending:
-        found = list(self.index.waiting(model.delays.since, as_of))
-        each = sum(len(rows) for _, rows in found) // _PENDING_SAMPLE + 1
-        arms, timestamps = [np.empty(0, np.intp)], [np.empty(0, np.int64)]
-        for columns, rows in found:
-            arm_of_code = np.array([model.arms.get(type, len(model.arms)) for type in columns.codes["action"]])
-            arms.append(arm_of_code[columns["action"][rows]])
-            timestamps.append(columns["timestamp"][rows])
-        all_arms, all_timestamps = np.concatenate(arms), np.concatenate(timestamps)
-        sample = np.lexsort((all_timestamps, all_arms))[each // 2 :: each]
-        return Pending(all_arms[sample], all_timestamps[sample], each)
+            return take_snapshot(self.index, moment, self._settings.window)
 
 
 def _without_a_model(query: RecommendQuery, failure: str | None) -> Choice:

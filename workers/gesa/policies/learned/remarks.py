@@ -1,53 +1,87 @@
-"""What the model has set aside or noticed, in words."""
+"""What a model has taken for granted, set aside or noticed, in words."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 
-from gesa.messages.times import from_micros
-from gesa.policies.learned.forgetting import Change
-from gesa.policies.learned.level import Levels
-from gesa.policies.learned.table import Table
+from gesa.learning import Model
+from gesa.learning.silence import Reading
+from gesa.messages.times import SECOND, from_micros
 from gesa.policies.wording import listing, readable
-from gesa.retrieval.features import Floats
+from gesa.settings import DomainSettings
 
-_NOTABLE = 0.4  # standard deviations of the reward
-
-
-def of_changes(table: Table, changes: Sequence[Change]) -> list[str]:
-    """The latest first."""
-    remarks, counted = [], np.zeros(len(table.arms), bool)
-    for change in sorted(changes, key=lambda each: -each.rank):
-        if (aside := (change.kept <= 0.5) & ~counted).any():
-            counted |= aside
-            types = [table.types[arm] for arm in np.unique(table.arms[aside]).tolist()]
-            whose = "" if len(types) == len(table.types) else f" for {listing(types)}"
-            if change.feature is not None and aside.sum() < 0.9 * change.rank:
-                whose = f" for some values of {readable(table.keys[change.feature][0])}"
-            when = _moment(table.times[table.ranks == change.rank][0])
-            remarks.append(f"Results changed{whose} around {when}, so {aside.sum():,} older episodes count for little.")
-    return remarks[:3]
+_NOTABLE_LEVEL = 0.4  # standard deviations of the reward
+_NOTABLE_SHARE = 0.03  # of the decisions
+_GROUNDS = {
+    "good news": "only good news is reported",
+    "bad news": "only bad news is reported",
+    "both": "both good and bad news is reported",
+    "ratings": "the outcomes look like ratings",
+}
 
 
-def of_strays(rewards: Floats) -> list[str]:
-    """Names the farthest."""
-    if not len(rewards):
-        return []
-    which = f"{len(rewards):,} rewards are" if len(rewards) > 1 else "A reward is"
-    farthest = rewards[np.abs(rewards).argmax()]
-    return [f"{which} far from all the others, and capped: {farthest:g}. Correct it if it is wrong."]
+def of_model(model: Model, features: Sequence[str], settings: DomainSettings) -> tuple[str, list[str]]:
+    """Returns sentences for a reply's `reasoning`, and its warnings."""
+    changes, reading = list(_of_changes(model, features))[:3], model.delays.reading
+    remarks = changes[:1]
+    if is_open := model.timeline.trials.sum() > _NOTABLE_SHARE:
+        remarks.append("Rewards have fallen, so some actions are tried more for a while.")
+    if model.scale.bar is not None:
+        remarks.append(
+            f"All rewards are costs, so confidence is the chance of doing better than {model.scale.bar:.3g}."
+        )
+    if reading.share > _NOTABLE_SHARE:
+        remarks.append(of_silence(reading, settings))
+    warnings = [*changes, *_of_outliers(model), *(() if is_open else _of_level(model)), *doubt_of_silence(reading)]
+    return " ".join(remarks), warnings
 
 
-def of_level(levels: Levels, times: NDArray[np.int64]) -> list[str]:
-    """If the present level is far from the usual one."""
-    if abs(gap := levels.offsets[-1, 0] - levels.offsets[levels.usual, 0]) < _NOTABLE:
-        return []
-    return [
-        f"Since about {_moment(times[levels.starts[-1]])}, all actions have done {'better' if gap > 0 else 'worse'} "
-        "than usual. That does not change their order, and the figures are for usual times."
-    ]
+def of_silence(reading: Reading, settings: DomainSettings) -> str:
+    """Says which meaning was taken, and why."""
+    worth = "it counts for nothing" if reading.meaning == "unknown" else f"it is worth {reading.worth:g}"
+    if reading.ground == "setting":
+        why = "deadlines are set" if settings.silence == "auto" else "the setting `silence` says"
+    else:
+        why = _GROUNDS[reading.ground] if reading.share > _NOTABLE_SHARE else "nearly every decision gets an outcome"
+    rest = "" if reading.ground == "setting" else "; the setting `silence` can say otherwise"
+    return f"Silence is read as {reading.meaning} ({worth}), as {why}{rest}."
 
 
-def _moment(time: np.int64) -> str:
-    return f"{from_micros(int(time)):%Y-%m-%d %H:%M} UTC"
+def doubt_of_silence(reading: Reading) -> Iterator[str]:
+    """Yields a warning where the data cannot tell."""
+    if reading.is_doubtful:
+        yield (
+            f"{reading.share:.0%} of the decisions get no outcome, and the outcomes do not tell what that means. It is "
+            f"read as {reading.meaning}: set the domain's `silence` to failure, success or unknown."
+        )
+
+
+def _of_changes(model: Model, features: Sequence[str]) -> Iterator[str]:
+    for time, count, actions, feature, is_breakdown in model.timeline.set_aside:
+        types = [model.action_types[each] for each in actions.tolist()]
+        whose = "" if len(types) == len(model.scatter) - 1 else f" for {listing(types)}"
+        whose = whose if feature is None else f" for some values of {readable(features[feature])}"
+        if is_breakdown:
+            yield f"Results broke down{whose} around {_moment(time)} and recovered, so {count:,} episodes are set aside."
+        else:
+            yield f"Results changed{whose} around {_moment(time)}, so {count:,} older episodes count for little."
+
+
+def _of_outliers(model: Model) -> Iterator[str]:
+    if len(rewards := model.outliers):
+        which = f"{len(rewards):,} rewards are" if len(rewards) > 1 else "A reward is"
+        farthest = rewards[np.abs(rewards).argmax()]
+        yield f"{which} far from all the others, and capped: {farthest:g}. Correct it if it is wrong."
+
+
+def _of_level(model: Model) -> Iterator[str]:
+    level = model.timeline.level
+    if abs(gap := level.offsets[-1, 0] - level.offsets[level.usual, 0]) >= _NOTABLE_LEVEL:
+        yield (
+            f"Since about {_moment(model.timeline.starts[-1])}, all actions have done {'better' if gap > 0 else 'worse'} "
+            "than usual. That does not change their order, and the figures are for usual times."
+        )
+
+
+def _moment(time: float) -> str:
+    return f"{from_micros(int(time) * SECOND):%Y-%m-%d %H:%M} UTC"

@@ -1,138 +1,103 @@
-"""How the `learned` policy chooses: upper confidence bound, then softmax, so that the chances are known exactly."""
+"""How the `learned` policy chooses: from a model's predictions to options, with their probabilities and evidence."""
 
 import math
 import random
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
-from msgspec.structs import replace
 
+from gesa.learning import parameters
+from gesa.learning.exploration import probabilities
 from gesa.meaning.meanings import Meaning
 from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
-from gesa.policies.learned.censoring import Rates
-from gesa.policies.learned.examples import feature_vector
-from gesa.policies.learned.model import Model
+from gesa.policies.learned import remarks
+from gesa.policies.learned.fit import Fit
 from gesa.policies.protocol import SAMPLES, Choice, Evidence, Option, as_action, candidates_of, leaves_open, share_out
 from gesa.policies.signals import Velocity
-from gesa.policies.tuning import Box
+from gesa.policies.tuning import RESTLESS, Box
+from gesa.policies.wording import readable
 from gesa.retrieval.features import Floats
-from gesa.retrieval.reader import Citation
+from gesa.settings import DomainSettings
 
-_OPTIMISM = 1.0  # in standard errors
-_CAUTION = -0.5  # in its place, while the gap widens
-_HOMELESS, _AT_HOME = 4, 3  # further standard errors without a success, and the successes that halve them
-_SOFTNESS = 0.15  # in standard errors
-_CLEAR_LEAD = 1.0  # in standard errors
-_TOLD_APART = 1.645  # in standard errors
-_Z = 1.96
-_LEAST_EXPLORATION = 0.003
-_HOT_EXPLORATION = 0.2
+_CLEAR_LEAD, _TOLD_APART = 1.0, 1.645  # standard errors
 _MOST_FROM_HISTORY = 1000
-
-
-class Knowledge(NamedTuple):
-    """A model, and what the pending episodes add to it."""
-
-    model: Model
-    rates: Rates | None
 
 
 def select(
     query: RecommendQuery,
     meaning: Meaning | None,
-    knowledge: Knowledge,
+    fit: Fit,
     temperature: float,
     velocity: Velocity,
-    cited: int,
+    settings: DomainSettings,
 ) -> Choice:
     """The options are in the order of their expected rewards."""
-    model = knowledge.model
-    actions = list((candidates_of(query) or _from_history(query, model)).values())
+    model, heat, names = fit.model, temperature / 100, [name for name, _ in fit.layout.context]
+    actions = list((candidates_of(query) or _from_history(query, fit)).values())
     places = {action.type: at for at, action in enumerate(actions)}
-    arms = np.array([model.arms.get(type, -1) for type in places])
-    estimates = model.estimate(feature_vector(query.context, meaning=meaning), actions, arms)
-    rewards, errors, chances, margins = estimates.rewards, estimates.errors, estimates.chances, _Z * estimates.margins
-    if knowledge.rates:
-        allowed = knowledge.rates.allow(chances, arms)
-        shifts = (allowed - chances) * model.worth_of_success
-        rewards, chances, margins = rewards + shifts, allowed, np.hypot(margins, shifts / 2)
-    support = model.support[arms]
-    is_judged = (support > 0) | ([bool(each.features) for each in actions] if model.catalogue else False)
+    context, candidates = fit.layout.contexts(query.context, meaning), fit.candidates(actions)
+    means, variances, margins, chances, are_untried = (each[0] for each in fit.predict(context, candidates))
+    errors, support = np.sqrt(variances) + 1e-300, model.support[candidates.actions]
+    is_judged = (support > 0) | ~np.isnan(candidates.values).all(0)
 
-    uniform = min(_LEAST_EXPLORATION + _HOT_EXPLORATION * temperature / 100 + model.exploration, 1)
     # What leads is what is best known to pay; an optimistic try of something else is exploration.
-    merits = rewards + errors * _CAUTION if velocity.widening else rewards
-    order = np.lexsort((-merits, ~is_judged))
-    bounds = model.in_reward_units(np.array([rewards, rewards - margins, rewards + margins]))
+    optimism = np.full(len(actions), parameters.CAUTION) if velocity.widening else model.optimism(candidates.actions)
+    order = np.lexsort((-means - errors * np.minimum(optimism, 0), ~is_judged))
+    bounds = np.array([means, means - margins, means + margins])
+    bounds = bounds.clip(0, 1) if model.scale.is_binary else bounds
     figures = (each[order].tolist() for each in (is_judged, np.round(100 * chances, 2), support, *bounds))
     options = [
         Option(actions[at], reward, chance, count, 0.0, (low, high)) if judged else Option(actions[at])
         for at, judged, chance, count, reward, low, high in zip(order.tolist(), *figures, strict=True)
     ]
-
-    # Among texts, an action that has hardly succeeded yet may just not have met its own kind.
-    doubts = errors if model.space is None else errors * (1 + _HOMELESS / (1 + model.successes[arms] / _AT_HOME))
-    credits = errors * _CAUTION if velocity.widening else doubts * _OPTIMISM
+    trials = model.trial_shares(candidates.actions)
 
     def share(some: Sequence[Option]) -> None:
         own = np.array([places[each.action.type] for each in some])
-        weights = _softmax_of_bounds(rewards[own] + credits[own], errors[own], uniform)
+        weights = probabilities(means[own], variances[own], optimism[own], trials[own], heat)
         share_out(some, weights.tolist(), query.max_exploration)
 
     def explain(option: Option) -> Evidence:
-        arm, remark = model.arms.get(option.action.type), ""
-        is_open = arm is not None and leaves_open(option.action) and model.precedents.is_detailed(arm)
-        if arm is None and model.catalogue and estimates.described is not None and option.action.features:
-            arm = model.catalogue.most_like(estimates.described[places[option.action.type]])
-            remark = (
-                f"It is judged by its features, and the citations are of {list(model.arms)[arm]}, which is like it."
-            )
-        if arm is None:
-            return Evidence()
-        found, unshared = model.precedents.find(arm, estimates.values, max(cited, SAMPLES * is_open))
-        found = [Citation(query.scope, *each[1:]) for each in found]
-        remark = remark or (f"None of its episodes has this {unshared}." if unshared else "")
-        return Evidence(found[:cited], found if is_open else (), remark)
+        at, remark = places[option.action.type], ""
+        action, catalogue = int(candidates.actions[at]), model.additive.catalogue
+        is_open = leaves_open(option.action) and fit.is_detailed(action)
+        if not support[at] and catalogue and option.action.features:
+            action = catalogue.most_like(candidates.values[:, at], model.support)
+            remark = f"It is judged by its features, and the citations are of {model.action_types[action]}, which is like it."
+        found, is_unshared = fit.cite(context, action, max(settings.retrieved, SAMPLES * is_open))
+        found = [each._replace(scope=query.scope) for each in found]
+        if are_untried[at] and not remark:
+            remark = "That rests on no like episode, as it has not been taken in such a context."
+        elif is_unshared and not remark and model.driver is not None:
+            remark = f"None of its episodes has this {readable(names[model.driver])}."
+        return Evidence(found[: settings.retrieved], found if is_open else (), remark)
 
     def is_clear(leader: Option, other: Option) -> bool:
         first, second = places[leader.action.type], places[other.action.type]
-        return bool(rewards[first] - rewards[second] > _CLEAR_LEAD * math.hypot(errors[first], errors[second]))
+        return bool(means[first] - means[second] > _CLEAR_LEAD * math.hypot(errors[first], errors[second]))
 
     def tune(option: Option, box: Box, dice: random.Random) -> Floats:
-        return model.trials.draw(option.action.type, box, estimates.values, temperature / 100, dice)
+        tuner = fit.tuner(option.action.type, box)
+        if tuner is None or dice.random() < RESTLESS + parameters.HOT_EXPLORATION * heat:
+            return box.anywhere(dice)
+        columns = model.encode(context, candidates).columns[0, model.trials.axes]
+        return tuner.draw(columns.astype(float), heat, np.random.default_rng(dice.getrandbits(64)))
 
     share(options)
-    leads = ((rewards[order[0]] - rewards) / np.hypot(errors, errors[order[0]]))[order[1:]]
+    leads = ((means[order[0]] - means) / np.hypot(errors, errors[order[0]]))[order[1:]]
     tied = [actions[at].type for at in order[1:][leads < _TOLD_APART].tolist()]
-    remark = " ".join(_remarks(knowledge, model.arms.get(options[0].action.type)))
-    choice = Choice(options, explain, is_clear, tied, remark, model.warnings, "episode", share=share, tune=tune)
-    return replace(choice, position=model.positions.factor) if model.positions else choice
+    remark, warnings = remarks.of_model(model, names, settings)
+    untried = [actions[at].type for at in order[are_untried[order]].tolist()]
+    choice = Choice(options, explain, is_clear, tied, remark, warnings, "episode", share=share, tune=tune)
+    choice.position = lambda slot: float(model.positions[min(slot, len(model.positions) - 1)])
+    choice.untried = frozenset(untried)
+    return choice
 
 
-def _from_history(query: RecommendQuery, model: Model) -> dict[str, Action]:
-    types = sorted(model.arms, key=lambda type: -model.support[model.arms[type]])[:_MOST_FROM_HISTORY]
-    actions = {type: Action(type) for type in types}
+def _from_history(query: RecommendQuery, fit: Fit) -> dict[str, Action]:
+    types, support = fit.model.action_types, fit.model.support
+    actions = {types[at]: Action(types[at]) for at in np.argsort(-support[:-1], kind="stable")[:_MOST_FROM_HISTORY]}
     if query.default is not None:
         actions[as_action(query.default).type] = as_action(query.default)
     return actions
-
-
-def _softmax_of_bounds(bounds: Floats, errors: Floats, uniform: float) -> Floats:
-    best = bounds.argmax()
-    weights = np.exp((bounds - bounds[best]) / (_SOFTNESS * np.hypot(errors, errors[best])))
-    return np.asarray(weights * ((1 - uniform) / weights.sum()) + uniform / len(weights))
-
-
-def _remarks(knowledge: Knowledge, leader: int | None) -> Iterator[str]:
-    model = knowledge.model
-    yield from model.changes[:1]
-    if model.exploration > 0.05:
-        yield "Rewards have fallen, so other actions are tried more for a while."
-    if model.scale.bar is not None:
-        yield f"All rewards are costs, so confidence is the chance of doing better than {model.scale.bar:.3g}."
-    if knowledge.rates and leader is not None:
-        seen, final = knowledge.rates.seen[leader], knowledge.rates.final[leader]
-        if not math.isclose(seen, final, abs_tol=0.05):
-            yield f"Pending outcomes should take the leader's success rate from {seen:.0%} to {final:.0%}."

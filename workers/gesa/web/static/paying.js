@@ -25,6 +25,9 @@ export async function paying({ scope, domain }) {
       figure("Success", complete ? percent(found.successes / complete) : "–", assumed ? h("small", {}, listed("assumed", `${count(assumed)} assumed`), " count as none") : meter(found.successes / (complete || 1))),
       figure("Pending", count(found.pending), h("small", {}, listed("pending", "actions without an outcome"))),
       figure("Temperature", found.temperature.toFixed(1), h("small", {}, `${found.cooling} cooling`))),
+    complete > 0 && card("When no outcome comes",
+      h("p", {}, prose(found.silence.summary)),
+      soft(`${percent(found.silence.share)} of the decisions that are old enough have none.`)),
     complete > 0 && h("div", { class: "row" },
       card(["Who chose ", h("small", {}, "with 95% intervals")],
         table(["Source", "Episodes", "Success", "Mean reward"], found.sources.map((each) => [
