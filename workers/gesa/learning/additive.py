@@ -108,8 +108,11 @@ class Fitted(NamedTuple):
     importance: Floats  # by feature: the variance that it explains
 
 
-def fit_additive(design: Design, described: Features, targets: Floats, weights: Floats, count: float) -> Fitted:
-    """The first target decides what goes into it, and the others follow. `count` is as for `fit_ridge`."""
+def fit_additive(design: Design, described: Features, targets: Floats, weights: Floats, count: float, earlier: Additive | None) -> Fitted:
+    """The first target decides what goes into it, and the others follow. `count` is as for `fit_ridge`.
+
+    An `earlier` fit of the same rows gives its tables and its variances: what mattered before a change probably still does.
+    """
     catalogue, of_catalogue, unexplained = None, None, np.ones(len(weights))
     if not np.isnan(described.values).all():
         catalogue, prior = fit_catalogue(design, described, targets[:, 0], weights)
@@ -119,8 +122,9 @@ def fit_additive(design: Design, described: Features, targets: Floats, weights: 
 
     width = min(design.columns.shape[1], p.RIDGE_COLUMNS, max(int((p.MOST_COVARIANCES / design.size) ** 0.5), 8))
     columns, prior = design.columns[:, :width], _prior(design, width, weights, bool(catalogue))
+    prior = prior._replace(own=np.sqrt(prior.own * earlier.ridge.own)) if earlier else prior
     ridge, residuals, leverages = fit_ridge(columns, design.actions, design.size, targets, weights, prior, count)
-    tables = choose_tables(design, width, residuals[:, 0], weights, ridge.noise)
+    tables = choose_tables(design, width, residuals[:, 0], weights, ridge.noise, earlier.tables if earlier else ())
     found = [np.unique(table.keys(design.values, design.actions), return_inverse=True) for table in tables]
     parts = np.zeros((len(tables), *targets.shape))
     for sweep in range(p.SWEEPS if tables else 0):

@@ -27,10 +27,7 @@ class Ladder(NamedTuple):
     cuts: Floats  # of that prediction, between the speeds
 
     def speeds(self, columns: Matrix, actions: Indices) -> Indices:
-        if not len(self.cuts):
-            return np.zeros(len(actions), np.intp)
-        own = self.lateness[np.minimum(actions, len(self.lateness) - 1)]
-        return self.cuts.searchsorted(np.einsum("ij,ij->i", columns[:, : own.shape[1]], own))
+        return self.cuts.searchsorted(_linear(self.lateness, columns, actions))
 
     def at(self, ages: Floats, speeds: Indices) -> Floats:
         """Returns F, by kind and decision."""
@@ -49,13 +46,20 @@ class Delays(NamedTuple):
     silent: Floats  # the targets of a decision before any news
     typical: Floats  # (kinds, targets): the mean of final news, or what a kind of part adds to a decision
     squares: Floats  # for parts: the variance that each kind adds to the reward
+    expected: Matrix  # for parts, (2, actions + 1, columns): predicts losses and gains beyond the typical ones
     reported: Floats  # for final news, (2, actions + 1): the share of each kind that is ever reported
 
     def develop(self, dataset: Dataset, scale: Scale, columns: Matrix) -> tuple[Floats, Floats]:
         """Returns the decisions' targets, which are unbiased at any age, and their exposures, from 0 to 1."""
         shares = self.ladder.at(dataset.ages, self.ladder.speeds(columns, dataset.actions))
         values = scale.targets(dataset.news.rewards, dataset.news.successes)
-        return (self._final if self.is_final else self._in_parts)(dataset, values, shares)
+        if self.is_final:
+            targets, exposures = self._final(dataset, values, shares)
+            so_far = shares.max(0)
+        else:
+            targets, exposures, so_far = self._in_parts(dataset, values, shares, columns)
+        # Where little has come, an error in F would be multiplied many times. Discounting by age alone adds no bias.
+        return targets, exposures * np.minimum(so_far / p.TRUSTED_SHARE, 1)
 
     def _final(self, dataset: Dataset, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
         """A silent decision stands for the slower kind of news, as far as the faster kind would have come by now."""
@@ -70,26 +74,28 @@ class Delays(NamedTuple):
             targets += never[:, None] * (self.silent - targets)
         rows, values = dataset.news.rows[last := dataset.news.are_last], values[last]
         is_fast = (values[:, SUCCESS] > 0) != slower[rows]
-        lacking = is_fast * exposures[rows] * (1 - fast[rows]) / (fast[rows] + 1e-12)
-        exposures[rows] = np.maximum(1 - lacking, p.LEAST_EXPOSURE)
+        lacking = is_fast * exposures[rows] * (1 - fast[rows]) / (fast[rows] + p.LEAST_EXPOSURE)
+        exposures[rows] = 1 - lacking
         targets[rows] += (values - targets[rows]) / exposures[rows, None]
         return targets, exposures
 
-    def _in_parts(self, dataset: Dataset, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
-        """Gains and losses develop apart. A kind that hardly matters is not waited for: its mean stands in."""
+    def _in_parts(self, dataset: Dataset, values: Floats, shares: Floats, columns: Matrix) -> tuple[Floats, Floats, Floats]:
+        """Gains and losses develop apart. A kind that is small or rare is not waited for: its estimate stands in."""
         news, size = dataset.news, len(dataset.actions)
         floors = np.square(p.MINOR_KIND / np.maximum(self.squares[:2, None], p.MINOR_KIND))
         divisors = np.maximum(shares[:2], floors)
         exposures = 1 / (1 + self.squares[:2] @ (1 / divisors - 1))
         divisors = np.concatenate((divisors, np.maximum(shares[2:4], np.maximum(exposures, p.LEAST_EXPOSURE))))
         added = (1 - shares[:4] / divisors).T @ self.typical[:4]
+        expected = np.array([_linear(each, columns, dataset.actions) for each in self.expected])
+        added[:, BULK] += ((1 - shares[:2] / divisors[:2]) * expected).sum(0)
         steps = news.increments(values, self.silent)
         for target, kinds in enumerate(_kinds(steps)):
             added[:, target] += np.bincount(news.rows, steps[:, target] / divisors[kinds, news.rows], size)
         if self.reading.meaning == "unknown":  # only the answered count, and they stand for the others of their age
             first = np.maximum(shares[4], np.maximum(exposures, p.LEAST_EXPOSURE))
-            return self.silent + added * first[:, None], exposures / first * dataset.are_answered
-        return self.silent + added, exposures
+            return self.silent + added * first[:, None], exposures / first * dataset.are_answered, exposures
+        return self.silent + added, exposures, exposures
 
 
 def fit_delays(dataset: Dataset, reading: Reading, scale: Scale, columns: Matrix) -> Delays:
@@ -107,11 +113,30 @@ def fit_delays(dataset: Dataset, reading: Reading, scale: Scale, columns: Matrix
     shares = ladder.at(dataset.ages, ladder.speeds(columns, dataset.actions))
     if is_final:
         typical = (masses @ values + 1e-9 * silent) / (masses.sum(1, keepdims=True) + 1e-9)
-        return Delays(reading, ladder, True, silent, typical, np.empty(0), _reported(dataset, reading, masses, shares))
-    exposed = (shares * (dataset.are_answered if reading.meaning == "unknown" else 1)).sum(1) + 1e-9
+        none = np.empty(0), np.empty((0, 0, 0), np.float32)
+        return Delays(reading, ladder, True, silent, typical, *none, _reported(dataset, reading, masses, shares))
+    shares *= dataset.are_answered if reading.meaning == "unknown" else 1
     typical = np.array([np.bincount(kinds, each, 5) for kinds, each in zip(_kinds(steps), steps.T, strict=True)])
-    squares = np.square(masses).sum(1) / np.maximum(exposed, 1)
-    return Delays(reading, ladder, False, silent, (typical / exposed).T, squares, np.empty((2, 0)))
+    typical = (typical / (shares.sum(1) + 1e-9)).T
+    squares, expected = np.square(masses).sum(1) / np.maximum(shares.sum(1), 1), []
+    for kind, sign in enumerate((-1, 1)):
+        amounts, weights = sign * np.bincount(news.rows, masses[kind], len(columns)), shares[kind] * (shares[kind] > 0.5)
+        unit, rows = squares[kind] ** 0.5 + 1e-9, np.flatnonzero(weights)
+        beyond = (amounts[rows] / weights[rows] - typical[kind, BULK]) / unit
+        expected.append(unit * _regress(dataset, columns, rows, beyond, weights[rows])[0])
+    return Delays(reading, ladder, False, silent, typical, squares, np.array(expected, np.float32), np.empty((2, 0)))
+
+
+def _regress(dataset: Dataset, columns: Matrix, rows: Indices, values: Floats, weights: Floats) -> tuple[Matrix, Floats]:
+    """Returns each action's coefficients on the first columns, and the rows' residuals when they are left out."""
+    inputs, actions, size = columns[rows, : p.DELAY_COLUMNS], dataset.actions[rows], len(dataset.action_types)
+    ridge, residuals, leverages = fit_ridge(inputs, actions, size, values[:, None], weights, Prior.even(inputs), rounds=2)
+    return ridge.coefficients[:, :, 0].astype(np.float32), residuals[:, 0] / (1 - leverages)
+
+
+def _linear(coefficients: Matrix, columns: Matrix, actions: Indices) -> Matrix:
+    own = coefficients[np.minimum(actions, len(coefficients) - 1)]
+    return np.asarray(np.einsum("ij,ij->i", columns[:, : own.shape[1]], own))
 
 
 def _kinds(steps: Floats) -> list[Indices]:
@@ -146,7 +171,7 @@ def _reported(dataset: Dataset, reading: Reading, masses: Floats, shares: Floats
 
 
 def _fit_ladder(dataset: Dataset, masses: Floats, columns: Matrix) -> Ladder:
-    news, size = dataset.news, len(dataset.action_types)
+    news = dataset.news
     soonest, ages = float(news.delays.min()) if len(news.rows) else 0.0, dataset.ages
     # A decision from before the first report may have had its outcome long before that was loaded.
     are_timed = ages <= (ages[news.rows] - news.delays).max(initial=0) + soonest
@@ -169,13 +194,12 @@ def _fit_ladder(dataset: Dataset, masses: Floats, columns: Matrix) -> Ladder:
     kinds, each = masses.argmax(0), np.arange(len(rows))
     places = sum(ladder.at(delays - less, alike[rows])[kinds, each] for less in (0, 1e-6)) / 2
     places = (np.minimum(places / (so_far[kinds, rows] + 1e-9), 1) - 0.5) * 12**0.5
-    inputs, actions = columns[rows, : p.TIMING_COLUMNS], dataset.actions[rows]
-    ridge, residuals, leverages = fit_ridge(inputs, actions, size, places[:, None], each * 0 + 1.0, Prior.even(inputs))
-    if np.var(residuals[:, 0] / (1 - leverages)) > (1 - p.TIMING_GAIN) * np.var(places):
+    lateness, residuals = _regress(dataset, columns, rows, places, np.ones(len(rows)))
+    if np.var(residuals) > (1 - p.TIMING_GAIN) * np.var(places):
         return ladder
-    cuts = np.linspace(*np.quantile(places - residuals[:, 0], [0.01, 0.99]), p.SPEEDS + 1)[1:-1]
-    ladder = ladder._replace(lateness=ridge.coefficients[:, :, 0].astype(np.float32), cuts=cuts)
-    return climb(ladder.speeds(columns, dataset.actions), ladder.lateness, cuts)
+    predicted = _linear(lateness, columns, dataset.actions)
+    cuts = np.linspace(predicted[rows].min(), predicted[rows].max(), p.SPEEDS + 1, dtype=float)[1:-1]
+    return climb(cuts.searchsorted(predicted), lateness, cuts)
 
 
 def _chain(masses: Floats, steps: Indices, reaches: Indices, speeds: Indices, count: int, old: Indices) -> Floats:

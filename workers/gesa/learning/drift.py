@@ -28,7 +28,6 @@ class _Cells(NamedTuple):
     """One way to sort the rows, by level and action."""
 
     levels: Indices
-    actions: Indices  # all 0 where the actions can only change together
     log_prior: float
     feature: int | None = None
 
@@ -44,7 +43,7 @@ class _Hypothesis(NamedTuple):
 
 
 def find_change(
-    design: Design, rewards: Floats, fitted: Floats, predicted: Floats, weights: Floats, moves: Indices, freedom: float
+    design: Design, rewards: Floats, predicted: Floats, weights: Floats, moves: Indices, freedom: float
 ) -> Change | None:
     """`predicted` is as a fit without the row would have it. Where the level `moves`, a change is likelier."""
     starts = block_starts(len(rewards), p.CHANGE_BLOCKS, 1.35)
@@ -59,8 +58,8 @@ def find_change(
     terms = weights, weights * residuals, weights * residuals**2, weights * heights
     hypotheses = (
         each
-        for cells in _ways_to_sort(design, fitted)
-        for each in _weigh(cells, blocks, terms, noise, p.MODEL_ERROR * signal, timing + cells.log_prior)
+        for cells in _ways_to_sort(design)
+        for each in _weigh(cells, design.actions, blocks, terms, noise, p.MODEL_ERROR * signal, timing + cells.log_prior)
     )
     if (best := max(hypotheses, key=lambda each: each.evidence, default=None)) is None:
         return None
@@ -70,33 +69,28 @@ def find_change(
     # What is kept is worth as much as a prior whose variance is the jump's, and nothing if that undoes the signal.
     before = np.bincount(blocks, weights).cumsum()[:-1, None]
     lost = chances * (1 - max(1 - best.jump / signal / 2, 0) / (1 + best.jump * before / (noise * freedom)))
-    groups = best.cells.actions if best.is_by_action else best.cells.levels
+    groups = design.actions if best.is_by_action else best.cells.levels
     kept = 1 - np.pad(lost[::-1].cumsum(0)[::-1], ((0, 1), (0, 0))).clip(0, 1)[blocks, groups]
     return Change(int(starts[1 + chances.sum(1).argmax()]), kept, None if best.is_by_action else best.cells.feature)
 
 
-def _ways_to_sort(design: Design, fitted: Floats) -> Iterator[_Cells]:
-    actions, count = design.actions, len(fitted)
-    ninths = np.quantile(fitted[:: count // 999 + 1], np.arange(1, 9) / 9).searchsorted(fitted)
-    if p.X_NINTHS:
-        yield _Cells(ninths, actions * 0, -1)
+def _ways_to_sort(design: Design) -> Iterator[_Cells]:
+    actions, count = design.actions, len(design.actions)
     if 3 * design.size <= p.MOST_CELLS:
-        yield _Cells(actions * 0, actions, -1)
-        if p.X_THIRDS:
-            yield _Cells(ninths // 3, actions, -1)
+        yield _Cells(actions * 0, -1)
     for feature in (features := design.ranked_features()[: p.CHANGE_FEATURES]):
         levels = design.factor(feature, p.BINS if len(features) < 4 else p.BINS // 2).codes(design.values)
         if (levels.max() + 1) * design.size <= min(p.MOST_CELLS, count / 4):
-            yield _Cells(levels, actions, p.FEATURE_ODDS - math.log(len(features)), feature)
+            yield _Cells(levels, p.FEATURE_ODDS - math.log(len(features)), feature)
 
 
 def _weigh(
-    cells: _Cells, blocks: Indices, terms: tuple[Floats, ...], noise: float, slack: float, log_prior: Floats
+    cells: _Cells, actions: Indices, blocks: Indices, terms: tuple[Floats, ...], noise: float, slack: float, log_prior: Floats
 ) -> Iterator[_Hypothesis]:
     """Yields those that are likelier than not. `slack` is the variance of a shift that may be the model's own error."""
-    count, width = int(blocks[-1]) + 1, int(cells.actions.max()) + 1
+    count, width = int(blocks[-1]) + 1, int(actions.max()) + 1
     size = (int(cells.levels.max()) + 1) * width
-    places = blocks * size + cells.levels * width + cells.actions
+    places = blocks * size + cells.levels * width + actions
     totals = np.array([np.bincount(places, each, count * size) for each in terms]).reshape(-1, count, size).cumsum(1)
     shifts, variances = np.zeros((count - 1, size)), np.full((count - 1, size), slack)
     for sign, (mass, sums, squares, _) in (1, totals[:, -1:] - totals[:, :-1]), (-1, totals[:, :-1]):
@@ -112,14 +106,8 @@ def _weigh(
         level = np.maximum(level, _log_factors(scores @ shape, information @ shape**2, jumps[:, 0]).max(0))
     offsets = log_prior - math.log(len(jumps)) - np.logaddexp(0, level - math.log(count))
     factors = _log_factors(scores, information, jumps).reshape(len(jumps), count - 1, -1, width)
-    options = [(True, factors.sum(2), jumps, offsets)] + [(False, factors.sum(3), jumps, offsets)] * (
-        cells.feature is not None
-    )
-    if width == 1 and size > 1 and p.X_COLLAPSE:
-        contrasts = heights - (information @ heights / information.sum(1))[:, None]
-        collapse = -(scores * contrasts).sum(1) - (information * contrasts**2).sum(1) / 2
-        options.append((True, collapse[None, :, None], np.full((1, 1, 1), 1e9), log_prior + 1))
-    for is_by_action, grouped, sizes, offsets in options:
+    for is_by_action in (True,) if cells.feature is None else (True, False):
+        grouped = factors.sum(2 if is_by_action else 3)
         if (np.maximum(grouped, 0).sum(2) + offsets).max() > -5:
             # A few, half or nearly all of the groups change.
             shares = np.reshape([1 / (1 + grouped.shape[-1]), 0.5, 0.99], (-1, 1, 1, 1))
@@ -129,7 +117,7 @@ def _weigh(
             if evidence[at := evidence.argmax()] > 0:
                 posterior = np.exp(odds[:, at] - np.logaddexp(evidence[at], 0))
                 chances = (posterior[..., None] * np.exp(changed - either)[:, at]).sum(0)
-                yield _Hypothesis(float(evidence[at]), cells, is_by_action, float(sizes[at, 0, 0]), chances)
+                yield _Hypothesis(float(evidence[at]), cells, is_by_action, float(jumps[at, 0, 0]), chances)
 
 
 def _log_factors(scores: Floats, information: Floats, jumps: Floats) -> Floats:

@@ -4,7 +4,7 @@ A table is a block of the ridge with one column, the intercept, and a group for 
 the marginal likelihood favours it.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -85,49 +85,54 @@ class Design(NamedTuple):
         return [each for each in dict.fromkeys(self.encoder.features.tolist()) if each < len(self.are_numbers)]
 
 
-def choose_tables(design: Design, width: int, residuals: Floats, weights: Floats, noise: float) -> list[Table]:
-    """Chooses greedily, and returns them empty. The actions' own regressions have the first `width` columns."""
+def choose_tables(design: Design, width: int, residuals: Floats, weights: Floats, noise: float, kept: Sequence[Table]) -> list[Table]:
+    """Chooses greedily, beside those that are `kept`. The actions' own regressions have the first `width` columns."""
     tried = []
-    for factors in _candidates(design, width, (residuals * weights).astype(np.float32)):
+    for factors, needed in _candidates(design, width, (residuals * weights).astype(np.float32)):
         codes = factors[0].codes(design.values)
         for factor in factors[1:]:
             codes = codes + (codes.max() + 1) * factor.codes(design.values)
         for is_by_action in False, True:
             cells = codes * design.size + design.actions if is_by_action else codes
             cells = np.unique(cells, return_inverse=True)[1] if cells.max() > len(cells) else cells
-            if (evidence := effect_ratio(cells, residuals, weights, noise)[1]) >= p.TABLE_EVIDENCE:
-                tried.append((evidence, factors, is_by_action, cells))
-    chosen: list[Table] = []
-    for _, factors, is_by_action, cells in sorted(tried, key=lambda each: -each[0]):
+            if (evidence := effect_ratio(cells, residuals, weights, noise)[1]) >= needed:
+                tried.append((evidence, needed, factors, is_by_action, cells))
+    chosen = list(kept[: p.MOST_TABLES // 3])
+    names = {(each.is_by_action, *(factor.feature for factor in each.factors)) for each in chosen}
+    for _, needed, factors, is_by_action, cells in sorted(tried, key=lambda each: -each[0]):
         ratio, evidence = effect_ratio(cells, residuals, weights, noise)
-        if evidence >= p.TABLE_EVIDENCE and len(chosen) < p.MOST_TABLES:
+        is_new = (is_by_action, *(factor.feature for factor in factors)) not in names
+        if evidence >= needed and len(chosen) < p.MOST_TABLES:
             effects = np.bincount(cells, weights * residuals) / (np.bincount(cells, weights) + 1 / ratio)
             residuals = residuals - effects[cells]
-            chosen.append(Table(factors, is_by_action, np.empty(0, np.uint64), np.empty(0), np.empty(0)))
+            chosen += [Table(factors, is_by_action, np.empty(0, np.uint64), np.empty(0), np.empty(0))] * is_new
     return chosen
 
 
 def fit_table(table: Table, cells: Indices, residuals: Floats, weights: Floats, noise: float) -> Table:
     """`cells` are the rows' places in `table.cells`."""
     ratio, size = effect_ratio(cells, residuals[:, 0], weights, noise)[0], len(table.cells) + 1
+    ratio = max(ratio, min(p.LEAST_EFFECT, p.X_FEW / weights.sum()))
     shrinking = 1 / (np.bincount(cells, weights, size) + 1 / ratio)
     means = np.array([np.bincount(cells, weights * each, size) * shrinking for each in residuals.T]).T
     return table._replace(means=means, variances=noise * shrinking)
 
 
-def _candidates(design: Design, width: int, scores: Matrix) -> Iterator[tuple[Factor, ...]]:
+def _candidates(design: Design, width: int, scores: Matrix) -> Iterator[tuple[tuple[Factor, ...], float]]:
+    """Yields each with the evidence that it needs, which is least for the most telling numbers."""
     features = design.encoder.features
     covered = set(features[: width - 1].tolist()) - set(features[width - 1 :].tolist())
     strings = [each for each in np.flatnonzero(~design.are_numbers).tolist() if each not in covered]
     numbers = [each for each in design.ranked_features() if design.are_numbers[each]]
-    for feature in [*strings[: p.TABLE_FEATURES], *numbers[: p.TABLE_FEATURES]]:
-        yield (design.factor(feature, p.BINS),)
+    yield from (((Factor(each, None),), p.TABLE_EVIDENCE) for each in strings[: p.TABLE_FEATURES])
+    for rank, feature in enumerate(numbers[: p.TABLE_FEATURES]):
+        yield (design.factor(feature, p.BINS),), p.TABLE_EVIDENCE * min(0.1 + rank / 4, 1)
         own = design.values[feature, -1000:]
-        if design.are_numbers[feature] and not np.any(own % 1 > 0) and p.BINS < len(np.unique(own)) <= 0.8 * len(own):
-            yield (Factor(feature, None),)  # whole numbers that recur may be names
+        if not np.any(own % 1 > 0) and p.BINS < len(np.unique(own)) <= 0.8 * len(own):
+            yield (Factor(feature, None),), p.TABLE_EVIDENCE  # whole numbers that recur may be names
     for pair in _interacting(design, scores):
         for bins in (2, 4) if design.are_numbers[list(pair)].any() else (2,):
-            yield tuple(design.factor(feature, bins) for feature in pair)
+            yield tuple(design.factor(feature, bins) for feature in pair), p.TABLE_EVIDENCE
 
 
 def _interacting(design: Design, scores: Matrix) -> list[tuple[int, int]]:

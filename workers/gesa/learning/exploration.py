@@ -12,7 +12,9 @@ def probabilities(means: Floats, variances: Floats, optimism: Floats | float, tr
     `trials` are the shares of decisions in which each candidate is to be tried whatever its estimate.
     """
     errors = np.sqrt(variances)
-    bounds = means + optimism * errors
+    # One that is known far less well than another gets more, or early bad luck could last for ever (Lai, 1987).
+    neglect = np.log((errors + 1e-300) / (errors.min(-1, keepdims=True) + 1e-300))
+    bounds = means + optimism * errors * np.sqrt(1 + p.NEGLECT * neglect**2)
     best = bounds.argmax(-1)[..., None]
     gaps, margins = (
         bounds - np.take_along_axis(bounds, best, -1),

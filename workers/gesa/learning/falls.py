@@ -55,7 +55,9 @@ def examine_falls(record: Record, starts: Indices) -> tuple[Change | None, Float
         before, after = np.arange(max(start - p.ROWS_BEFORE, 0), start), np.arange(start, count)
         led, leads = _are_usual(record, before, after)
         then = _lead(record, before, led)
-        beaten = max(_beaten(then, _lead(record, after[:rows], leads[:rows])) for rows in p.HORIZONS)
+        windows = [(after[:rows], leads[:rows]) for rows in p.HORIZONS]
+        nows, ratios = [_lead(record, *each) for each in windows], [_ratio(record, before, led, *each) for each in windows]
+        beaten = max(_beaten(then, now, ratio) for now, ratio in zip(nows, ratios, strict=True))
         if beaten > p.BEATEN_SCORE and then.size > then.error:
             fallen = _fallen(record, before[led], after[: p.HORIZONS[0]][leads[: p.HORIZONS[0]]])
             chance = 1 / (1 + math.exp(max(1.5 * (p.BEATEN_SCORE**2 - beaten**2), -9)))
@@ -66,13 +68,15 @@ def examine_falls(record: Record, starts: Indices) -> tuple[Change | None, Float
             # Where the others have not risen, the usual actions have broken down rather than been replaced.
             if record.mean(after[~leads][-300:]) < (record.mean(before[led]) + record.mean(before[~led])) / 2:
                 change, share = _await(record, change, before[led], after[leads])
-                return change, trials + share
+                return change, trials + share / size
             return change, trials
         if at == falls[-1] and means[-1] < (1 - p.LEAST_FALL) * means[peaks[at]]:
             patience = p.PATIENCE + 2 * (starts[at] - starts[peaks[at] + 1])  # a slow descent shows late
             passed = np.count_nonzero(np.diff(np.isin(np.arange(len(starts)), falls) * 1) < 0)
-            odds = _odds_of_change(record, before[led], before[~led], after[leads], after[~leads]) / (1 + passed)
-            share = min(1.5 * (1 - means[at] / means[peaks[at]]), p.MOST_TRIALS) * min(odds, 1)
+            odds = _prior_odds(record, before, after[leads]) * ratios[-1]
+            chance = max(odds / (odds + 1 + passed), p.LEAST_CHANCE / (1 + passed))
+            chance *= math.exp(-(max(nows[-1].size / nows[-1].error, 0) ** 2) / 2)  # the usual ones lead again
+            share = min(1.5 * (1 - means[at] / means[peaks[at]]), p.MOST_TRIALS) * chance
             trials += share * max(1 - record.weights[after].sum() / patience, 0) / size
     return None, trials
 
@@ -103,14 +107,25 @@ def _await(record: Record, change: Change, before: Indices, after: Indices) -> t
     return change, min(p.PROBES / math.sqrt(len(record.gains) - change.start + 1), 0.1)
 
 
-def _odds_of_change(record: Record, led: Indices, trailed: Indices, usual: Indices, others: Indices) -> float:
-    """Returns the odds that the other actions are now as good as the usual ones, against their having fallen alike."""
-    was, now = record.mean(led), record.mean(usual)
-    alike = max(now * min(record.mean(trailed) / was, 1), 0.02 * was / record.design.size)
-    rates = np.array([alike, max(now, was / record.design.size), (now + was) / 2])
-    dispersion = max(record.variance(each) / record.mean(each) for each in (led, np.append(usual, others), trailed))
-    mass = float(record.weights[others].sum())
-    likelihoods = mass * (record.mean(others) * np.log(rates) - rates) / (dispersion + 1e-9)  # as of counts
+def _prior_odds(record: Record, before: Indices, usual: Indices) -> float:
+    """Several actions that fall at once point to an outage, unless they had hardly ever failed. One alone does not."""
+    if np.bincount(record.design.actions[usual], minlength=1).max() > 0.9 * len(usual):
+        return p.FALL_ODDS[1]
+    steadiness = record.mean(latest := before[-300:]) ** 2 / record.variance(latest)  # for 0 and 1, the odds of 1
+    return float(np.clip(p.FALL_ODDS[0] * (steadiness / 2.5) ** 2, *p.FALL_ODDS))
+
+
+def _ratio(record: Record, before: Indices, led: Flags, after: Indices, leads: Flags) -> float:
+    """Returns the likelihood that the others are now as good as the usual actions, against their having fallen too."""
+    was, now, size = record.mean(before[led]), record.mean(after[leads]), record.design.size
+    ratio = min(record.mean(before[~led]) / was, 1)
+    alike = max(now * ratio, 0.01 * was / size)
+    # The better the others did before, the more of them may be usual ones that the regression has missed.
+    rates = alike + np.array([0, max(now, was / size, was * ratio) - alike, (now + was) / 2 - alike]) * max(1 - ratio, 0.2)
+    dispersion = max(record.variance(each) / record.mean(each) for each in (before[led], before[~led], after) if len(each))
+    dispersion = max(dispersion, record.variance(before[led]) / was + was - rates[1])  # as if all or nothing
+    mass = float(record.weights[after[~leads]].sum())
+    likelihoods = mass * (record.mean(after[~leads]) * np.log(rates) - rates) / dispersion  # as of counts
     return float(np.exp(np.minimum(likelihoods[1:] - likelihoods[0], 9)).mean())
 
 
@@ -155,10 +170,11 @@ def _lead(record: Record, rows: Indices, leads: Flags) -> _Lead:
     return _Lead(float(gains @ (weights * shares) / mass), math.sqrt(variance + 1e-12) / mass, float(earned), scatter)
 
 
-def _beaten(then: _Lead, now: _Lead) -> float:
-    """Returns how surely, in standard errors. A small defeat will do where an outage would have left a clear lead."""
+def _beaten(then: _Lead, now: _Lead, ratio: float) -> float:
+    """Returns how surely, in standard errors. A small defeat will do where an outage would have looked otherwise."""
     left = (then.size - then.error) * min(now.earned / then.earned, now.scatter / then.scatter, 1)
-    return min(max(left / now.error - 1, 0), 1.5) - now.size / now.error
+    surprise = math.log(ratio + 1) / 3 * (now.earned < 0.1 * then.earned)  # in a whole outage, nothing succeeds
+    return min(max(left / now.error - 1, surprise), p.BEATEN_ALLOWANCE) - now.size / now.error
 
 
 def _fallen(record: Record, before: Indices, after: Indices) -> Flags:

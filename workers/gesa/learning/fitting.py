@@ -13,7 +13,7 @@ from gesa.learning.effects import Design
 from gesa.learning.encoding import Basis, fit_basis, fit_encoder
 from gesa.learning.falls import Record, await_recovery, examine_falls
 from gesa.learning.forest import fit_forest
-from gesa.learning.level import Level, block_of, fit_level
+from gesa.learning.level import Level, block_of, fit_level, steady
 from gesa.learning.model import Model, SetAside, Timeline, counted, fading, in_first_slot
 from gesa.learning.neighbours import correct_left_out, fit_neighbours
 from gesa.learning.rewards import BULK, SUCCESS, TAIL, Scale, fit_calibration, fit_positions, fit_scale, fit_tail
@@ -35,9 +35,9 @@ class _Rows(NamedTuple):
     def weights(self) -> Floats:
         return np.maximum(self.exposures * self.importance, 1e-12)
 
-    def regress(self) -> Fitted:
+    def regress(self, earlier: Fitted | None = None) -> Fitted:
         count = float(self.importance @ np.minimum(self.exposures / p.FULL_NOISE, 1))
-        return fit_additive(self.design, self.described, self.targets, self.weights, count)
+        return fit_additive(self.design, self.described, self.targets, self.weights, count, earlier and earlier.model)
 
     def left_out(self, fitted: Fitted) -> Floats:
         """Returns each row's targets, about as a fit without it would predict them."""
@@ -64,10 +64,10 @@ def fit(dataset: Dataset) -> Model:
     stretches = block_of(level.starts, len(known))
     rows = rows._replace(
         targets=level.ordinary(rows.targets, stretches),
-        exposures=rows.exposures * level.slopes[stretches],
+        exposures=rows.exposures * level.weights[stretches],
         importance=rows.importance * kept,
     )
-    fitted = rows.regress() if len(level.starts) > 1 else fitted
+    fitted = rows.regress(fitted) if len(level.starts) > 1 else fitted
     actions, size, weights, predicted = rows.design.actions, design.size, rows.weights, rows.left_out(fitted)
     successes = rows.targets[:, SUCCESS] + scale.means[SUCCESS]
     strings = fitted.importance[: len(design.are_numbers)] * ~design.are_numbers
@@ -99,10 +99,10 @@ def fit(dataset: Dataset) -> Model:
         neighbours._replace(rows=known[neighbours.rows]),
         forest,
         fit_tail(rows.targets, predicted, actions, size, weights),
-        fit_calibration(chances * factors, seen, weights[sample] / factors / level.slopes[stretches]),
+        fit_calibration(chances * factors, seen, weights[sample] / factors / level.weights[stretches]),
         scatter=np.append((squares + 3 * typical) / (mass + 3), typical) / fitted.model.ridge.noise,
-        unexplained=p.MODEL_ERROR_X * float(np.cov(predicted[:, BULK], aweights=weights, ddof=0))
-        + p.X_GAIN * kernel.gain,
+        signal=(signal := float(np.cov(predicted[:, BULK], aweights=weights, ddof=0))),
+        unexplained=p.MODEL_ERROR_X * signal + p.X_GAIN * kernel.gain,
         support=np.bincount(actions[are_counted], minlength=size + 1),
         successes=np.bincount(actions, weights * successes, size + 1).clip(0),
         outliers=answers[scale.are_outliers(answers)],
@@ -143,10 +143,11 @@ def _follow_time(rows: _Rows, scale: Scale, *, is_ordered: bool) -> tuple[Fitted
     """Returns a fit without the level, the level, the changes, and by action the share of decisions to try it in."""
     design, changes, trials = rows.design, list[Change](), np.zeros(rows.design.size)
     record = Record(design, rows.targets[:, BULK] - scale.floor[BULK], rows.exposures)
+    fitted = None
     while True:
-        fitted, weights = rows.regress(), rows.weights
+        fitted, weights = rows.regress(fitted), rows.weights
         if not is_ordered or len(weights) < p.LEAST_FOR_TIME:
-            return fitted, Level(np.zeros(1, np.intp), rows.targets[:1] * 0, np.ones(1), 0), changes, trials
+            return fitted, steady(rows.targets.shape[1]), changes, trials
         predicted, change = rows.left_out(fitted), None
         level = fit_level(rows.targets, predicted, weights, scale.floor[BULK])
         if not changes:
@@ -154,10 +155,8 @@ def _follow_time(rows: _Rows, scale: Scale, *, is_ordered: bool) -> tuple[Fitted
         if not change and len(changes) < p.MOST_CHANGES:
             stretches = block_of(level.starts, len(weights))
             rewards, freedom = level.ordinary(rows.targets, stretches)[:, BULK], max(float(fitted.leverages.sum()), 1)
-            estimates = (rows.targets - fitted.residuals)[:, BULK], predicted[:, BULK]
-            change = find_change(
-                design, rewards, *estimates, weights * level.slopes[stretches], level.starts[1:], freedom
-            )
+            weights = weights * level.weights[stretches]
+            change = find_change(design, rewards, predicted[:, BULK], weights, level.starts[1:], freedom)
             if change:
                 change, more = await_recovery(record, change)
                 trials = np.maximum(trials, more)

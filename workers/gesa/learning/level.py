@@ -14,11 +14,17 @@ class Level(NamedTuple):
 
     starts: Indices  # rows
     offsets: Floats  # (stretches, targets)
-    slopes: Floats  # contrasts shrink in an outage, and so does what a decision can tell
+    slopes: Floats  # contrasts shrink in an outage
+    weights: Floats  # and so does what a decision can tell
     usual: int  # the stretch whose level is typical of late
 
     def ordinary(self, targets: Floats, stretches: Indices) -> Floats:
         return (targets - self.offsets[stretches]) / self.slopes[stretches, None]
+
+
+def steady(targets: int) -> Level:
+    """Returns one stretch, which changes nothing."""
+    return Level(np.zeros(1, np.intp), np.zeros((1, targets)), np.ones(1), np.ones(1), 0)
 
 
 def fit_level(targets: Floats, predicted: Floats, weights: Floats, floor: float) -> Level:
@@ -26,15 +32,17 @@ def fit_level(targets: Floats, predicted: Floats, weights: Floats, floor: float)
     residuals = targets - predicted
     starts = _partition(residuals[:, 0] - np.average(residuals[:, 0], weights=weights), weights)
     if len(starts) == 1:
-        return Level(starts, np.zeros((1, targets.shape[1])), np.ones(1), 0)
+        return steady(targets.shape[1])
     stretches = block_of(starts, len(weights))
     seen, expected = (np.array([mean_by(stretches, own, weights) for own in each.T]).T for each in (targets, predicted))
     slopes = ((seen[:, 0] - floor) / np.maximum(expected[:, 0] - floor, 1e-9)).clip(1e-3, 1)
     offsets = seen - slopes[:, None] * expected
+    errors = np.square(targets[:, 0] - offsets[stretches, 0] - slopes[stretches] * predicted[:, 0])
+    noise = (mean_by(stretches, errors, weights) / (np.average(errors, weights=weights) + 1e-9)).clip(slopes, 1)
     later = weights[::-1].cumsum()[::-1]
     recent = np.flatnonzero(later - weights <= max(p.RECENT_SHARE * later[0], p.RECENT_ROWS))
     mass = np.bincount(stretches[recent], weights[recent], len(starts))[order := np.argsort(offsets[:, 0])].cumsum()
-    return Level(starts, offsets, slopes, int(order[mass.searchsorted(mass[-1] / 2)]))
+    return Level(starts, offsets, slopes, slopes**2 / noise, int(order[mass.searchsorted(mass[-1] / 2)]))
 
 
 def block_starts(count: int, most: int, growth: float) -> Indices:
@@ -57,7 +65,7 @@ def _partition(values: Floats, weights: Floats) -> Indices:
     weighted = weights * values
     mass, sums, squares = (np.add.reduceat(each, starts) for each in (weights, weighted, weighted * values))
     # A block is trusted no more than its own scatter allows, so that a few large values are no move.
-    noise = np.maximum(squares / (mass + 1e-12), squares.sum() / mass.sum()) + 1e-9
+    noise = np.maximum(squares / (mass + 1e-12) - np.square(sums / (mass + 1e-12)), squares.sum() / mass.sum()) + 1e-9
     mass, sums = (np.append(0, (each / noise).cumsum()) for each in (mass, sums))
     fits = np.square(sums[:, None] - sums) / (np.abs(mass[:, None] - mass) + 1e-9)
     fits -= (penalty := p.LEVEL_PENALTY * math.log(len(values) + 1) + 3)

@@ -74,6 +74,7 @@ class Model(NamedTuple):
     tail: Tail
     calibration: Calibration
     scatter: Floats  # by action: the variance of its rewards, against that of all; the last is for a new action
+    signal: float  # the variance that it explains
     unexplained: float  # the variance of effects that the model's form cannot hold
     support: Indices  # by action: the decisions that count; the last is for a new action
     successes: Floats  # among those
@@ -99,11 +100,11 @@ class Model(NamedTuple):
             targets += covariances @ self.update.shifts
             variances = np.maximum(variances - ((covariances @ self.update.precisions) * covariances).sum(2), 1e-8)
         known = np.where((actions < 0) | (actions >= len(self.scatter)), -1, actions)
-        errors = (variances + shared) * self.scatter[known]
+        errors = (variances + shared) * self.scatter[known] * p.X_WIDE
 
         places = kernel.metric.place(inputs.values, inputs.columns)
         distances = kernel.metric.between(places, self.neighbours.places)
-        near, by_chance = self.neighbours.count_near(distances, actions)
+        near, by_chance, spread = self.neighbours.survey(distances, actions)
         if kernel.gain:
             sums, successes = self.neighbours.sums(closeness(distances, kernel.width), actions)
             if self.update:
@@ -114,7 +115,8 @@ class Model(NamedTuple):
             variances = (variances + p.LOCAL_VARIANCE * kernel.gain) * share
         targets = self.forest.mix(inputs.columns, known, targets) if self.forest else targets
         are_untried = (near == 0) & (by_chance >= p.UNTRIED_BY_CHANCE)
-        errors += self.unexplained * (1 + p.UNTRIED_ERROR * np.exp(-near) * (1 - np.exp(-by_chance)))
+        novelty = np.exp(-near / p.X_NEAR) * np.maximum(1 - (near + 1) / (by_chance + 1), 0)
+        errors = (errors + self.unexplained + p.UNTRIED_ERROR * novelty * (self.signal + p.X_BASE)) * spread
 
         level, tail, unit = self.timeline.level, self.tail, self.scale.unit
         offsets, slope = level.offsets[level.usual] + self.scale.means, level.slopes[level.usual]
@@ -162,7 +164,7 @@ class Model(NamedTuple):
             exposures = exposures * (dataset.ages >= -1e-7)
             counts += sign * counted(dataset, exposures) * (importance > 0)
             targets, exposures = in_first_slot(targets, exposures, self.positions, dataset.slots, self.scale)
-            own = sign * importance * exposures * timeline.level.slopes[stretches]
+            own = sign * importance * exposures * timeline.level.weights[stretches]
             weights, sums = weights + own, sums + own[:, None] * timeline.level.ordinary(targets, stretches)
         assert isinstance(weights, np.ndarray) and isinstance(sums, np.ndarray)
         wins = sums[:, SUCCESS] + weights * self.scale.means[SUCCESS]
@@ -186,7 +188,7 @@ class Model(NamedTuple):
             successes=freeze(plus(self.successes, wins).clip(0)),
             outliers=freeze(np.append(self.outliers, rewards[self.scale.are_outliers(rewards)])),
         )
-        neighbours = Neighbours(order, later.actions[order], places, evidence[:, order])
+        neighbours = Neighbours(order, later.actions[order], places, evidence[:, order], evidence[0] * 0)
         return changed._replace(update=freeze(Update(spreads, shifts, inverse * weights, neighbours)))
 
     def encode(self, contexts: Contexts, candidates: Candidates) -> Inputs:

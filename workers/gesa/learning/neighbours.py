@@ -75,6 +75,7 @@ class Neighbours(NamedTuple):
     actions: Indices
     places: Places
     evidence: Matrix  # (2 + targets, decisions): the weight, and that times the success and each residual
+    squares: Matrix  # of the weighted residuals, as shares of their variance
 
     def sums(self, nearness: Matrix, actions: Indices) -> tuple[Floats, Floats]:
         """Returns the evidence by context, action and kind, and by context the successes of all actions."""
@@ -85,13 +86,18 @@ class Neighbours(NamedTuple):
         places = np.where(np.isin(actions, tried), tried.searchsorted(actions), -1)
         return sums[:, places], sums[:, :, 1].sum(1, keepdims=True)
 
-    def count_near(self, distances: Matrix, actions: Indices) -> tuple[Floats, Floats]:
-        """Returns how many of each context's nearest decisions took each action, and how many would by chance."""
+    def survey(self, distances: Matrix, actions: Indices) -> tuple[Floats, Floats, Floats]:
+        """Looks at each context's nearest decisions, whatever their actions.
+
+        Returns how many took each action, how many would by chance, and their residuals' variance against that of all.
+        """
         rank = min(p.LIKE_DECISIONS, distances.shape[1] - 1)
-        are_near = distances <= np.partition(distances, rank, axis=1)[:, rank, None] + 1e-4
-        edges = self.actions.searchsorted([actions, actions + 1])
-        totals = np.pad(are_near.cumsum(1, np.int32), ((0, 0), (1, 0)))
-        return totals[:, edges[1]] - totals[:, edges[0]], totals[:, -1:] * (edges[1] - edges[0]) / len(self.actions)
+        contexts, near = np.nonzero(distances <= np.partition(distances, rank, axis=1)[:, rank, None] + 1e-4)
+        size = int(max(self.actions[-1], actions.max())) + 2  # the last is for an action that is new
+        counts = np.bincount(contexts * size + self.actions[near], minlength=len(distances) * size).reshape(-1, size)
+        shares = np.diff(self.actions.searchsorted([actions, actions + 1]), axis=0) / len(self.actions)
+        mass, squares = (np.bincount(contexts, each[near])[:, None] for each in (self.evidence[0], self.squares))
+        return counts[:, actions], counts.sum(1, keepdims=True) * shares, (squares + p.LIKE_PRIOR) / (mass + p.LIKE_PRIOR)
 
 
 def closeness(squared_distances: Matrix, width: float) -> Matrix:
@@ -113,6 +119,7 @@ def fit_neighbours(
     rows = _held(design, driver, weights)
     design, targets, successes, weights = design.take(rows), targets[rows], successes[rows], weights[rows]
     evidence = (np.vstack((np.ones(len(rows)), successes, fitted.residuals[rows].T)) * weights).astype(np.float32)
+    squares = np.square(evidence[2]) * (evidence[0].sum() / (np.square(evidence[2]).sum() + np.float32(1e-20)))
     failure = np.average(targets, 0, weights * (successes < 0.5) + 1e-30)
     trials = np.arange(len(rows))[:: -(len(rows) // p.KERNEL_TRIALS + 1)][::-1]
     winners = np.flatnonzero(evidence[1] > 0)
@@ -126,7 +133,7 @@ def fit_neighbours(
         axes = np.flatnonzero(shares[: len(fitted.relevance)])
         metric = Metric(axes, np.sqrt(shares[axes]), named, 2 * shares[len(fitted.relevance) :])
         places, best = metric.place(design.values, design.columns), best or Kernel(metric, failure)
-        own = _left_out(metric, Neighbours(rows, design.actions, places, evidence), trials, p.KERNEL_WIDTHS)
+        own = _left_out(metric, Neighbours(rows, design.actions, places, evidence, squares), trials, p.KERNEL_WIDTHS)
         distances = metric.between(places.take(trials), places.take(winners))
         distances[design.actions[trials, None] == design.actions[winners]] = np.inf
         rivals = np.array([closeness(distances, width) @ evidence[1, winners] * step for width in p.KERNEL_WIDTHS])
@@ -140,7 +147,7 @@ def fit_neighbours(
             chosen = p.KERNEL_WIDTHS[at[1]], p.KERNEL_PRIORS[at[2]], p.RIVALRIES[at[0]], float(merits[at])
             best = Kernel(metric, failure, *chosen)
     assert best
-    return best, Neighbours(rows, design.actions, best.metric.place(design.values, design.columns), evidence)
+    return best, Neighbours(rows, design.actions, best.metric.place(design.values, design.columns), evidence, squares)
 
 
 def _held(design: Design, driver: int | None, weights: Floats) -> Indices:

@@ -11,8 +11,9 @@ CLEAR_VERDICTS = 0.15
 # Delays (late)
 LADDER_STEPS, LADDER_PRIOR = 24, 3  # ages; items' worth of the view that a kind, a speed or an action is like all
 LEAST_EXPOSURE, FULL_NOISE = 0.05, 0.1  # of a decision that has news; from which one holds a whole row's noise
+TRUSTED_SHARE = 0.5
 MINOR_KIND = 0.02  # a variance, below which later parts are not waited for
-SPEEDS, TIMING_COLUMNS, TIMING_GAIN = 3, 16, 0.03  # the share of the delays' variance that speeds must explain
+SPEEDS, DELAY_COLUMNS, TIMING_GAIN = 3, 16, 0.015  # the share of the delays' variance that speeds must explain
 LEAST_TIMED, FEW_YOUNG = 20, 0.005  # items, and a share of the rows, below which all have one speed
 
 # Rewards (histories)
@@ -33,6 +34,7 @@ UNTRIED_SHARE, ROWS_FOR_EFFECTS = 0.1, 10  # of the first variance, the least fo
 # Tables of effects (histories)
 TABLE_EVIDENCE, MOST_TABLES, TABLE_FEATURES, BINS, PAIRED_COLUMNS, PAIRS_TRIED = 4, 12, 24, 8, 64, 3
 
+LEAST_EFFECT, X_FEW = 0.05, 60
 # Catalogues (catalogue)
 MOST_TERMS, CATALOGUE_LEVELS, PRODUCTS_VARIANCE, CATALOGUE_PULLS = 400, 100, 0.15, (3, 2, 2, 0.7)
 DISTINCT_ACTIONS = 10  # among more, what their features do not tell is at first taken to be small
@@ -45,12 +47,14 @@ KERNEL_SCORE, LOCAL_VARIANCE, CITATION_SHARPNESS, DRIVING_SHARE = 2, 0.3, 5, 0.2
 
 # The forest (bakeoff)
 TREES, FOLDS, SPLIT_COLUMNS, FOREST_ACTIONS, FOREST_ROWS = 12, 4, 0.5, 32, 6000
-FOREST_FEATURES, FOREST_NOISE, FOREST_SCORE, MOST_FOREST = 3, 1.0, 1, 0.6
+FOREST_FEATURES, FOREST_NOISE, FOREST_SCORE, MOST_FOREST = 3, 0.93, 1, 0.6
 X_LEAF, X_SHARE, X_MORE = 1, 0, 0.1
 
 # Intervals (intervals)
-LIKE_DECISIONS, UNTRIED_BY_CHANCE, UNTRIED_ERROR = 100, 3, 10
-MODEL_ERROR_X, X_GAIN = 0.005, 0.2
+LIKE_DECISIONS, UNTRIED_BY_CHANCE, UNTRIED_ERROR = 100, 3, 1.3
+X_WIDE = 1.3
+LIKE_PRIOR, X_NEAR, X_BASE = 20, 3, 0.1
+MODEL_ERROR_X, X_GAIN = 0.04, 0.2
 
 # The level (histories)
 LEAST_FOR_TIME, SMALLEST_BLOCK, LEVEL_BLOCKS, LEVEL_PENALTY = 60, 8, 200, 1.6
@@ -60,16 +64,17 @@ RECENT_SHARE, RECENT_ROWS = 0.2, 150  # whose level is the usual one
 MOST_CHANGES, CHANGE_BLOCKS, CHANGE_FEATURES, MOST_CELLS = 3, 20, 24, 5000
 JUMPS, MODEL_ERROR = (0.06, 0.15, 0.4, 1.0), 0.03  # standard deviations; a share of the predictions' variance
 CHANGE_ODDS, FEATURE_ODDS, SHARE_ODDS = -3, 2.8, (0, -2, -3)  # a mistake about a few values costs only their past
-X_NINTHS = X_THIRDS = X_COLLAPSE = 1
 
 # Falls (games, incidents)
 LEAST_FALL, LEAST_BEFORE, FALLS_TRIED = 0.25, 40, 4
 ROWS_BEFORE, HORIZONS, ROWS_AT_ONE_TIME, BEATEN_SCORE = 2000, (150, 600, 5000), 25, 2.3
-MOST_TRIALS, PATIENCE = 0.85, 800  # a share of the decisions, and the rows after which a fall calls for none
+LEAST_CHANCE, BEATEN_ALLOWANCE = 0.08, 1.5
+FALL_ODDS = 0.25, 6.0  # not logarithms: that a fall of several actions, or of one, is a change
+MOST_TRIALS, PATIENCE = 0.9, 800  # a share of the decisions, and the rows after which a fall calls for none
 PROBES, RECOVERY_ODDS = 0.5, 5  # divided by the root of the rows since a breakdown, the share that tests it
 
 # Exploration (bakeoff, late)
-OPTIMISM, CAUTION, SOFTNESS = 0.9, -0.5, 0.12
+OPTIMISM, NEGLECT, CAUTION, SOFTNESS = 0.8, 0.45, -0.5, 0.12
 LEAST_EXPLORATION, HOT_EXPLORATION = 0.003, 0.2
 TEXT_OPTIMISM, TEXT_SUCCESSES = 4, 3  # further optimism without a success, and the successes that halve it
 
