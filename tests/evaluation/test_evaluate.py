@@ -8,7 +8,7 @@ from gesa import Refused
 from gesa.evaluation import estimators
 from tests.support.bandit import START, history, record_all
 from tests.support.commands import json_lines, run_gesa
-from tests.support.events import action, record
+from tests.support.events import action, at, record
 from tests.support.public_data import public_data
 from tests.support.turns import NO_MODEL
 
@@ -56,7 +56,7 @@ def test_the_intervals_cover_a_known_value_95_times_in_100():
 def test_it_says_what_the_data_cannot_support(store):
     for number in range(10):
         record(store, str(number))
-        store.record_action(action(f"waiting{number}"))
+        store.record_action(action(f"waiting{number}", timestamp=at(1)))
         record(store, f"sure{number}", domain="fixed", action={"type": "a", "probability": 1})
     fixed, ops = store.evaluate()
     assert [text.split()[:2] for text in ops.warnings] == [["Too", "few"], ["50%", "of"], ["No", "probabilities"]]

@@ -121,7 +121,7 @@ def test_an_episode_that_the_model_cannot_learn_leaves_it_as_it_was_fitted(store
     record_all(store, history(320))
     before = advice(store, 1)[0]
     monkeypatch.setattr("gesa.learning.Model.learn", broken)
-    record_all(store, history(3, start=320))
+    record_all(store, history(3, start=330))
     [after] = advice(store, 1)
     assert "ZeroDivisionError" in after.warnings[0]
     assert [each.expected_reward for each in after.alternatives_considered] == [

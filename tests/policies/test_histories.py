@@ -33,7 +33,8 @@ def alternatives(store, as_of=None, **features):
 def test_the_right_action_leads(store, name):
     story = Story(WORLDS[name], "world", seed=0)
     story.load(store)
-    assert min(story.score(store)) >= min(0.95, story.score_of_table() - 0.03)
+    leading, drawn = story.score(store)
+    assert leading >= min(0.95, story.score_of_table() - 0.03) and drawn > 0.9
 
 
 def test_a_change_in_two_topics_leaves_the_others_their_past(store):

@@ -1,4 +1,4 @@
-"""Worlds in which outcomes come late, in parts or not at all. Of three actions, the best depends on one of four topics."""
+"""Worlds in which outcomes come late, in parts or not at all. The best of three actions depends on a topic."""
 
 from collections.abc import Callable
 from typing import NamedTuple

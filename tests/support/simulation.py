@@ -42,7 +42,7 @@ class Simulation:
         self._news.append((round, time, total, success if is_stated else total > 0, is_stated, bool(part)))
 
     def dataset(self, count=None, now=np.inf, since=-np.inf):
-        """Returns what is known by then of the first rounds, or of all. `since` leaves out those with no later event."""
+        """Returns what is known by then of the first rounds. `since` leaves out those with no later event."""
         heard = self._heard = np.concatenate((self._heard, np.reshape(self._news, (-1, 6))))
         times, self._news = self.times[:count], []
         heard = heard[(heard[:, 1] <= now) & (heard[:, 0] < len(times))]

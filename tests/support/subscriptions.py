@@ -29,7 +29,13 @@ def coverage(seed, is_by_rule, size=20_000):
         [LARGE_DISCOUNT, CALL, SMALL_DISCOUNT, REMINDER],
     )
 
-    columns = {"plan": _PLANS[plans], "price": _PRICES[plans], "country": countries, "tenure": tenures, "tickets": tickets}
+    columns = {
+        "plan": _PLANS[plans],
+        "price": _PRICES[plans],
+        "country": countries,
+        "tenure": tenures,
+        "tickets": tickets,
+    }
     simulation = Simulation(5, np.arange(size) * DAY / 200, columns)
     taken = simulation.actions[:] = by_rule[:size] if is_by_rule else dice.integers(5, size=size)
     for at in np.flatnonzero(dice.random(size) < chances[np.arange(size), taken]).tolist():

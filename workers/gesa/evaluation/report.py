@@ -128,9 +128,10 @@ class Log:
             self._are_settled = (ages >= old_age(news)) | (are_answered & (reading.share < NO_SILENCE))
             rewards = np.where(are_answered, rewards, reading.worth)
             successes = np.where(are_answered, successes, reading.meaning == "success")
-        answered = (each[are_answered] for each in (rewards, successes, stated, actions.astype(np.intp)))
-        if reading.share < 0.5 and (bar := cost_bar(*answered)) is not None:
-            successes = (rewards > bar) * 1.0
+        types = actions[are_answered].astype(np.intp)
+        bar = cost_bar(rewards[are_answered], successes[are_answered], stated[are_answered], types)
+        if reading.share < 0.5 and bar is not None:
+            successes = (rewards > bar).astype(float)
         self._source, self._rewards, self._successes = sources, rewards, successes
         self._confidences = np.where(self._are_settled, confidences, np.nan)
 

@@ -1,4 +1,4 @@
-"""The sum of the ridge's blocks, by backfitting: the catalogue, each action's own coefficients, and tables of effects."""
+"""The sum of the ridge's blocks, by backfitting: the catalogue, each action's coefficients, and tables of effects."""
 
 from typing import NamedTuple
 
@@ -108,10 +108,12 @@ class Fitted(NamedTuple):
     importance: Floats  # by feature: the variance that it explains
 
 
-def fit_additive(design: Design, described: Features, targets: Floats, weights: Floats, count: float, earlier: Additive | None) -> Fitted:
+def fit_additive(
+    design: Design, described: Features, targets: Floats, weights: Floats, count: float, earlier: Additive | None
+) -> Fitted:
     """The first target decides what goes into it, and the others follow. `count` is as for `fit_ridge`.
 
-    An `earlier` fit of the same rows gives its tables and its variances: what mattered before a change probably still does.
+    An `earlier` fit of these rows lends its tables and variances: what mattered before a change probably still does.
     """
     catalogue, of_catalogue, unexplained = None, None, np.ones(len(weights))
     if not np.isnan(described.values).all():
@@ -151,7 +153,7 @@ def fit_additive(design: Design, described: Features, targets: Floats, weights: 
     relevance = (relevance[1:] + importance[design.encoder.features]) * ~design.encoder.are_bends
     explained = np.bincount(design.actions, weights, design.size) @ ridge.coefficients[:-1, 1:, 0] ** 2 / weights.sum()
     np.add.at(importance, design.encoder.features[: width - 1], explained * columns[-2000:, 1:].var(0))
-    model = Additive(ridge, tuple(tables), ~np.isnan(design.values).any(1), catalogue, of_catalogue)
+    model = Additive(ridge, tuple(tables), np.asarray(~np.isnan(design.values).any(1)), catalogue, of_catalogue)
     return Fitted(model, residuals, np.minimum(1 - unexplained, 0.95), np.append(0, relevance), importance)
 
 

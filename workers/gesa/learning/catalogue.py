@@ -22,7 +22,7 @@ class Catalogue(NamedTuple):
     def describe(self, actions: Indices, values: Floats) -> Matrix:
         """Returns the actions' columns. One that comes without features has those that it last had."""
         usual = self.latest[np.minimum(actions, len(self.latest) - 1)]
-        return np.where(np.isnan(values).all(0)[:, None], usual, self.encoder.columns(values))
+        return np.where(np.asarray(np.isnan(values).all(0))[:, None], usual, self.encoder.columns(values))
 
     def most_like(self, values: Floats, support: Indices) -> int:
         """Returns the action that is most like one with these features, among those that have support."""

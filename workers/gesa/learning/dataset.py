@@ -36,14 +36,14 @@ class News(NamedTuple):
 
     @property
     def are_first(self) -> Flags:
-        return np.diff(self.rows, prepend=-1) != 0
+        return np.diff(self.rows, prepend=-1) > 0
 
     @property
     def are_last(self) -> Flags:
-        return np.diff(self.rows, append=-1) != 0
+        return np.diff(self.rows, append=2**62) > 0
 
     def take(self, which: Flags) -> "News":
-        return self._make(each[which] for each in self)
+        return News._make(each[which] for each in self)
 
     def increments(self, totals: Floats, start: Floats | float) -> Floats:
         """Returns what each item added to its decision's running total, which begins at `start`."""

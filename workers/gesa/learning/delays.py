@@ -1,8 +1,8 @@
 """The one model of lateness: the chain ladder (Mack, 1993), for delayed feedback (Chapelle, 2014).
 
-F(a) is the share of a kind of news that has come by age a. News is divided by F, and its decision gets an exposure that
-grows with F. That is the reward so far plus the expected rest, with the expectation solved for: it needs no model of the
-reward, so it cannot confirm what such a model already believes.
+F(a) is the share of a kind of news that has come by age a. News is divided by F, and its decision gets an exposure
+that grows with F. That is the reward so far plus the expected rest, with the expectation solved for: it needs no model
+of the reward, so it cannot confirm what such a model already believes.
 """
 
 from typing import NamedTuple
@@ -79,7 +79,9 @@ class Delays(NamedTuple):
         targets[rows] += (values - targets[rows]) / exposures[rows, None]
         return targets, exposures
 
-    def _in_parts(self, dataset: Dataset, values: Floats, shares: Floats, columns: Matrix) -> tuple[Floats, Floats, Floats]:
+    def _in_parts(
+        self, dataset: Dataset, values: Floats, shares: Floats, columns: Matrix
+    ) -> tuple[Floats, Floats, Floats]:
         """Gains and losses develop apart. A kind that is small or rare is not waited for: its estimate stands in."""
         news, size = dataset.news, len(dataset.actions)
         floors = np.square(p.MINOR_KIND / np.maximum(self.squares[:2, None], p.MINOR_KIND))
@@ -120,17 +122,24 @@ def fit_delays(dataset: Dataset, reading: Reading, scale: Scale, columns: Matrix
     typical = (typical / (shares.sum(1) + 1e-9)).T
     squares, expected = np.square(masses).sum(1) / np.maximum(shares.sum(1), 1), []
     for kind, sign in enumerate((-1, 1)):
-        amounts, weights = sign * np.bincount(news.rows, masses[kind], len(columns)), shares[kind] * (shares[kind] > 0.5)
+        amounts, weights = (
+            sign * np.bincount(news.rows, masses[kind], len(columns)),
+            shares[kind] * (shares[kind] > 0.5),
+        )
         unit, rows = squares[kind] ** 0.5 + 1e-9, np.flatnonzero(weights)
         beyond = (amounts[rows] / weights[rows] - typical[kind, BULK]) / unit
         expected.append(unit * _regress(dataset, columns, rows, beyond, weights[rows])[0])
     return Delays(reading, ladder, False, silent, typical, squares, np.array(expected, np.float32), np.empty((2, 0)))
 
 
-def _regress(dataset: Dataset, columns: Matrix, rows: Indices, values: Floats, weights: Floats) -> tuple[Matrix, Floats]:
+def _regress(
+    dataset: Dataset, columns: Matrix, rows: Indices, values: Floats, weights: Floats
+) -> tuple[Matrix, Floats]:
     """Returns each action's coefficients on the first columns, and the rows' residuals when they are left out."""
     inputs, actions, size = columns[rows, : p.DELAY_COLUMNS], dataset.actions[rows], len(dataset.action_types)
-    ridge, residuals, leverages = fit_ridge(inputs, actions, size, values[:, None], weights, Prior.even(inputs), rounds=2)
+    ridge, residuals, leverages = fit_ridge(
+        inputs, actions, size, values[:, None], weights, Prior.even(inputs), rounds=2
+    )
     return ridge.coefficients[:, :, 0].astype(np.float32), residuals[:, 0] / (1 - leverages)
 
 

@@ -59,7 +59,9 @@ def find_change(
     hypotheses = (
         each
         for cells in _ways_to_sort(design)
-        for each in _weigh(cells, design.actions, blocks, terms, noise, p.MODEL_ERROR * signal, timing + cells.log_prior)
+        for each in _weigh(
+            cells, design.actions, blocks, terms, noise, p.MODEL_ERROR * signal, timing + cells.log_prior
+        )
     )
     if (best := max(hypotheses, key=lambda each: each.evidence, default=None)) is None:
         return None
@@ -85,7 +87,13 @@ def _ways_to_sort(design: Design) -> Iterator[_Cells]:
 
 
 def _weigh(
-    cells: _Cells, actions: Indices, blocks: Indices, terms: tuple[Floats, ...], noise: float, slack: float, log_prior: Floats
+    cells: _Cells,
+    actions: Indices,
+    blocks: Indices,
+    terms: tuple[Floats, ...],
+    noise: float,
+    slack: float,
+    log_prior: Floats,
 ) -> Iterator[_Hypothesis]:
     """Yields those that are likelier than not. `slack` is the variance of a shift that may be the model's own error."""
     count, width = int(blocks[-1]) + 1, int(actions.max()) + 1

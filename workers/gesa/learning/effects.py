@@ -85,7 +85,9 @@ class Design(NamedTuple):
         return [each for each in dict.fromkeys(self.encoder.features.tolist()) if each < len(self.are_numbers)]
 
 
-def choose_tables(design: Design, width: int, residuals: Floats, weights: Floats, noise: float, kept: Sequence[Table]) -> list[Table]:
+def choose_tables(
+    design: Design, width: int, residuals: Floats, weights: Floats, noise: float, kept: Sequence[Table]
+) -> list[Table]:
     """Chooses greedily, beside those that are `kept`. The actions' own regressions have the first `width` columns."""
     tried = []
     for factors, needed in _candidates(design, width, (residuals * weights).astype(np.float32)):
@@ -112,9 +114,9 @@ def choose_tables(design: Design, width: int, residuals: Floats, weights: Floats
 def fit_table(table: Table, cells: Indices, residuals: Floats, weights: Floats, noise: float) -> Table:
     """`cells` are the rows' places in `table.cells`."""
     ratio, size = effect_ratio(cells, residuals[:, 0], weights, noise)[0], len(table.cells) + 1
-    ratio = max(ratio, min(p.LEAST_EFFECT, p.X_FEW / weights.sum()))
+    ratio = max(ratio, p.LEAST_EFFECT * min(p.LEAST_EFFECT_ROWS / float(weights.sum()), 1))
     shrinking = 1 / (np.bincount(cells, weights, size) + 1 / ratio)
-    means = np.array([np.bincount(cells, weights * each, size) * shrinking for each in residuals.T]).T
+    means = np.array([np.bincount(cells, weights * each, size) * shrinking for each in residuals.T], float).T
     return table._replace(means=means, variances=noise * shrinking)
 
 

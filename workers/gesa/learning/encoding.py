@@ -1,5 +1,6 @@
 """Raw features of any scale and type, with gaps, as the columns of a regression."""
 
+from bisect import bisect
 from typing import NamedTuple
 
 import numpy as np
@@ -45,19 +46,24 @@ def fit_basis(embeddings: Matrix) -> Basis:
 class Encoder(NamedTuple):
     """Each array has an item for each column but the intercept, which comes first. The most telling follow it.
 
-    A number gives its standard score and, for effects that bend, that score's size. A string gives a flag for each
-    common value, and a number that is sometimes missing gives a flag that says so.
+    A number gives its standard score and, for effects that bend, that score's distance from one or several knots. A
+    string gives a flag for each common value, and a number that is sometimes missing gives a flag that says so.
     """
 
     features: Indices
-    are_flags: Flags
-    are_bends: Flags
+    kinds: Indices  # columns of one kind, such as the flags of one string, probably matter alike
     centres: Floats  # or the value that is flagged
     scales: Floats
     heights: Matrix
-    kinds: Indices  # columns of one kind, such as the flags of one string, probably matter alike
+    are_flags: Flags
+    knots: Matrix  # NaN for a column that is no bend
+    reaches: Matrix  # from its knot, beyond which a bend is flat
     are_usual: Flags  # whether every row has the feature; where a query lacks it, it counts as average
     means: Matrix
+
+    @property
+    def are_bends(self) -> Flags:
+        return np.asarray(self.knots == self.knots)
 
     def columns(self, values: Floats) -> Matrix:
         """Takes values of shape (features, rows), and returns centred columns of shape (rows, 1 + columns)."""
@@ -66,7 +72,8 @@ class Encoder(NamedTuple):
             given = values[self.features, start : start + _PIECE].T
             are_missing = np.isnan(given)
             scores = np.where(are_missing, 0, ((given - self.centres) / self.scales).clip(-8, 8)).astype(np.float32)
-            scores = np.arcsinh(np.where(self.are_bends, np.abs(scores), scores) / 3) * 3  # draws outliers in
+            scores = np.arcsinh(scores / 3) * 3  # draws outliers in
+            scores = np.where(self.are_bends, np.fmin(np.abs(scores - self.knots), self.reaches), scores)
             if self.are_flags.any():
                 flags = (given == self.centres) | (are_missing & np.isnan(self.centres))
                 scores = np.where(self.are_flags, flags, scores)
@@ -74,41 +81,58 @@ class Encoder(NamedTuple):
         return columns
 
 
+class _Column(NamedTuple):
+    """One item of each of an Encoder's first arrays."""
+
+    feature: int
+    kind: int
+    centre: float = 0
+    scale: float = 1
+    height: float = 1
+    is_flag: bool = False
+    knot: float = np.nan
+    reach: float = np.inf
+
+
 def fit_encoder(values: Floats, are_numbers: Flags, actions: Indices, rewards: Floats, most_levels: int) -> Encoder:
     """Any values beyond `are_numbers` are a Basis's components. A string with over `most_levels` values is left out."""
     stride, first_component = values.shape[1] // _PIECE + 1, len(are_numbers)
     values, actions, rewards = values[:, ::stride], actions[::stride], rewards[::stride]
     count, known = values.shape[1], np.count_nonzero(values == values, axis=1)
-    ordered = np.sort(values[:first_component], axis=1)
-    numbers: list[tuple[int, bool, bool, float, float, float, int]] = []
+    found: list[_Column] = []
     flags: list[tuple[int, int, float]] = []  # minus the count, the feature and the value
-    for feature, own in enumerate(each[:size] for each, size in zip(ordered, known.tolist(), strict=False)):
+    for feature, ordered in enumerate(np.sort(values[:first_component], axis=1)):
+        own = ordered[: known[feature]]
         if not are_numbers[feature]:
             levels, counts = np.unique(own, return_counts=True)
             pairs = zip(counts.tolist(), levels.tolist(), strict=True) if len(levels) <= most_levels else ()
             flags += [(-size, feature, level) for size, level in pairs if 1 < size < count]
         elif len(own):
             flags += [(-len(own), feature, np.nan)] * (len(own) < count)
-            low, centre, high = (float(own[int(share * len(own))]) for share in (0.1, 0.5, 0.9))
-            if own[0] < own[-1]:  # by quantiles, which outliers do not move
-                scale, is_binary = max((high - low) / 2.56 or float(own.std()), 1e-100), _has_two_values(own)
-                numbers += [(feature, False, bend, centre, scale, 1, 0) for bend in [False, True][: 2 - is_binary]]
-    numbers = [(*each[:-1], -1 - at) for at, each in enumerate(numbers)]
-    bands = np.searchsorted(p.COMPONENT_BANDS, np.arange(len(values) - first_component), "right").tolist()
-    numbers += [(first_component + at, False, False, 0, 4, 4, first_component + band) for at, band in enumerate(bands)]
-    described = numbers + [(at, True, False, level, 1, p.FLAG_HEIGHT, at) for _, at, level in sorted(flags)[:400]]
-    types = np.intp, bool, bool, float, float, np.float32, np.intp
-    arrays = [np.array([each[at] for each in described], type) for at, type in enumerate(types)]
-    encoder = Encoder._make([*arrays, known[arrays[0]] == count, np.zeros(len(described), np.float32)])
+            found += _of_number(feature, own, has_knots=bool(are_numbers.sum() <= p.FEW_NUMBERS))
+    found += [_Column(at, at, level, height=p.FLAG_HEIGHT, is_flag=True) for _, at, level in sorted(flags)[:400]]
+    for at in range(first_component, len(values)):  # the scale keeps long components from being drawn in
+        found.append(_Column(at, first_component + bisect(p.COMPONENT_BANDS, at - first_component), scale=4, height=4))
+    types = np.intp, np.intp, float, float, np.float32, bool, np.float32, np.float32
+    arrays = [np.array([each[at] for each in found], type) for at, type in enumerate(types)]
+    encoder = Encoder._make([*arrays, known[arrays[0]] == count, np.zeros(len(found), np.float32)])
     sample = encoder.columns(values)[:, 1:]
     encoder = encoder._replace(means=sample.mean(0))
     chosen = np.argsort(-_signal(sample - encoder.means, actions, rewards), kind="stable")
-    chosen = chosen[: (p.MOST_COLUMNS if stride < 8 else p.RIDGE_COLUMNS) - 1]
-    return encoder._make(each[chosen] for each in encoder)
+    return Encoder._make(each[chosen[: (p.MOST_COLUMNS if stride < 8 else p.RIDGE_COLUMNS) - 1]] for each in encoder)
 
 
-def _has_two_values(ordered: Floats) -> bool:
-    return bool(ordered[ordered.searchsorted(ordered[0], "right")] == ordered[-1])
+def _of_number(feature: int, ordered: Floats, *, has_knots: bool) -> list[_Column]:
+    """It is scaled by quantiles, which outliers do not move."""
+    if ordered[0] == ordered[-1]:
+        return []
+    low, centre, high = (float(ordered[int(share * len(ordered))]) for share in (0.1, 0.5, 0.9))
+    score = _Column(feature, -1 - 2 * feature, centre, max((high - low) / 2.56 or float(ordered.std()), 1e-100))
+    if ordered[ordered.searchsorted(ordered[0], "right")] == ordered[-1]:  # two values cannot bend
+        return [score]
+    bend = score._replace(kind=score.kind - 1, knot=0)
+    knots = [bend._replace(knot=each, reach=p.KNOT_REACH, height=p.KNOT_HEIGHT) for each in p.KNOTS]
+    return [score, *(knots if has_knots else [bend])]
 
 
 def _signal(columns: Matrix, actions: Indices, rewards: Floats) -> Floats:

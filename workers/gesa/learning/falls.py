@@ -55,9 +55,17 @@ def examine_falls(record: Record, starts: Indices) -> tuple[Change | None, Float
         before, after = np.arange(max(start - p.ROWS_BEFORE, 0), start), np.arange(start, count)
         led, leads = _are_usual(record, before, after)
         then = _lead(record, before, led)
-        windows = [(after[:rows], leads[:rows]) for rows in p.HORIZONS]
-        nows, ratios = [_lead(record, *each) for each in windows], [_ratio(record, before, led, *each) for each in windows]
-        beaten = max(_beaten(then, now, ratio) for now, ratio in zip(nows, ratios, strict=True))
+        # What happens long after the next fall is that one's evidence.
+        most = max(min((starts[each] for each in falls if each > at + 1), default=count) - start, p.HORIZONS[1])
+        windows = [(after[:rows], leads[:rows]) for rows in np.minimum(p.HORIZONS, most)]
+        nows, ratios = (
+            [_lead(record, *each) for each in windows],
+            [_ratio(record, before, led, *each) for each in windows],
+        )
+        odds = _prior_odds(record, before, after[leads])
+        beaten = max(
+            _beaten(then, now, ratio * (odds > 2 * p.FALL_ODDS[0])) for now, ratio in zip(nows, ratios, strict=True)
+        )
         if beaten > p.BEATEN_SCORE and then.size > then.error:
             fallen = _fallen(record, before[led], after[: p.HORIZONS[0]][leads[: p.HORIZONS[0]]])
             chance = 1 / (1 + math.exp(max(1.5 * (p.BEATEN_SCORE**2 - beaten**2), -9)))
@@ -73,8 +81,9 @@ def examine_falls(record: Record, starts: Indices) -> tuple[Change | None, Float
         if at == falls[-1] and means[-1] < (1 - p.LEAST_FALL) * means[peaks[at]]:
             patience = p.PATIENCE + 2 * (starts[at] - starts[peaks[at] + 1])  # a slow descent shows late
             passed = np.count_nonzero(np.diff(np.isin(np.arange(len(starts)), falls) * 1) < 0)
-            odds = _prior_odds(record, before, after[leads]) * ratios[-1]
-            chance = max(odds / (odds + 1 + passed), p.LEAST_CHANCE / (1 + passed))
+            odds *= ratios[-1]
+            least = p.LEAST_CHANCE / (1 + record.weights[after[~leads]].sum() / p.ROWS_AT_ONE_TIME)
+            chance = max(odds / (odds + (1 + passed) ** 2), least / (1 + passed))
             chance *= math.exp(-(max(nows[-1].size / nows[-1].error, 0) ** 2) / 2)  # the usual ones lead again
             share = min(1.5 * (1 - means[at] / means[peaks[at]]), p.MOST_TRIALS) * chance
             trials += share * max(1 - record.weights[after].sum() / patience, 0) / size
@@ -95,7 +104,7 @@ def await_recovery(record: Record, change: Change) -> tuple[Change, Floats]:
 
 
 def _await(record: Record, change: Change, before: Indices, after: Indices) -> tuple[Change, float]:
-    """Once the fallen rows do as well as before, by Page's cumulative sum, their breakdown is set aside, not their past."""
+    """Once the fallen rows do as well as before, by Page's test, their breakdown is set aside in place of the past."""
     high, low = record.mean(before), record.mean(after[: max(len(after) // 2, 1)][:50])
     variance = max(record.variance(before), record.variance(np.append(before[-len(after) :], after)))
     steps = record.weights[after] * (record.gains[after] - (high + low) / 2) * max(high - low, 0) / variance
@@ -119,14 +128,19 @@ def _ratio(record: Record, before: Indices, led: Flags, after: Indices, leads: F
     """Returns the likelihood that the others are now as good as the usual actions, against their having fallen too."""
     was, now, size = record.mean(before[led]), record.mean(after[leads]), record.design.size
     ratio = min(record.mean(before[~led]) / was, 1)
+    now += was / (record.weights[after[leads]].sum() + 1)  # they may only have been unlucky
     alike = max(now * ratio, 0.01 * was / size)
     # The better the others did before, the more of them may be usual ones that the regression has missed.
-    rates = alike + np.array([0, max(now, was / size, was * ratio) - alike, (now + was) / 2 - alike]) * max(1 - ratio, 0.2)
-    dispersion = max(record.variance(each) / record.mean(each) for each in (before[led], before[~led], after) if len(each))
+    rates = alike + np.array([0, max(now, was / size, was * ratio) - alike, (now + was) / 2 - alike]) * max(
+        1 - ratio, 0.2
+    )
+    dispersion = max(
+        record.variance(each) / record.mean(each) for each in (before[led], before[~led], after) if len(each)
+    )
     dispersion = max(dispersion, record.variance(before[led]) / was + was - rates[1])  # as if all or nothing
     mass = float(record.weights[after[~leads]].sum())
     likelihoods = mass * (record.mean(after[~leads]) * np.log(rates) - rates) / dispersion  # as of counts
-    return float(np.exp(np.minimum(likelihoods[1:] - likelihoods[0], 9)).mean())
+    return float(np.exp(np.minimum(likelihoods[1:] - likelihoods[0], 6)).mean())
 
 
 def _exact_start(record: Record, near: int, middle: float) -> int:
@@ -162,12 +176,12 @@ def _contexts(design: Design, rows: Indices) -> Matrix:
 def _lead(record: Record, rows: Indices, leads: Flags) -> _Lead:
     """It compares rows of one time, with Mantel and Haenszel's weights."""
     gains, weights, strata = record.gains[rows], record.weights[rows], np.arange(len(rows)) // p.ROWS_AT_ONE_TIME
-    spreads, shares = (each - mean_by(strata, each, weights)[strata] for each in (gains, leads * 1.0))
+    spreads, shares = (each - mean_by(strata, each, weights)[strata] for each in (gains, leads.astype(float)))
     squares = np.bincount(strata, np.square(weights * spreads)) * np.bincount(strata, weights * shares**2)
     variance = float((squares / np.maximum(np.bincount(strata, weights) - 1, 1)).sum())
     mass = float(weights @ shares**2) + 1e-9
-    earned, scatter = max(gains @ (weights * shares * leads) / mass, 1e-9), math.sqrt(variance / mass) + 1e-9
-    return _Lead(float(gains @ (weights * shares) / mass), math.sqrt(variance + 1e-12) / mass, float(earned), scatter)
+    earned, scatter = max(float(gains @ (weights * shares * leads)) / mass, 1e-9), math.sqrt(variance / mass) + 1e-9
+    return _Lead(float(gains @ (weights * shares) / mass), math.sqrt(variance + 1e-12) / mass, earned, scatter)
 
 
 def _beaten(then: _Lead, now: _Lead, ratio: float) -> float:

@@ -71,8 +71,10 @@ def fit(dataset: Dataset) -> Model:
     actions, size, weights, predicted = rows.design.actions, design.size, rows.weights, rows.left_out(fitted)
     successes = rows.targets[:, SUCCESS] + scale.means[SUCCESS]
     strings = fitted.importance[: len(design.are_numbers)] * ~design.are_numbers
-    driver = int(strings.argmax()) if strings.max(initial=0) > p.DRIVING_SHARE * fitted.importance.sum() else None
-    kernel, neighbours = fit_neighbours(rows.design, fitted, driver, rows.targets, successes, weights)
+    drivers = np.argsort(-strings, kind="stable")[
+        : np.count_nonzero(strings > p.DRIVING_SHARE * fitted.importance.sum())
+    ]
+    kernel, neighbours = fit_neighbours(rows.design, fitted, drivers[:2], rows.targets, successes, weights)
 
     sample, corrected = correct_left_out(kernel, neighbours, predicted)
     forest, corrected = fit_forest(rows.design, rows.targets, weights, sample, corrected)
@@ -101,13 +103,12 @@ def fit(dataset: Dataset) -> Model:
         fit_tail(rows.targets, predicted, actions, size, weights),
         fit_calibration(chances * factors, seen, weights[sample] / factors / level.weights[stretches]),
         scatter=np.append((squares + 3 * typical) / (mass + 3), typical) / fitted.model.ridge.noise,
-        signal=(signal := float(np.cov(predicted[:, BULK], aweights=weights, ddof=0))),
-        unexplained=p.MODEL_ERROR_X * signal + p.X_GAIN * kernel.gain,
+        signal=float(np.cov(predicted[:, BULK], aweights=weights, ddof=0)),
         support=np.bincount(actions[are_counted], minlength=size + 1),
         successes=np.bincount(actions, weights * successes, size + 1).clip(0),
         outliers=answers[scale.are_outliers(answers)],
         trials=trials,
-        driver=driver,
+        drivers=drivers,
     )
     return freeze(model)
 

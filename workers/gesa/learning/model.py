@@ -31,7 +31,7 @@ class SetAside(NamedTuple):
     """Decisions that count for little."""
 
     time: float  # of the change, or at which the breakdown began
-    count: int
+    size: int
     actions: Indices
     feature: int | None  # if the change is about some of its values
     is_breakdown: bool  # if so, they have recovered
@@ -75,12 +75,11 @@ class Model(NamedTuple):
     calibration: Calibration
     scatter: Floats  # by action: the variance of its rewards, against that of all; the last is for a new action
     signal: float  # the variance that it explains
-    unexplained: float  # the variance of effects that the model's form cannot hold
     support: Indices  # by action: the decisions that count; the last is for a new action
     successes: Floats  # among those
     outliers: Floats  # the rewards that were capped
     trials: Trials
-    driver: int | None  # the string that matters most, if one matters much
+    drivers: Indices  # the strings that matter much, the most important first
     update: Update | None = None
 
     def to_bytes(self) -> bytes:
@@ -100,7 +99,7 @@ class Model(NamedTuple):
             targets += covariances @ self.update.shifts
             variances = np.maximum(variances - ((covariances @ self.update.precisions) * covariances).sum(2), 1e-8)
         known = np.where((actions < 0) | (actions >= len(self.scatter)), -1, actions)
-        errors = (variances + shared) * self.scatter[known] * p.X_WIDE
+        errors = (variances + shared) * self.scatter[known] * p.WIDENING
 
         places = kernel.metric.place(inputs.values, inputs.columns)
         distances = kernel.metric.between(places, self.neighbours.places)
@@ -114,9 +113,11 @@ class Model(NamedTuple):
             targets, share = kernel.correct(sums, successes, targets)
             variances = (variances + p.LOCAL_VARIANCE * kernel.gain) * share
         targets = self.forest.mix(inputs.columns, known, targets) if self.forest else targets
-        are_untried = (near == 0) & (by_chance >= p.UNTRIED_BY_CHANCE)
-        novelty = np.exp(-near / p.X_NEAR) * np.maximum(1 - (near + 1) / (by_chance + 1), 0)
-        errors = (errors + self.unexplained + p.UNTRIED_ERROR * novelty * (self.signal + p.X_BASE)) * spread
+        are_untried = (near == 0) & (by_chance >= p.FEW_LIKE)
+        novelty = np.exp(-near / p.FEW_LIKE) * np.maximum(1 - (near + 1) / (by_chance + 1), 0)
+        # No model has the truth's form, and least of all where it has no like decisions to go by.
+        misfit = p.MISFIT * self.signal + p.UNTRIED_MISFIT * novelty * (self.signal + p.LEAST_SIGNAL)
+        errors = (errors + misfit) * spread
 
         level, tail, unit = self.timeline.level, self.tail, self.scale.unit
         offsets, slope = level.offsets[level.usual] + self.scale.means, level.slopes[level.usual]
@@ -158,28 +159,32 @@ class Model(NamedTuple):
         timeline, known = self.timeline, np.minimum(later.actions, len(self.scatter) - 1)
         stretches = timeline.starts[1:].searchsorted(later.times, "right")
         importance = fading(later, timeline.newest) * (later.times >= timeline.since[known])
-        weights, sums, counts, wins = 0.0, 0.0, 0.0, 0.0
-        for sign, dataset in (1, later), (-1, earlier):
+        weights, counts, sums = (
+            np.zeros(len(known)),
+            np.zeros(len(known)),
+            np.zeros((len(known), len(self.scale.means))),
+        )
+        for sign, dataset in (1, later), (-1, earlier):  # what is known now, less what the fit knew
             targets, exposures = self.delays.develop(dataset, self.scale, inputs.columns)
             exposures = exposures * (dataset.ages >= -1e-7)
             counts += sign * counted(dataset, exposures) * (importance > 0)
             targets, exposures = in_first_slot(targets, exposures, self.positions, dataset.slots, self.scale)
             own = sign * importance * exposures * timeline.level.weights[stretches]
-            weights, sums = weights + own, sums + own[:, None] * timeline.level.ordinary(targets, stretches)
-        assert isinstance(weights, np.ndarray) and isinstance(sums, np.ndarray)
+            weights += own
+            sums += own[:, None] * timeline.level.ordinary(targets, stretches)
         wins = sums[:, SUCCESS] + weights * self.scale.means[SUCCESS]
-        weights = np.maximum(weights, 0)
 
         predicted, spreads, covariance = self.additive.explain(inputs)
+        residuals, weights = sums - weights[:, None] * predicted, np.maximum(weights, 0)
         inverse = np.linalg.inv(self.additive.ridge.noise * np.eye(len(weights)) + weights[:, None] * covariance)
-        shifts = inverse @ (sums - weights[:, None] * predicted)
+        shifts = inverse @ residuals
         evidence = np.vstack((weights, wins, self.additive.ridge.noise * shifts.T)).astype(np.float32)
         order = np.argsort(later.actions, kind="stable")
         places = self.kernel.metric.place(inputs.values, inputs.columns).take(order)
         size, rewards = len(later.action_types) + 1, news.rewards[news.are_last]
 
         def plus(totals: Floats | Indices, more: Floats) -> Floats:
-            return np.pad(totals, (0, size - len(totals))) + np.bincount(later.actions, more, size)
+            return np.pad(totals.astype(float), (0, size - len(totals))) + np.bincount(later.actions, more, size)
 
         changed = self._replace(
             action_types=later.action_types,
@@ -210,6 +215,6 @@ def counted(dataset: Dataset, exposures: Floats) -> Flags:
 def in_first_slot(
     targets: Floats, exposures: Floats, positions: Floats, slots: Indices, scale: Scale
 ) -> tuple[Floats, Floats]:
-    """Returns the targets and exposures as if each action had been shown first. A slot beyond those seen is the last."""
+    """Returns the targets and exposures as if each action had come first. A slot beyond those seen is the last."""
     factors = positions[np.minimum(slots, len(positions) - 1)]
     return scale.floor + (targets - scale.floor) / factors[:, None], exposures * factors

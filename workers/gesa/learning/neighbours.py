@@ -44,7 +44,7 @@ class Places(NamedTuple):
     names: Floats
 
     def take(self, rows: Indices | slice) -> "Places":
-        return self._make(each[rows] for each in self)
+        return Places(self.coordinates[rows], self.norms[rows], self.names[rows])
 
 
 class Kernel(NamedTuple):
@@ -86,7 +86,7 @@ class Neighbours(NamedTuple):
         places = np.where(np.isin(actions, tried), tried.searchsorted(actions), -1)
         return sums[:, places], sums[:, :, 1].sum(1, keepdims=True)
 
-    def survey(self, distances: Matrix, actions: Indices) -> tuple[Floats, Floats, Floats]:
+    def survey(self, distances: Matrix, actions: Indices) -> tuple[Indices, Floats, Floats]:
         """Looks at each context's nearest decisions, whatever their actions.
 
         Returns how many took each action, how many would by chance, and their residuals' variance against that of all.
@@ -97,7 +97,11 @@ class Neighbours(NamedTuple):
         counts = np.bincount(contexts * size + self.actions[near], minlength=len(distances) * size).reshape(-1, size)
         shares = np.diff(self.actions.searchsorted([actions, actions + 1]), axis=0) / len(self.actions)
         mass, squares = (np.bincount(contexts, each[near])[:, None] for each in (self.evidence[0], self.squares))
-        return counts[:, actions], counts.sum(1, keepdims=True) * shares, (squares + p.LIKE_PRIOR) / (mass + p.LIKE_PRIOR)
+        return (
+            counts[:, actions],
+            counts.sum(1, keepdims=True) * shares,
+            (squares + p.LIKE_PRIOR) / (mass + p.LIKE_PRIOR),
+        )
 
 
 def closeness(squared_distances: Matrix, width: float) -> Matrix:
@@ -112,11 +116,11 @@ def closeness(squared_distances: Matrix, width: float) -> Matrix:
 
 
 def fit_neighbours(
-    design: Design, fitted: Fitted, driver: int | None, targets: Floats, successes: Floats, weights: Floats
+    design: Design, fitted: Fitted, drivers: Indices, targets: Floats, successes: Floats, weights: Floats
 ) -> tuple[Kernel, Neighbours]:
     """The kernel is the one that best predicts some decisions from the others, if that clearly beats the regression."""
     named = np.setdiff1d(np.flatnonzero(fitted.importance), design.encoder.features)
-    rows = _held(design, driver, weights)
+    rows = _held(design, drivers, weights)
     design, targets, successes, weights = design.take(rows), targets[rows], successes[rows], weights[rows]
     evidence = (np.vstack((np.ones(len(rows)), successes, fitted.residuals[rows].T)) * weights).astype(np.float32)
     squares = np.square(evidence[2]) * (evidence[0].sum() / (np.square(evidence[2]).sum() + np.float32(1e-20)))
@@ -129,9 +133,9 @@ def fit_neighbours(
     rivalries, priors = np.reshape(p.RIVALRIES, (-1, 1, 1, 1)), np.reshape(p.KERNEL_PRIORS, (-1, 1))
     for power in p.METRIC_POWERS:
         shares = np.append(fitted.relevance, fitted.importance[named]) ** power
-        shares = (shares / max(shares @ spreads, 1e-12)).astype(np.float32)
+        shares = (shares / max(float(shares @ spreads), 1e-12)).astype(np.float32)
         axes = np.flatnonzero(shares[: len(fitted.relevance)])
-        metric = Metric(axes, np.sqrt(shares[axes]), named, 2 * shares[len(fitted.relevance) :])
+        metric = Metric(axes, np.sqrt(shares[axes]), named, np.float32(2) * shares[len(fitted.relevance) :])
         places, best = metric.place(design.values, design.columns), best or Kernel(metric, failure)
         own = _left_out(metric, Neighbours(rows, design.actions, places, evidence, squares), trials, p.KERNEL_WIDTHS)
         distances = metric.between(places.take(trials), places.take(winners))
@@ -150,21 +154,21 @@ def fit_neighbours(
     return best, Neighbours(rows, design.actions, best.metric.place(design.values, design.columns), evidence, squares)
 
 
-def _held(design: Design, driver: int | None, weights: Floats) -> Indices:
+def _held(design: Design, drivers: Indices, weights: Floats) -> Indices:
     """Returns the latest rows, and some older ones of each action and driving value, so that rare ones can be cited."""
     # Near enough, even a forgotten decision would outweigh the regression.
     rows = np.flatnonzero(weights >= p.LEAST_NEIGHBOUR * weights[-100:].max())
     if len(rows) > p.MOST_NEIGHBOURS:
         cells = design.actions[rows]
-        if driver is not None:
-            cells = cells + design.size * np.unique(design.values[driver, rows], return_inverse=True)[1]
+        for driver in drivers.tolist():
+            cells = cells + (cells.max() + 1) * np.unique(design.values[driver, rows], return_inverse=True)[1]
         older = rows[: -p.MOST_NEIGHBOURS][rank_from_last(cells)[: -p.MOST_NEIGHBOURS] < 10]
         rows = np.append(older[-p.MOST_NEIGHBOURS :], rows[-p.MOST_NEIGHBOURS :])
     return rows[np.argsort(design.actions[rows], kind="stable")]
 
 
 def correct_left_out(kernel: Kernel, neighbours: Neighbours, predicted: Floats) -> tuple[Indices, Floats]:
-    """Returns a sample of the rows, and their predicted targets as the other decisions of their actions correct them."""
+    """Returns a sample of the rows, and their predicted targets as their actions' other decisions correct them."""
     trials = np.arange(0, len(neighbours.rows), len(neighbours.rows) // p.CALIBRATED_ROWS + 1)
     rows = neighbours.rows[trials]
     if not kernel.gain:

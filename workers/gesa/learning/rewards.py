@@ -50,7 +50,7 @@ def fit_scale(dataset: Dataset, reading: Reading) -> Scale:
     usual, is_binary = (float(ordered[few]), float(ordered[-1 - few])), bool(np.isin(rewards, (0, 1)).all())
     bar = bar if reading.share < 0.5 else None
     scale = Scale(usual, (-np.inf, np.inf), bar, 1.0, np.zeros(2), np.zeros(2), is_binary)
-    capped, fences = scale.capped(rewards), _fences(ordered)
+    capped, fences = scale.capped(rewards), _fences(ordered, few)
     if (capped - capped.clip(*fences)).var() > p.HEAVY_TAIL * capped.var():
         scale = scale._replace(fences=fences, means=np.zeros(3))
     bulk = capped.clip(*scale.fences)
@@ -70,13 +70,19 @@ def cost_bar(rewards: Floats, successes: NDArray[Any], stated: NDArray[Any], act
     return float(mean_by(actions, rewards, np.ones(len(rewards)))[np.unique(actions)].mean())
 
 
-def _fences(ordered: Floats) -> tuple[float, float]:
+def _fences(ordered: Floats, few: int) -> tuple[float, float]:
     """Returns Tukey's fences around all but the commonest value, which is often 0, and is itself always within."""
     values, counts = np.unique(ordered, return_counts=True)
     mode = values[counts.argmax()]
     rest = ordered[ordered != mode] if len(values) > 1 else ordered
-    first, third = rest[len(rest) // 4], rest[3 * len(rest) // 4]
-    return float(min(mode, first - 1.5 * (third - first))), float(max(mode, third + 1.5 * (third - first)))
+    low = high = float(mode)
+    while True:
+        first, third = rest[len(rest) // 4], rest[3 * len(rest) // 4]
+        low, high = min(low, first - 1.5 * (third - first)), max(high, third + 1.5 * (third - first))
+        rest = rest[(rest < low) | (rest > high)]
+        # Values that recur far outside are rewards of another kind, as orders are beside costs, and no tail.
+        if len(rest) <= few or np.median(np.abs(rest - rest.clip(low, high))) < p.OUTLIER_SPANS * (high - low):
+            return low, high
 
 
 class Tail(NamedTuple):

@@ -53,7 +53,8 @@ def fit_tuner(trials: Trials, rows: Indices, points: Floats) -> Process | None:
     if len(rows) < p.LEAST_TRIALS:
         return None
     size, times, kinds = points.shape[1], trials.times[rows], np.append(trials.kinds, trials.kinds.min(initial=0) - 1)
-    inputs = np.column_stack((points, trials.columns[rows], 3.5 * (times.searchsorted(times, "right") / len(rows) - 1)))
+    recency = 3.5 * (times.searchsorted(times, "right") / len(rows) - 1)  # with the spread of a standard score
+    inputs = np.column_stack((points, trials.columns[rows], recency)).astype(float)
     weights = trials.weights[rows] / trials.weights[rows].max()
     rewards = trials.rewards[rows] - np.average(trials.rewards[rows], weights=weights)
     rewards /= np.sqrt(np.average(rewards**2, weights=weights)) or 1
@@ -107,7 +108,7 @@ def _landmarks(inputs: Floats, size: int, count: int) -> Floats:
 
 
 def _promising(points: Floats, contexts: Floats, residuals: Floats, kinds: Indices) -> list[int]:
-    """Returns a few kinds of column, by score tests of each column, its square, and its products with the parameters."""
+    """Returns a few kinds of column, by score tests of each, its square, and its products with the parameters."""
     contexts, points = contexts - contexts.mean(0), points - points.mean(0)
     scores = np.zeros(len(kinds))
     for terms in contexts, contexts**2, *(contexts * each[:, None] for each in points.T):

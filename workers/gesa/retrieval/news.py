@@ -32,7 +32,7 @@ def news_of(row: EpisodeRow, outcome: EpisodeOutcome | None, settings: DomainSet
         success, reward = learned_outcome(row, outcome, weights)
         yield row.observed, reward, success, not row.implied & IMPLIED_SUCCESS, False
         return
-    total, count, priced, stated = 0.0, 0, 0.0, None
+    total, count, priced, stated, last = 0.0, 0, 0.0, None, None
     if outcome.parts_omitted:  # they are the earliest, and count with the first that is listed
         metrics = outcome.metrics or {}
         listed = {name: fsum((each.metrics or {}).get(name, 0) for each in outcome.parts) for name in weights}
@@ -46,14 +46,10 @@ def news_of(row: EpisodeRow, outcome: EpisodeOutcome | None, settings: DomainSet
             total = _COMBINE[settings.combine](total, _bounded(part.reward), count) if count > 1 else part.reward
         if part.reward is not None or price:
             priced, stated = priced + _bounded(price), stated if part.part else part.success
-            reward, is_stated = _bounded(total + priced), not part.part and part.success is not None
-            yield (
-                to_micros(part.observed_at),
-                reward,
-                reward > 0 if stated is None else stated,
-                is_stated,
-                bool(part.part),
-            )
+            state = _bounded(total + priced), total + priced > 0 if stated is None else stated
+            if state != last:
+                yield to_micros(part.observed_at), *state, not part.part and part.success is not None, bool(part.part)
+            last = state
 
 
 def _bounded(value: float) -> float:

@@ -141,21 +141,23 @@ class _Stack:
                 if key in keys:
                     values[keys[key], places[held]] = own
             if layout.space is not None and (found := block.vectors.get(layout.space)):
-                embeddings[places[found[0]][wanted]] = found[1][wanted := places[found[0]] >= 0]
+                wanted = places[found[0]] >= 0
+                embeddings[places[found[0][wanted]]] = found[1][wanted]
             held, news = block.all_news
             wanted = (places[held] >= 0) & _counts(news["time"], moment, is_later)
             heard.append((places[held[wanted]], news[wanted]))
         owners, news = (np.concatenate(each) for each in zip(*heard, strict=True))
         owners, news = owners[order := np.argsort(owners, kind="stable")], news[order]
-        delays = (np.minimum(news["time"], now) - decided[owners]) / times.SECOND
+        # A time that has not come yet is wrong, and says nothing of how long news takes.
+        delays = np.where(news["time"] > now, 0, news["time"] - decided[owners]) / times.SECOND
 
-        places, tables, start = {type: at for at, type in enumerate(layout.types)}, [], 0
+        numbers, tables, start = {type: at for at, type in enumerate(layout.types)}, [], 0
         for own_keys, prefix in (layout.context, ""), (layout.action, ACTION), (layout.parameters, PARAMETER):
             names, kinds = tuple(name.removeprefix(prefix) for name, _ in own_keys), [kind for _, kind in own_keys]
             tables.append(Features(names, np.array(kinds, bool), values[start : (start := start + len(names)), :-1]))
         dataset = Dataset(
             layout.types,
-            np.array([places.get(type, -1) for type in self.types])[self.actions[rows]],
+            np.array([numbers.get(type, -1) for type in self.types])[self.actions[rows]],
             moments / times.SECOND,
             (now - decided) / times.SECOND,
             arrays["base_weight"],

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
+from more_itertools import unique_everseen
 
 from gesa.blocking import unlocked
 from gesa.learning import Candidates, Contexts, Prediction, fit
@@ -39,7 +40,7 @@ class _Citable(NamedTuple):
 
     arrays: Arrays
     are_answered: Flags
-    drivers: Floats  # the value of the model's driving feature
+    drivers: Floats  # the values of the model's driving features
     detailed: set[int]  # the actions that have had a description or parameters
 
 
@@ -121,26 +122,27 @@ class Fit:
     def is_detailed(self, action: int) -> bool:
         return any(action in each.detailed for each in self._citable)
 
-    def cite(self, context: Contexts, action: int, count: int) -> tuple[list[Citation], bool]:
-        """Returns the action's nearest answered episodes, and whether none has the driving feature's value."""
-        found, driver = [], self.model.driver
-        for citable, (rows, scores) in zip(self._citable, self.model.nearest(context, action), strict=True):
-            rows, scores = rows[answered := citable.are_answered[rows]], scores[answered]
-            differ = citable.drivers[rows] != (np.nan if driver is None else context.values[driver, 0])
-            best = np.lexsort((-rows, -scores, differ))[:count]
-            found += [
-                (*each, citable) for each in zip(*(x[best].tolist() for x in (differ, scores, rows)), strict=True)
-            ]
-        is_shared = not all(each[0] for each in found)
-        cited: dict[str, Citation] = {}
-        for differs, score, row, citable in sorted(found[::-1], key=lambda each: -each[1]):
-            id, *versions = (citable.arrays[name].item(row) for name in ("id", *Citation._fields[2:5]))
-            if not (differs and is_shared):
-                cited.setdefault(
-                    unpack_id(id), Citation("", unpack_id(id), versions[0], versions[1], versions[2], score)
-                )
-        is_unshared = bool(found) and not is_shared and driver is not None and not np.isnan(context.values[driver, 0])
-        return list(cited.values())[:count], is_unshared
+    def cite(self, context: Contexts, action: int, count: int) -> tuple[list[Citation], int | None]:
+        """Returns the action's nearest answered episodes, and any driving feature whose value none of them has."""
+        # The update comes first, as it has the later version of any episode that both have.
+        found = [*zip(self._citable, self.model.nearest(context, action), strict=True)][::-1]
+        rows, scores = (np.concatenate([own[at] for _, own in found]) for at in (0, 1))
+        sources = np.repeat(np.arange(len(found)), [len(own[0]) for _, own in found])
+        wanted, unshared = np.concatenate([each.are_answered[own[0]] for each, own in found]), None
+        for at, feature in enumerate(self.model.drivers.tolist()):
+            value = context.values[feature, 0]
+            alike = wanted & np.concatenate([each.drivers[at, own[0]] == value for each, own in found])
+            if alike.any():
+                wanted = alike
+            elif wanted.any() and value == value and unshared is None:
+                unshared = feature
+        cited, places = [], np.flatnonzero(wanted)
+        for at in np.sort(places[np.lexsort((-rows[places], -scores[places]))[: 2 * count]]).tolist():
+            id, *versions = (
+                found[sources[at]][0].arrays[name].item(rows[at]) for name in ("id", *Citation._fields[2:5])
+            )
+            cited.append(Citation._make(["", unpack_id(id), *versions, float(scores[at])]))
+        return sorted(unique_everseen(cited, lambda each: each.id), key=lambda each: -each.log_score)[:count], unshared
 
     def tuner(self, type: str, box: Box) -> Process | None:
         """It is fitted on first use."""
@@ -157,7 +159,6 @@ class Fit:
         return self._tuners[key][1]
 
     def _to_cite(self, gathered: Gathered) -> _Citable:
-        dataset, driver = gathered.dataset, self._fitted.driver
-        drivers = np.full(len(dataset.actions), np.nan) if driver is None else dataset.features.values[driver].copy()
+        dataset, drivers = gathered.dataset, gathered.dataset.features.values[self._fitted.drivers]
         detailed = np.unique(dataset.actions[gathered.arrays["traits"] & DETAILED > 0])
         return _Citable(gathered.arrays, dataset.are_answered, drivers, set(detailed.tolist()))

@@ -62,7 +62,7 @@ def _of_changes(model: Model, features: Sequence[str]) -> Iterator[str]:
         whose = "" if len(types) == len(model.scatter) - 1 else f" for {listing(types)}"
         whose = whose if feature is None else f" for some values of {readable(features[feature])}"
         if is_breakdown:
-            yield f"Results broke down{whose} around {_moment(time)} and recovered, so {count:,} episodes are set aside."
+            yield f"Results fell{whose} around {_moment(time)} and recovered, so {count:,} episodes are set aside."
         else:
             yield f"Results changed{whose} around {_moment(time)}, so {count:,} older episodes count for little."
 
@@ -77,9 +77,10 @@ def _of_outliers(model: Model) -> Iterator[str]:
 def _of_level(model: Model) -> Iterator[str]:
     level = model.timeline.level
     if abs(gap := level.offsets[-1, 0] - level.offsets[level.usual, 0]) >= _NOTABLE_LEVEL:
+        since, how = _moment(model.timeline.starts[-1]), "better" if gap > 0 else "worse"
         yield (
-            f"Since about {_moment(model.timeline.starts[-1])}, all actions have done {'better' if gap > 0 else 'worse'} "
-            "than usual. That does not change their order, and the figures are for usual times."
+            f"Since about {since}, all actions have done {how} than usual. "
+            "That does not change their order, and the figures are for usual times."
         )
 
 

@@ -64,13 +64,14 @@ def select(
         is_open = leaves_open(option.action) and fit.is_detailed(action)
         if not support[at] and catalogue and option.action.features:
             action = catalogue.most_like(candidates.values[:, at], model.support)
-            remark = f"It is judged by its features, and the citations are of {model.action_types[action]}, which is like it."
-        found, is_unshared = fit.cite(context, action, max(settings.retrieved, SAMPLES * is_open))
+            like = model.action_types[action]
+            remark = f"It is judged by its features, and the citations are of {like}, which is like it."
+        found, unshared = fit.cite(context, action, max(settings.retrieved, SAMPLES * is_open))
         found = [each._replace(scope=query.scope) for each in found]
-        if are_untried[at] and not remark:
+        if unshared is not None and not remark:
+            remark = f"None of its episodes has this {readable(names[unshared])}, so it rests on no like episode."
+        elif are_untried[at] and not remark:
             remark = "That rests on no like episode, as it has not been taken in such a context."
-        elif is_unshared and not remark and model.driver is not None:
-            remark = f"None of its episodes has this {readable(names[model.driver])}."
         return Evidence(found[: settings.retrieved], found if is_open else (), remark)
 
     def is_clear(leader: Option, other: Option) -> bool:
