@@ -1,7 +1,7 @@
-"""A learner of your own: a table of means for each topic and action. Run it from this folder.
+"""A learner of your own: a table of means for each topic and action.
 
-The setting `policy = "own_policy:fit"` names it. gesa hands it the decisions, and turns its estimates into exact
-probabilities.
+The setting `policy = "own_policy:fit"` names it, by a module that Python can import. gesa hands it the decisions, and
+turns its estimates into exact probabilities.
 """
 
 import random

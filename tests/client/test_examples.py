@@ -11,6 +11,7 @@ EXAMPLES = Path(__file__).parents[2] / "examples"
     ("name", "starts"),
     [
         ("model_routing", ["small <- Translate", "large <- Prove"]),
+        ("own_policy", ["billing -> finance, expecting 0.", "access -> security, expecting 0."]),
         ("offers", ["runner -> new-shoes", "reader -> new-books", "cook -> new-pans"]),
     ],
 )

@@ -54,10 +54,20 @@ class Simulation:
         features = self._features._replace(values=self._features.values[:, rows]), self._embeddings[rows]
         offers = self._offers._replace(values=self._offers.values[:, actions]), Features.none(len(rows))
         figures = actions, times, self._newest - times, np.ones(len(rows)), *features, *offers, self.slots[rows]
-        return Dataset(self._types, *figures, news.take(np.isin(rounds, rows)), **self._options)
+        # As in a store, an action is unknown until it is taken.
+        known = self._known if np.isfinite(since) else np.empty(0, np.intp)
+        self._taken = np.append(known, np.setdiff1d(actions, known))
+        figures = self._places(actions), *figures[1:]
+        return Dataset(
+            tuple(self._types[each] for each in self._taken),
+            *figures,
+            news.take(np.isin(rounds, rows)),
+            **self._options,
+        )
 
     def refit(self, count=None, now=np.inf):
         dataset = self.dataset(count, now)
+        self._known = self._taken
         self._answered, self._fitted_at = int(dataset.are_answered.sum()), self._newest
         self.model = self._fitted = fit(dataset) if may_end_cold_start(self._answered, len(dataset.actions)) else None
         if self.model and not ends_cold_start(self.model, self._answered):
@@ -73,7 +83,7 @@ class Simulation:
     def predict(self, rounds, offered=None):
         offered = np.arange(len(self._types)) if offered is None else offered
         contexts = Contexts(self._features.values[:, rounds], self._embeddings[rounds])
-        return self.model.predict(contexts, Candidates(offered, self._offers.values[:, offered]))
+        return self.model.predict(contexts, Candidates(self._places(offered), self._offers.values[:, offered]))
 
     def chances(self, rounds, offered=None):
         """Returns the probabilities by round and candidate, from the last fit."""
@@ -81,7 +91,7 @@ class Simulation:
         if self.model is None:
             return np.full((len(rounds), len(offered)), 1 / len(offered))
         predicted, heat = self.predict(rounds, offered), steady_temperature("standard", self._answered) / 100
-        optimism, trials = self.model.optimism(offered), self.model.trial_shares(offered)
+        optimism, trials = self.model.optimism(places := self._places(offered)), self.model.trial_shares(places)
         return probabilities(predicted.means, predicted.variances, optimism, trials, heat)
 
     def play(self, dice, tell, block=BLOCK, step=None, start=0):
@@ -101,6 +111,11 @@ class Simulation:
             for round in rounds.tolist():
                 tell(round, int(self.actions[round]))
         return np.concatenate(played)
+
+    def _places(self, actions):
+        places = np.full(len(self._types), -1)
+        places[self._taken] = np.arange(len(self._taken))
+        return places[actions]
 
 
 def draw(chances, dice):

@@ -128,16 +128,8 @@ class Story:
             memory.record_action(event)
 
     def simulate(self, is_live):
-        """Does the same on arrays, or follows the advice. Returns the two scores."""
-        world, count = self._world, self._world.size
-        asked = [world.features(topic, self._dice) for topic in range(world.topics)]
-        rows = [self._context(at)["features"] for at in range(count)] + asked
-        times = [self._time(at) for at in range(count)]
-        simulation = Simulation(world.actions, times, {name: [row[name] for row in rows] for name in rows[0]})
-
-        def tell(at, action):
-            simulation.tell(at, self._time(min(at + LATE * is_live, count)), self._rewards[at, action].item())
-
+        """Does the same on arrays, or follows the advice. Returns what `score` does."""
+        simulation, tell = self._simulation(LATE * is_live)
         if is_live:
             simulation.play(self._dice, tell)
         else:
@@ -145,8 +137,27 @@ class Story:
             for at, action in enumerate(self._taken):
                 tell(at, action)
         simulation.refit()
-        rounds = count + np.arange(world.topics)
+        rounds = self._world.size + np.arange(self._world.topics)
         return self._share_right(simulation.predict(rounds).means.argmax(1)), self._drawn(simulation.chances(rounds))
+
+    def play(self):
+        """Follows the advice, and returns the share of the attainable gain that its draws were to earn."""
+        simulation, tell = self._simulation(LATE)
+        worths = np.array([self._world.chances(at / self._world.size, topic) for at, topic in enumerate(self._topics)])
+        earned = (simulation.play(self._dice, tell) * worths).sum(1)
+        return float((earned - worths.mean(1)).sum() / (worths.max(1) - worths.mean(1)).sum())
+
+    def _simulation(self, late):
+        world, count = self._world, self._world.size
+        rows = [self._context(at)["features"] for at in range(count)]
+        rows += [world.features(topic, self._dice) for topic in range(world.topics)]
+        times = [self._time(at) for at in range(count)]
+        simulation = Simulation(world.actions, times, {name: [row[name] for row in rows] for name in rows[0]})
+
+        def tell(at, action):
+            simulation.tell(at, self._time(min(at + late, count)), self._rewards[at, action].item())
+
+        return simulation, tell
 
     def score(self, memory):
         """Returns the share of topics whose leading action is a best one, and the share of draws that are."""

@@ -123,6 +123,7 @@ def fit_additive(
         unexplained -= leverages
 
     width = min(design.columns.shape[1], p.RIDGE_COLUMNS, max(int((p.MOST_COVARIANCES / design.size) ** 0.5), 8))
+    width = min(width, 8) if catalogue and design.size > 6 * p.DISTINCT_ACTIONS else width  # it has the slopes
     columns, prior = design.columns[:, :width], _prior(design, width, weights, bool(catalogue))
     prior = prior._replace(own=np.sqrt(prior.own * earlier.ridge.own)) if earlier else prior
     ridge, residuals, leverages = fit_ridge(columns, design.actions, design.size, targets, weights, prior, count)

@@ -68,5 +68,5 @@ def fit_catalogue(design: Design, features: Features, rewards: Floats, weights: 
     variances[bends[0][of_context] | bends[1][of_action]] *= 0.2
     # A product probably matters as far as its two features' other products do.
     pools = [is_product * 1, kinds[0][of_context] * is_product, kinds[1][of_action] * is_product, pairs.ravel()[chosen]]
-    prior = Prior(variances, np.full(len(chosen), 1e-7), list(zip(pools, p.CATALOGUE_PULLS, strict=True)))
+    prior = Prior(variances, np.zeros(len(chosen)), list(zip(pools, p.CATALOGUE_PULLS, strict=True)))
     return Catalogue(encoder, latest, of_context, of_action), prior

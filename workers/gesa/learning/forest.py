@@ -77,6 +77,8 @@ def _grow(design: Design, groups: list[Indices], targets: Floats, weights: Float
     with sklearn.config_context(skip_parameter_validation=True):
         for rows in groups:
             columns, folds = design.columns[rows][:, axes], np.arange(len(rows)) % p.FOLDS
+            # A young decision's target can be extreme, so it must share its leaf.
+            learner.min_weight_fraction_leaf = min(0.8 * float(weights[rows].max() / weights[rows].sum()), 0.5)
             for number in range(p.TREES):
                 used = folds != number % p.FOLDS
                 given = np.asfortranarray(columns[used]), targets[rows[used]], weights[rows[used]]

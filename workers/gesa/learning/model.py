@@ -184,7 +184,7 @@ class Model(NamedTuple):
         size, rewards = len(later.action_types) + 1, news.rewards[news.are_last]
 
         def plus(totals: Floats | Indices, more: Floats) -> Floats:
-            return np.pad(totals.astype(float), (0, size - len(totals))) + np.bincount(later.actions, more, size)
+            return np.asarray(np.pad(totals, (0, size - len(totals))) + np.bincount(later.actions, more, size), float)
 
         changed = self._replace(
             action_types=later.action_types,

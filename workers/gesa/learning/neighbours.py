@@ -135,7 +135,7 @@ def fit_neighbours(
         shares = np.append(fitted.relevance, fitted.importance[named]) ** power
         shares = (shares / max(float(shares @ spreads), 1e-12)).astype(np.float32)
         axes = np.flatnonzero(shares[: len(fitted.relevance)])
-        metric = Metric(axes, np.sqrt(shares[axes]), named, np.float32(2) * shares[len(fitted.relevance) :])
+        metric = Metric(axes, np.sqrt(shares[axes]), named, (2 * shares[len(fitted.relevance) :]).astype(np.float32))
         places, best = metric.place(design.values, design.columns), best or Kernel(metric, failure)
         own = _left_out(metric, Neighbours(rows, design.actions, places, evidence, squares), trials, p.KERNEL_WIDTHS)
         distances = metric.between(places.take(trials), places.take(winners))

@@ -10,7 +10,7 @@ STRAY_VERDICTS, CLEAR_VERDICTS = (0.01, 0.05), 0.15  # shares of the rarer kind;
 # Delays (late)
 LADDER_STEPS, LADDER_PRIOR = 24, 3  # ages; items' worth of the view that a kind, a speed or an action is like all
 LEAST_EXPOSURE, FULL_NOISE, TRUSTED_SHARE, MINOR_KIND = 0.05, 0.1, 0.5, 0.02  # three values of F, and a variance
-SPEEDS, DELAY_COLUMNS, TIMING_GAIN = 3, 16, 0.015  # the last is the share of the delays' variance that speeds need
+SPEEDS, DELAY_COLUMNS, TIMING_GAIN = 4, 32, 0.015  # the last is the share of the delays' variance that speeds need
 LEAST_TIMED, FEW_YOUNG = 20, 0.005  # items, and a share of the rows, below which all have one speed
 
 # Rewards (histories, tickets)
@@ -33,7 +33,7 @@ LEAST_EFFECT, LEAST_EFFECT_ROWS = 0.05, 1200  # a variance, which shrinks beyond
 
 # Catalogues (catalogue)
 MOST_TERMS, CATALOGUE_LEVELS, PRODUCTS_VARIANCE, CATALOGUE_PULLS = 400, 100, 0.15, (3, 2, 2, 0.7)
-DISTINCT_ACTIONS = 10  # among more, what their features do not tell is at first taken to be small
+DISTINCT_ACTIONS = 5  # among more, what their features do not tell is at first taken to be small
 
 # Neighbours (bakeoff, texts)
 MOST_NEIGHBOURS, KERNEL_TRIALS, MOST_RIVALS, LEAST_NEIGHBOUR = 10_000, 256, 1500, 0.02  # rows; a share of a weight

@@ -19,7 +19,7 @@ class Prior(NamedTuple):
     """Variances by column, as shares of the reward's. They are only where the evidence starts from."""
 
     own: Floats
-    shared: Floats
+    shared: Floats  # all 0 where there is one group
     # Columns with one label in a pool probably matter alike, by so many coefficients' worth of evidence.
     pools: Sequence[tuple[Indices, float]]
     noise: float = p.FIRST_NOISE
@@ -74,17 +74,20 @@ def fit_ridge(
     crosses = np.array([scaled[span].T @ aims[span] for span in spans], np.float64)
     squares, count = float(weights @ np.square(targets[:, 0])), count or float(weights.sum())
     own, shared, noise = prior.own, prior.shared, prior.noise
+    pooled, is_shared = np.zeros(grams.shape[1:]), shared.any()
     for left in range(p.EVIDENCE_ROUNDS if rounds is None else rounds, -1, -1):
         ridge = noise / own
         inverses = np.linalg.inv(grams + np.diag(ridge))
         alone = inverses @ crosses
-        pooled = np.linalg.inv(np.diag(size * ridge + noise / shared) - inverses.sum(0) * np.outer(ridge, ridge))
+        if is_shared:
+            pooled = np.linalg.inv(np.diag(size * ridge + noise / shared) - inverses.sum(0) * np.outer(ridge, ridge))
         common = pooled @ (ridge[:, None] * alone.sum(0))
         coefficients = alone + inverses @ (ridge[:, None] * common)
         used, first = np.maximum(1 - np.einsum("gii->gi", inverses) * ridge, 0), coefficients[:, :, 0]
         if left:
-            used_shared = np.maximum(1 - pooled.diagonal() * noise / shared, 0)
             own = _reweigh(prior.own, own, prior.pools, np.square(first - common[:, 0]).sum(0), used.sum(0))
+        if left and is_shared:
+            used_shared = np.maximum(1 - pooled.diagonal() * noise / shared, 0)
             shared = _reweigh(prior.shared, shared, prior.pools, np.square(common[:, 0]), used_shared)
             shared[0] = prior.shared[0]
         explained = np.einsum("gi,gi", first, 2 * crosses[:, :, 0] - (grams @ first[:, :, None])[:, :, 0])

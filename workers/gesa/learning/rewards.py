@@ -146,7 +146,7 @@ def fit_positions(slots: Indices, actions: Indices, gains: Floats, weights: Floa
     """Returns each slot's factor on the reward above the floor, by iterative proportional fitting. The first has 1."""
     factors = np.ones(width := int(slots.max()) + 1)
     if width == 1 or weights @ gains <= 0:
-        return np.ones(1)
+        return factors
     cells, size = actions * width + slots, (int(actions.max()) + 1) * width
     gains = gains * (weights @ (gains > 1e-9)) / (weights @ gains)  # so that a typical gain is 1
     sums, counts = (np.bincount(cells, each, size).reshape(-1, width) for each in (weights * gains, weights))

@@ -1,0 +1,79 @@
+"""Switches each mechanism off in turn, and compares the reward that is earned live where it should matter most."""
+
+from functools import partial
+from itertools import product
+from unittest.mock import patch
+
+import numpy as np
+
+from benchmarks.harness import print_table, progress
+from benchmarks.learning import bakeoff
+from benchmarks.learning.common import run_all
+from benchmarks.learning.tables import table_names
+from gesa.learning import parameters
+from tests.support.incidents import play_incident
+from tests.support.late_worlds import LATE_WORLDS, Visits
+from tests.support.worlds import WORLDS, Story
+
+
+def _late(name, seed, **changes):
+    return Visits(LATE_WORLDS[name]._replace(**changes), seed).by_learner().mean()
+
+
+def _history(name, seed, **changes):
+    return Story(WORLDS[name]._replace(**changes), "", seed).play()
+
+
+def _tables(seed):
+    names = table_names()
+    return bakeoff.trial(names[seed % len(names)], False, "gesa", seed)
+
+
+# Each gives a score for a seed: the share of the attainable gain, or for the tables the mean reward.
+TASKS = {
+    "the best is the slowest": partial(_late, "the best is the slowest", decisions=3000),
+    "orders, then refunds": partial(_late, "orders, then refunds", decisions=3000),
+    "a number among idle ones": partial(_late, "orders, and the topic is a number among idle ones", decisions=3000),
+    "thumbs from few": partial(_late, "thumbs from few, and more from the unhappy", decisions=3000),
+    "nightly dip": partial(_history, "nightly dip", size=2000),
+    "all change": partial(_history, "all change", size=3000, moved=lambda passed, _: passed > 0.5),
+    "two topics change": partial(_history, "control", size=3000, moved=lambda passed, at: passed > 0.5 and at < 2),
+    "40 topics": partial(_history, "control", size=3000, topics=40),
+    "skewed revenue": partial(_history, "skewed revenue", size=2000),
+    "a recovery": lambda seed: play_incident(seed, [0], 100, 500)[100:].mean(),
+    "the bake-off's tables in turn": _tables,
+}
+# The task, and the constants that switch the mechanism off.
+MECHANISMS = {
+    "speeds of news": ("the best is the slowest", {"TIMING_GAIN": 1}),
+    "the discount of very young decisions": ("the best is the slowest", {"TRUSTED_SHARE": 1e-9}),
+    "developing parts": ("orders, then refunds", {"MINOR_KIND": 1}),
+    "knots": ("a number among idle ones", {"FEW_NUMBERS": 0}),
+    "more optimism for the neglected": ("thumbs from few", {"NEGLECT": 0}),
+    "the level": ("nightly dip", {"LEVEL_PENALTY": 1e9}),
+    "examining falls": ("all change", {"LEAST_FALL": 1}),
+    "finding changes": ("two topics change", {"MOST_CHANGES": 0}),
+    "tables of effects": ("40 topics", {"MOST_TABLES": 0}),
+    "winsorising": ("skewed revenue", {"HEAVY_TAIL": 1e9}),
+    "testing an action that is down": ("a recovery", {"PROBES": 0}),
+    "neighbours": ("the bake-off's tables in turn", {"KERNEL_SCORE": 1e9}),
+    "the forest": ("the bake-off's tables in turn", {"FOREST_NOISE": 0}),
+}
+
+
+def trial(task, constants, seed):
+    with patch.dict(vars(parameters), constants):
+        return TASKS[task](seed)
+
+
+def measure(options):
+    seeds, whole, rows = range(2 * options.seeds), {}, []
+    for name in options.only or MECHANISMS:
+        progress(name)
+        task, constants = MECHANISMS[name]
+        if task not in whole:
+            whole[task] = np.array(run_all(trial, product([task], [{}], seeds), options))
+        gains = whole[task] - run_all(trial, product([task], [constants], seeds), options)
+        gain = f"{gains.mean():+.3f} ± {gains.std(ddof=1) / len(gains) ** 0.5:.3f}"
+        rows.append([name, task, f"{whole[task].mean():.3f}", gain])
+    print_table([f"Mechanism, {len(seeds)} seeds", "Task", "With all", "Its gain, with the standard error"], rows)
