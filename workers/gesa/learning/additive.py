@@ -160,11 +160,11 @@ def fit_additive(
 
 def _prior(design: Design, width: int, weights: Floats, has_catalogue: bool) -> Prior:
     """The evidence cannot tell an action's effects from noise in its one row, so few rows start from small ones."""
-    share = min(weights.sum() / len(np.unique(design.actions)) / p.ROWS_FOR_EFFECTS, 1)
-    share *= min(p.DISTINCT_ACTIONS / design.size, 1) ** 2 if has_catalogue else 1
+    known = max(min(float(weights.sum()) / len(np.unique(design.actions)) / p.ROWS_FOR_EFFECTS, 1), 0.01)
+    share = min(p.DISTINCT_ACTIONS / design.size, 1) if has_catalogue else 1
     shape = np.append(1, np.where(design.encoder.are_bends[: width - 1], p.BEND_VARIANCE, 1)) / width
-    own, shared = shape * max(share, 1e-4), shape * p.SHARED_VARIANCE
-    own[0], shared[0] = p.INTERCEPT_VARIANCE * max(share, 1e-4) ** 0.5, 1
+    own, shared = shape * known * share**2, shape * p.SHARED_VARIANCE
+    own[0], shared[0] = p.INTERCEPT_VARIANCE * known * share, 1
     kinds = np.append(0, 1 + np.unique(design.encoder.kinds[: width - 1], return_inverse=True)[1])
     pools = kinds, np.arange(width)
     return Prior(own, shared, list(zip(pools, p.PULLS, strict=True)))

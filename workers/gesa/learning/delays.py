@@ -54,12 +54,8 @@ class Delays(NamedTuple):
         shares = self.ladder.at(dataset.ages, self.ladder.speeds(columns, dataset.actions))
         values = scale.targets(dataset.news.rewards, dataset.news.successes)
         if self.is_final:
-            targets, exposures = self._final(dataset, values, shares)
-            so_far = shares.max(0)
-        else:
-            targets, exposures, so_far = self._in_parts(dataset, values, shares, columns)
-        # Where little has come, an error in F would be multiplied many times. Discounting by age alone adds no bias.
-        return targets, exposures * np.minimum(so_far / p.TRUSTED_SHARE, 1)
+            return self._final(dataset, values, shares)
+        return self._in_parts(dataset, values, shares, columns)
 
     def _final(self, dataset: Dataset, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
         """A silent decision stands for the slower kind of news, as far as the faster kind would have come by now."""
@@ -74,14 +70,16 @@ class Delays(NamedTuple):
             targets += never[:, None] * (self.silent - targets)
         rows, values = dataset.news.rows[last := dataset.news.are_last], values[last]
         is_fast = (values[:, SUCCESS] > 0) != slower[rows]
-        lacking = is_fast * exposures[rows] * (1 - fast[rows]) / (fast[rows] + p.LEAST_EXPOSURE)
+        lacking = (
+            is_fast * exposures[rows] * (1 - fast[rows]) / (fast + p.LEAST_EXPOSURE * reported.max(0) + 1e-12)[rows]
+        )
         exposures[rows] = 1 - lacking
         targets[rows] += (values - targets[rows]) / exposures[rows, None]
-        return targets, exposures
+        awaited = (shares + p.LEAST_EXPOSURE) * reported + 1e-12
+        balance = awaited.min(0) / awaited.max(0)  # where both kinds travel alike, F cancels out
+        return targets, exposures * (balance + (1 - balance) * _trust(shares.max(0)))
 
-    def _in_parts(
-        self, dataset: Dataset, values: Floats, shares: Floats, columns: Matrix
-    ) -> tuple[Floats, Floats, Floats]:
+    def _in_parts(self, dataset: Dataset, values: Floats, shares: Floats, columns: Matrix) -> tuple[Floats, Floats]:
         """Gains and losses develop apart. A kind that is small or rare is not waited for: its estimate stands in."""
         news, size = dataset.news, len(dataset.actions)
         floors = np.square(p.MINOR_KIND / np.maximum(self.squares[:2, None], p.MINOR_KIND))
@@ -96,8 +94,13 @@ class Delays(NamedTuple):
             added[:, target] += np.bincount(news.rows, steps[:, target] / divisors[kinds, news.rows], size)
         if self.reading.meaning == "unknown":  # only the answered count, and they stand for the others of their age
             first = np.maximum(shares[4], np.maximum(exposures, p.LEAST_EXPOSURE))
-            return self.silent + added * first[:, None], exposures / first * dataset.are_answered, exposures
-        return self.silent + added, exposures, exposures
+            return self.silent + added * first[:, None], exposures * _trust(exposures) / first * dataset.are_answered
+        return self.silent + added, exposures * _trust(exposures)
+
+
+def _trust(so_far: Floats) -> Floats:
+    """Where little has come, an error in F would be multiplied many times. A discount by age alone adds no bias."""
+    return np.clip(so_far / p.TRUSTED_SHARE, p.LEAST_EXPOSURE, 1)
 
 
 def fit_delays(dataset: Dataset, reading: Reading, scale: Scale, columns: Matrix) -> Delays:
@@ -176,7 +179,8 @@ def _reported(dataset: Dataset, reading: Reading, masses: Floats, shares: Floats
     # An action that is more silent than the others, and has hardly shown one kind, probably has that kind to come.
     unseen = 1 / np.square(1 + counts)
     hidden = (heard.max() - heard) * unseen / (unseen.sum(0) + 1.01 - heard.max())
-    return np.asarray((rates + 1e-9) / (rates + hidden + 1e-9) * (heard + hidden.sum(0)))
+    seen = rates + p.LEAST_EXPOSURE * heard + 1e-9
+    return np.asarray(seen / (seen + hidden) * (heard + hidden.sum(0)))
 
 
 def _fit_ladder(dataset: Dataset, masses: Floats, columns: Matrix) -> Ladder:
@@ -188,7 +192,8 @@ def _fit_ladder(dataset: Dataset, masses: Floats, columns: Matrix) -> Ladder:
     rows, delays, masses = news.rows[usable], news.delays[usable], masses[:, usable]
     marks = np.quantile(delays, 1 - np.linspace(1, 0, p.LADDER_STEPS) ** 1.5, method="lower") if len(rows) else soonest
     edges = np.unique([np.append(marks, soonest) - each for each in (1e-6, 0)])  # many may have one delay
-    steps, reaches = edges.searchsorted(delays), edges.searchsorted(ages + 1e-7, "right")
+    # What came at the very end of its decision's life so far says nothing of growth, as when outcomes are loaded.
+    steps, reaches = edges.searchsorted(delays), edges.searchsorted(ages * 0.99, "right")
     masses = masses * (masses.sum(1) / (np.square(masses).sum(1) + 1e-12))[:, None]  # in typical items
 
     def climb(speeds: Indices, lateness: Matrix, cuts: Floats) -> Ladder:

@@ -103,7 +103,8 @@ def fit(dataset: Dataset) -> Model:
         fit_tail(rows.targets, predicted, actions, size, weights),
         fit_calibration(chances * factors, seen, weights[sample] / factors / level.weights[stretches]),
         scatter=np.append((squares + 3 * typical) / (mass + 3), typical) / fitted.model.ridge.noise,
-        signal=float(np.cov(predicted[:, BULK], aweights=weights, ddof=0)),
+        signal=(signal := float(np.cov(predicted[:, BULK], aweights=weights, ddof=0))),
+        misfit=p.MISFIT * signal * (len(design.ranked_features()) > 1),  # one feature alone interacts with none
         support=np.bincount(actions[are_counted], minlength=size + 1),
         successes=np.bincount(actions, weights * successes, size + 1).clip(0),
         outliers=answers[scale.are_outliers(answers)],
@@ -172,7 +173,8 @@ def _timeline(
 ) -> Timeline:
     set_aside, are_aside = [], np.zeros(len(times), bool)
     for change in sorted(changes, key=lambda each: -each.start):
-        if (aside := (change.kept <= 0.5) & ~are_aside).any():
+        at_once = [each.kept for each in changes if abs(each.start - change.start) < p.RECENT_ROWS]
+        if (aside := (np.prod(at_once, axis=0) <= 0.5) & ~are_aside).any():
             are_aside |= aside
             feature = change.feature if aside.sum() < 0.9 * change.start else None
             found = float(times[change.start]), int(aside.sum()), np.unique(design.actions[aside]), feature

@@ -75,6 +75,7 @@ class Model(NamedTuple):
     calibration: Calibration
     scatter: Floats  # by action: the variance of its rewards, against that of all; the last is for a new action
     signal: float  # the variance that it explains
+    misfit: float  # the variance of effects that its form cannot hold
     support: Indices  # by action: the decisions that count; the last is for a new action
     successes: Floats  # among those
     outliers: Floats  # the rewards that were capped
@@ -116,7 +117,7 @@ class Model(NamedTuple):
         are_untried = (near == 0) & (by_chance >= p.FEW_LIKE)
         novelty = np.exp(-near / p.FEW_LIKE) * np.maximum(1 - (near + 1) / (by_chance + 1), 0)
         # No model has the truth's form, and least of all where it has no like decisions to go by.
-        misfit = p.MISFIT * self.signal + p.UNTRIED_MISFIT * novelty * (self.signal + p.LEAST_SIGNAL)
+        misfit = self.misfit + p.UNTRIED_MISFIT * novelty * (self.signal + p.LEAST_SIGNAL)
         errors = (errors + misfit) * spread
 
         level, tail, unit = self.timeline.level, self.tail, self.scale.unit

@@ -128,7 +128,8 @@ def fit_neighbours(
     trials = np.arange(len(rows))[:: -(len(rows) // p.KERNEL_TRIALS + 1)][::-1]
     winners = np.flatnonzero(evidence[1] > 0)
     winners = winners[:: (step := len(winners) // p.MOST_RIVALS + 1)]
-    shortfalls = (failure - targets + fitted.residuals[rows])[trials, 0]  # the residuals, had they been failures
+    errors = (fitted.residuals[:, 0] / (1 - fitted.leverages))[rows[trials]]  # as if the regression lacked them too
+    shortfalls = failure[0] - targets[trials, 0] + errors  # the errors, had they been failures
     spreads, best = np.append(design.columns[trials].var(0), np.ones(len(named))), None
     rivalries, priors = np.reshape(p.RIVALRIES, (-1, 1, 1, 1)), np.reshape(p.KERNEL_PRIORS, (-1, 1))
     for power in p.METRIC_POWERS:
@@ -143,11 +144,11 @@ def fit_neighbours(
         rivals = np.array([closeness(distances, width) @ evidence[1, winners] * step for width in p.KERNEL_WIDTHS])
         rivals = rivalries * rivals[:, None]  # by rivalry, width, prior and trial
         shifts = (own[:, None, :, 2] + rivals * shortfalls) / (own[:, None, :, 0] + rivals + priors)
-        gains = shifts * (2 * evidence[2, trials] - shifts * evidence[0, trials])
+        gains = shifts * (2 * errors - shifts) * weights[trials]
         merits = gains.mean(-1)
         at, plain = (np.unravel_index(each.argmax(), each.shape) for each in (merits, merits[:1]))
         at = at if _is_clear(gains[at] - gains[plain], 1) else plain
-        if _is_clear(gains[at], p.KERNEL_SCORE) and merits[at] > best.gain:
+        if _is_clear(gains[at], p.KERNEL_SCORE) and merits[at] > max(best.gain, p.LEAST_GAIN):
             chosen = p.KERNEL_WIDTHS[at[1]], p.KERNEL_PRIORS[at[2]], p.RIVALRIES[at[0]], float(merits[at])
             best = Kernel(metric, failure, *chosen)
     assert best

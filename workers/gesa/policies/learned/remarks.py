@@ -11,7 +11,7 @@ from gesa.policies.wording import listing, readable
 from gesa.settings import DomainSettings
 
 _NOTABLE_LEVEL = 0.4  # standard deviations of the reward
-_NOTABLE_SHARE = 0.03  # of the decisions
+_NOTABLE_SHARE, _NOTABLE_TRIALS = 0.03, 0.05  # of the decisions
 _GROUNDS = {
     "good news": "only good news is reported",
     "bad news": "only bad news is reported",
@@ -24,7 +24,7 @@ def of_model(model: Model, features: Sequence[str], settings: DomainSettings) ->
     """Returns sentences for a reply's `reasoning`, and its warnings."""
     changes, reading = list(_of_changes(model, features))[:3], model.delays.reading
     remarks = changes[:1]
-    if is_open := model.timeline.trials.sum() > _NOTABLE_SHARE:
+    if is_open := model.timeline.trials.sum() > _NOTABLE_TRIALS:
         remarks.append("Rewards have fallen, so some actions are tried more for a while.")
     if model.scale.bar is not None:
         remarks.append(

@@ -1,0 +1,231 @@
+"""Silence, young decisions and the settings about them, through the store."""
+
+import random
+
+import numpy as np
+import pytest
+
+from gesa import Refused, SettingsError
+from gesa.overview.service import Overview
+from gesa.policies.learned import fit
+from tests.support.bandit import START
+from tests.support.events import action, at, outcome
+
+DAY = 86_400
+
+
+def send(store, chances, count=900, start=0, by_subject=False, **news):
+    """An hour apart. Each action gets that news with its own chance, half an hour later."""
+    dice = random.Random(start)
+    for number in range(start, start + count):
+        type, time = list(chances)[number % len(chances)], START + 3600 * number
+        taken = {"type": type, "probability": 1 / len(chances)}
+        store.record_action(action(str(number), action=taken, timestamp=time, subject=f"s{number}"))
+        about = (
+            {"id": f"o{number}", "domain": "ops", "subject": f"s{number}"} if by_subject else {"episodeId": str(number)}
+        )
+        if dice.random() < chances[type]:
+            store.record_outcome(about | {"observedAt": time + 1800} | news)
+
+
+def expected(store, **fields):
+    return {each.type: each.expected_reward for each in store.recommend("ops", **fields).alternatives_considered}
+
+
+@pytest.fixture
+def fits(monkeypatch):
+    made, original = [], fit.fit
+    monkeypatch.setattr(fit, "fit", lambda dataset: made.append(len(dataset.actions)) or original(dataset))
+    return made
+
+
+@pytest.mark.parametrize(
+    ("config", "news", "meaning", "rewards"),
+    [
+        ("", {"success": True}, "failure", (0.3, 0.1)),
+        ("", {"reward": 1, "by_subject": True}, "failure", (0.3, 0.1)),
+        ("", {"success": False}, "success", (0.7, 0.9)),
+        ("", {"reward": -1}, "success", (-0.3, -0.1)),
+        ('outcome_deadline = "900d"', {"success": True}, "failure", (0.3, 0.1)),
+        ("default_reward = -1", {"success": True}, "failure", (-0.4, -0.8)),
+        ('silence = "unknown"', {"success": True}, "unknown", (1, 1)),
+    ],
+)
+def test_silence_counts_as_the_reply_the_evaluation_and_the_dashboard_say(open_store, config, news, meaning, rewards):
+    send(store := open_store(f"[defaults]\n{config}\n"), {"a": 0.3, "b": 0.1}, **news)
+    assert expected(store) == pytest.approx(dict(zip("ab", rewards, strict=True)), abs=0.08)
+    [evaluation] = store.evaluate(policies=["uniform"])
+    shown = Overview(store.admin().installation(), store.settings).domain("", "ops")["silence"]
+    assert (evaluation.silence.meaning, shown.summary) == (meaning, evaluation.silence.summary)
+    assert f"Silence is read as {meaning}" in shown.summary and shown.summary in store.recommend("ops").reasoning
+    assert evaluation.logged.value == pytest.approx(np.mean(rewards), abs=0.06)
+
+
+def test_ratings_from_few_name_the_setting(store):
+    for number in range(600):
+        store.record_action(action(str(number), "ab"[number % 2], timestamp=at(number / 24)))
+        if number % 10 < 2:
+            rating = [4, 5, 5][number // 10 % 3] if number % 2 else [1, 2, 3][number // 10 % 3]
+            store.record_outcome({"episodeId": str(number), "reward": rating, "observedAt": at(number / 24 + 0.01)})
+    assert expected(store) == pytest.approx({"a": 2, "b": 4.67}, abs=0.1)
+    assert "`silence`" in store.recommend("ops").warnings[0] and "`silence`" in store.evaluate()[0].warnings[0]
+
+
+def test_rare_outcomes_end_the_cold_start(store):
+    send(store, {"a": 0.04, "b": 0}, count=600, success=True)
+    reply = store.recommend("ops")
+    assert store.status().complete < 20 and not reply.cold_start and reply.alternatives_considered[0].type == "a"
+
+
+def test_a_silent_decision_counts_without_a_refit(store, fits):
+    send(store, {"a": 0.5, "b": 0.5}, count=400, success=True)
+    before = expected(store)
+    send(store, {"b": 0}, count=4, start=400)
+    after = expected(store)
+    assert len(fits) == 1 and after["b"] < before["b"] - 0.004 and after["a"] == pytest.approx(before["a"], abs=0.002)
+
+
+@pytest.mark.parametrize("config", ["", 'outcome_deadline = "1d"'])
+def test_neither_parts_nor_a_simulation_in_the_past_cost_a_refit_each(open_store, fits, config):
+    store = open_store(f"[defaults]\n{config}\n")
+    send(store, {"a": 0.5, "b": 0.2}, count=800, part="click", reward=0.1)
+    for number in range(800, 900):
+        advice = store.recommend("ops", ["a", "b"], episode_id=str(number), as_of=(now := START + 3600 * number))
+        store.record_action(advice.event)
+        store.record_outcome({"episodeId": str(number - 3), "part": "order", "reward": 4.1, "observedAt": now + 1})
+        store.record_outcome({"episodeId": str(number - 5), "part": "refund", "reward": -0.7, "observedAt": now + 2})
+    assert 4 <= len(fits) <= 7
+    live = store.recommend("ops", id="q", as_of=now + 3)
+    assert open_store(f"[defaults]\n{config}\n").recommend("ops", id="q", as_of=now + 3) == live
+
+
+def test_as_of_hides_later_parts_alone(store):
+    send(store, {"a": 1, "b": 1}, count=100, part="click", reward=1)
+    before = expected(store, as_of=START + 10 * DAY)
+    for number in range(0, 100, 2):
+        store.record_outcome({"episodeId": str(number), "part": "order", "reward": 9, "observedAt": START + 20 * DAY})
+    assert expected(store, as_of=START + 10 * DAY) == before == pytest.approx({"a": 1, "b": 1})
+    assert expected(store) == pytest.approx({"a": 10, "b": 1}, abs=0.3)
+
+
+def test_a_busy_domain_with_slow_outcomes_keeps_mature_decisions_in_its_window(open_store):
+    store = open_store("[defaults]\nwindow = 400\n")
+    for number in range(3000):
+        store.record_action(action(str(number), "ab"[number % 2], timestamp=at(number / 100)))
+        if number % 10 in (0, 2, 4, 5) and number < 2000:
+            store.record_outcome(outcome(str(number), observedAt=at(number / 100 + 10)))
+    assert expected(store) == pytest.approx({"a": 0.6, "b": 0.2}, abs=0.06)
+
+
+@pytest.mark.parametrize("is_advised", [False, True])
+def test_a_short_outage_leaves_the_leader_most_of_the_draws(store, is_advised):
+    dice = random.Random(0)
+    for number in range(2064):
+        topic, type = dice.choice("abcd"), dice.choice("abcd")
+        type = topic if is_advised and number > 600 else type
+        success = number < 2000 and dice.random() < (0.7 if type == topic else 0.4)
+        store.record_action(
+            action(str(number), type, context={"features": {"topic": topic}}, timestamp=at(number / 99))
+        )
+        store.record_outcome(outcome(str(number), success, observedAt=at(number / 99)))
+    reply = store.recommend({"domain": "ops", "features": {"topic": "a"}})
+    leader = reply.alternatives_considered[0]
+    assert leader.type == "a" and leader.probability > (0.75 if is_advised else 0.95)
+    assert ("tried more" in reply.reasoning) == is_advised != any("their order" in each for each in reply.warnings)
+
+
+def test_an_estimate_that_rests_on_no_like_episode_says_so(store):
+    for number in range(1000):
+        size = number % 100
+        store.record_action(action(str(number), "ab"[size > 70], context={"features": {"size": size}}))
+        store.record_outcome(outcome(str(number), number % 7 < 4))
+    small, large = (store.recommend({"domain": "ops", "features": {"size": size}}, ["b"]) for size in (5, 90))
+    assert "no like episode" in small.reasoning and "no like episode" not in large.reasoning
+    assert [each.alternatives_considered[0].extrapolated for each in (small, large)] == [True, None]
+
+
+@pytest.mark.parametrize("policy", ["learned", "gesa"])
+@pytest.mark.parametrize(
+    "config",
+    [
+        "reward_range = [0, 10]",
+        "exclude = [{since = 2026-03-13, until = '2026-03-15T00:00:00Z', actions = ['b*']}]",
+        "exclude = [{since = 2026-03-13T13:00:00+01:00}]",
+    ],
+)
+def test_what_is_set_aside_is_kept_but_neither_learned_from_nor_judged(open_store, policy, config):
+    store = open_store(f'[defaults]\npolicy = "{policy}"\n{config}\n')
+    for number in range(130):
+        type, day = "b" if number >= 100 else "ab"[number % 2], number / 100 + 9 * (number >= 100)
+        taken = {"type": type, "source": "gesa_recommended"}
+        store.record_action(action(str(number), action=taken, timestamp=at(day), holdout=number % 4 < 2))
+        reward = 500 if number >= 100 else 1 + (type == "a")
+        store.record_outcome({"episodeId": str(number), "reward": reward, "observedAt": at(day)})
+    assert expected(store) == pytest.approx({"a": 2, "b": 1}, abs=0.05)
+    [evaluation] = store.evaluate()
+    assert (evaluation.complete, sum(each.episodes for each in evaluation.by_source.values())) == (130, 100)
+    assert Overview(store.admin().installation(), store.settings).domain("", "ops")["uplift"] == evaluation.uplift
+    assert evaluation.uplift.holdout_reward == 1.5 and any("30" in each for each in evaluation.warnings)
+    assert any("30 outcomes are set aside" in each for each in store.recommend("ops").warnings) == ("range" in config)
+    assert store.get("129").episode.outcome.reward == 500
+
+
+def test_stored_settings_take_effect_at_once(store):
+    send(store, {"a": 0.5, "b": 0.2}, success=True)
+    assert expected(store)["a"] < 0.6
+    store.config.set("domains.ops.silence", "unknown")
+    store.config.set("domains.ops.exclude", [{"since": "2020-01-01", "until": "2030-01-01", "actions": ["b"]}])
+    assert expected(store) == pytest.approx({"a": 1})
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ('silence = "fail"', "expected auto or failure or success or unknown"),
+        ("reward_range = [5, 1]", r"expected \[low, high\]"),
+        ("reward_range = [5]", "reward_range"),
+        ("exclude = [{since = 'soon'}]", r"exclude\[0\].since is 'soon'"),
+        ("exclude = [{since = 2026-02-02, until = 2026-01-01}]", "before its until"),
+        ("exclude = [{}]", "before its until"),
+        ("exclude = [{from = 2026-02-02}]", "from is not a setting"),
+        ('policy = "mine.py"', "or module:function"),
+    ],
+)
+def test_a_wrong_setting_is_refused_by_name(open_store, config, words):
+    with pytest.raises(SettingsError, match=words):
+        open_store(f"[defaults]\n{config}\n")
+
+
+class Contrary:
+    """It prefers the last action that it knows."""
+
+    def __init__(self, dataset):
+        self.size = len(dataset.action_types)
+
+    def predict(self, contexts, candidates):
+        means = np.tile(candidates.actions / self.size, (len(contexts.embeddings), 1))
+        return means, np.full(means.shape, 1e-4)
+
+
+class Shapeless(Contrary):
+    def predict(self, contexts, candidates):
+        return [1], [1]
+
+
+def test_a_policy_of_one_s_own_decides_and_can_be_judged(open_store):
+    name = f"{__name__}:Contrary"
+    send(store := open_store(f'[domains.ops]\npolicy = "{name}"\n'), {"a": 0.5, "b": 0.2}, count=400, success=True)
+    reply = store.recommend("ops", id="q")
+    assert (reply.strategy.type, reply.alternatives_considered[0].expected_reward) == ("b", 0.5)
+    assert reply.probability > 0.99 and reply.episode_refs
+    own, learned = store.evaluate("ops", policies=[name, "learned"])[0].policies
+    assert own.snips.value < 0.35 < learned.snips.value
+    with pytest.raises(Refused, match="or the domain's own"):
+        store.evaluate("ops", policies=[f"{__name__}:Shapeless"])
+
+
+@pytest.mark.parametrize(("name", "words"), [("no_such:fit", "No module named"), (f"{__name__}:Shapeless", "of shape")])
+def test_one_that_fails_is_named_in_every_reply(open_store, name, words):
+    send(store := open_store(f'[defaults]\npolicy = "{name}"\n'), {"a": 0.5, "b": 0.2}, count=100, success=True)
+    reply = store.recommend("ops", ["a", "b"])
+    assert reply.probability == 0.5 and words in reply.warnings[0]
