@@ -65,3 +65,49 @@ def test_outcomes_that_were_loaded_long_after_their_actions_are_no_delays(loads)
 def test_the_advice_learns_live(name):
     gains = Visits(LATE_WORLDS[name]._replace(decisions=3000), seed=0).by_learner()
     assert gains[-1000:].mean() > 0.75
+
+
+def random_log(news, choose=lambda dice, day: dice.integers(3), size=6000):
+    """Thirty days. `news(dice, action, day)` gives pairs of the days that an outcome takes and its fields."""
+    dice, simulation = np.random.default_rng(0), Simulation(3, np.linspace(0, 30 * DAY, size))
+    for round, time in enumerate(simulation.times.tolist()):
+        action = simulation.actions[round] = choose(dice, time / DAY)
+        for late, outcome in news(dice, action, time / DAY):
+            simulation.tell(round, time + late * DAY, **outcome)
+    simulation.refit(now=30 * DAY)
+    return simulation
+
+
+@pytest.mark.parametrize("stall", [(26, 30), (15, 27), (15, 30)])
+@pytest.mark.parametrize("is_good", [True, False])
+def test_a_feed_that_stalls_changes_neither_the_order_nor_the_figures(stall, is_good):
+    rates = np.array([0.05, 0.1, 0.15] if is_good else [0.15, 0.1, 0.05])
+    simulation = random_log(
+        lambda dice, action, day: (
+            [(0.01, {"success": is_good})] * bool(dice.random() < rates[action] and not stall[0] < day <= stall[1])
+        ),
+        lambda dice, day: 0 if day > stall[0] and dice.random() < 0.7 else dice.integers(3),
+    )
+    assert simulation.predict([0]).means[0] == pytest.approx(rates if is_good else 1 - rates, abs=0.03)
+
+
+def test_an_action_that_is_seldom_rated_is_judged_by_its_own_ratings():
+    def news(dice, action, _):
+        return [(0.01, {"reward": min(2 + action + dice.integers(3), 5)})] * (
+            dice.random() < [0.3, 0.15, 0.015][action]
+        )
+
+    assert random_log(news).predict([0]).means[0] == pytest.approx([3, 4, 4.67], abs=0.2)
+
+
+def test_a_new_action_is_not_tried_on_and_on_while_its_outcomes_are_awaited():
+    def share(days):
+        simulation = random_log(
+            lambda dice, action, _: (
+                [(dice.uniform(4, 6), {"success": False})] * bool(dice.random() < 0.05 + 0.1 * action)
+            ),
+            lambda dice, day: 2 if day > 30 - days else dice.integers(2),
+        )
+        return simulation.chances([0])[0, 2]
+
+    assert share(0.01) > 0.9 and share(3) < 0.2

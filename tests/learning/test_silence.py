@@ -33,6 +33,10 @@ DOMAINS = {
     "thumbs": (lambda d: thumbs(d, 0.2, 0.6), "unknown", 0, False),
     "some outcomes are lost": (lambda d: thumbs(d, 0.7, 0.9), "unknown", 0, True),
     "ratings": (lambda d: maybe(d, 0.1, reward=d.integers(1, 6)), "unknown", 0, True),
+    "half stars": (lambda d: maybe(d, 0.1, reward=d.integers(2, 11) / 2), "unknown", 0, True),
+    "scores out of 100": (lambda d: maybe(d, 0.2, reward=d.integers(30, 101)), "unknown", 0, True),
+    "a price list": (lambda d: maybe(d, 0.1, reward=d.choice([49, 79, 99])), "failure", 0, True),
+    "thumbs as parts": (lambda d: maybe(d, 0.2, part="thumb", reward=d.choice([-1, 1])), "unknown", 0, False),
     "a score for all": (lambda d: [{"reward": d.normal(100)}], "unknown", 0, False),
 }
 

@@ -71,6 +71,25 @@ def test_ratings_from_few_name_the_setting(store):
     assert "`silence`" in store.recommend("ops").warnings[0] and "`silence`" in store.evaluate()[0].warnings[0]
 
 
+@pytest.mark.parametrize("times", ["dates alone", "no timestamps"])
+def test_coarse_or_missing_times_do_not_tell_the_outcome(store, times):
+    dice = random.Random(0)
+    for number in range(3000):
+        event, time = action(str(number), "ab"[number % 2]), START + 864 * number
+        del event["timestamp"]
+        store.record_action(event | ({"timestamp": time} if times == "dates alone" else {}))
+        if dice.random() < [0.3, 0.1][number % 2]:
+            store.record_outcome(outcome(str(number), observedAt=time // DAY * DAY))
+    assert expected(store) == pytest.approx({"a": 0.3, "b": 0.1}, abs=0.03)
+
+
+@pytest.mark.parametrize("config", ["reward_range = [5, 9]", "exclude = [{since = 2020-01-01}]"])
+def test_settings_that_leave_nothing_are_named(open_store, config):
+    send(store := open_store(f"[defaults]\n{config}\n"), {"a": 0.5, "b": 0.2}, count=100, success=True)
+    reply = store.recommend("ops", ["a", "b"])
+    assert (reply.probability, reply.confidence) == (0.5, 0) and "sets them all aside" in reply.warnings[0]
+
+
 def test_rare_outcomes_end_the_cold_start(store):
     send(store, {"a": 0.04, "b": 0}, count=600, success=True)
     reply = store.recommend("ops")
@@ -183,10 +202,13 @@ def test_stored_settings_take_effect_at_once(store):
     [
         ('silence = "fail"', "expected auto or failure or success or unknown"),
         ("reward_range = [5, 1]", r"expected \[low, high\]"),
+        ("reward_range = [0, inf]", "both finite"),
+        ("exclude = [{since = 2026}]", "expected a time"),
+        ('policy = "mine.py:fit"', "or module:function"),
         ("reward_range = [5]", "reward_range"),
         ("exclude = [{since = 'soon'}]", r"exclude\[0\].since is 'soon'"),
-        ("exclude = [{since = 2026-02-02, until = 2026-01-01}]", "before its until"),
-        ("exclude = [{}]", "before its until"),
+        ("exclude = [{since = 2026-02-02, until = 2026-01-01}]", "an until that is later"),
+        ("exclude = [{}]", "an until that is later"),
         ("exclude = [{from = 2026-02-02}]", "from is not a setting"),
         ('policy = "mine.py"', "or module:function"),
     ],
@@ -224,8 +246,54 @@ def test_a_policy_of_one_s_own_decides_and_can_be_judged(open_store):
         store.evaluate("ops", policies=[f"{__name__}:Shapeless"])
 
 
-@pytest.mark.parametrize(("name", "words"), [("no_such:fit", "No module named"), (f"{__name__}:Shapeless", "of shape")])
+@pytest.mark.parametrize(
+    ("name", "words"),
+    [("no_such:fit", "No module named"), (f"{__name__}:Shapeless", "of shape"), ("builtins:print", "returned None")],
+)
 def test_one_that_fails_is_named_in_every_reply(open_store, name, words):
     send(store := open_store(f'[defaults]\npolicy = "{name}"\n'), {"a": 0.5, "b": 0.2}, count=100, success=True)
     reply = store.recommend("ops", ["a", "b"])
     assert reply.probability == 0.5 and words in reply.warnings[0]
+
+
+def odd_events(dice):
+    """Yields the name of a method and an event, about in the order of time. Each domain has its own habits."""
+    habits = {
+        each for each in ("parts", "bad", "slots", "vector", "described", "clocks", "tuned") if dice.random() < 0.5
+    }
+    answered, late, step = dice.choice([0.1, 0.5, 1]), dice.choice([0, 30, 9000]), dice.choice([0, 1, 600])
+    for number in range(260):
+        time = START + step * number + ("clocks" in habits and dice.random() < 0.03) * dice.choice([-1e9, 1e9])
+        features = {name: dice.choice([0, 1, dice.random(), "x"]) for name in "pqrs" if dice.random() < 0.8}
+        context = {"features": features} | ({"vector": [dice.random(), 1]} if "vector" in habits and number % 3 else {})
+        taken = {"type": f"t{dice.randrange(2 + number // 40)}"}
+        taken |= {"slot": dice.randrange(3)} if "slots" in habits else {}
+        taken |= {"features": {"price": dice.random()}} if "described" in habits and number % 5 else {}
+        taken |= {"parameters": {"amount": dice.random()}} if "tuned" in habits else {}
+        yield "record_action", action(str(number), context=context, action=taken, timestamp=time)
+        for part in ("", "cost", "order") if "parts" in habits else ("",):
+            if dice.random() < answered:
+                about = max(number - dice.randrange(40), 0) if part else number
+                reward = dice.choice([1, 1, 40.1, 1e9 * (number == 99)] + [0, -1] * ("bad" in habits))
+                news = {"reward": reward, "observedAt": time + late * dice.random(), "revision": number + 1}
+                yield "record_outcome", {"episodeId": str(about)} | news | ({"part": part} if part else {})
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("seed", range(24))
+def test_odd_histories_fit_and_give_the_same_answers_after_a_restart(open_store, seed):
+    store, dice = open_store(), random.Random(seed)
+
+    def ask(as_of=None):
+        candidates = [{"type": "t0", "tune": {"amount": {"min": 0, "max": 1}}}, "t1", "t7", "new"]
+        reply = store.recommend({"domain": "ops", "features": {"p": 0.5}}, candidates, id="q", as_of=as_of)
+        assert not any("failed" in each for each in reply.warnings) and 0 < reply.probability <= 1
+        return reply
+
+    for method, event in odd_events(dice):
+        getattr(store, method)(event)
+        if dice.random() < 0.05:
+            ask()
+    live = ask(), ask(START + 200)
+    store = open_store()
+    assert (ask(), ask(START + 200)) == live

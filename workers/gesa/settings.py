@@ -44,7 +44,7 @@ _TAU_DAYS = {
 }
 _DURATION_NAMES = re.compile(r".*(deadline|ttl|interval|timeout|_window|retention)")
 _WATCH_OPTIONS = {"context", "scope", "candidates", "default"}
-_FUNCTION = re.compile(r"[\w.]+:[\w.]+")
+_FUNCTION = re.compile(r"[\w.]+(?<!\.py):[\w.]+")
 _ADDRESS = re.compile(r"\S+:\d{1,5}")
 
 
@@ -279,8 +279,10 @@ def _read_domain(values: dict[str, Any], where: str) -> DomainSettings:
         raise SettingsError(
             f"the setting {where}policy is {own.policy!r}; expected learned or gesa, or module:function"
         )
-    if own.reward_range and not own.reward_range[0] < own.reward_range[1]:
-        raise SettingsError(f"the setting {where}reward_range is {list(own.reward_range)}; expected [low, high]")
+    if own.reward_range and not -1e300 <= own.reward_range[0] < own.reward_range[1] <= 1e300:
+        raise SettingsError(
+            f"the setting {where}reward_range is {list(own.reward_range)}; expected [low, high], both finite"
+        )
     least = 0 if "attribution_window" in values else own.outcome_deadline or 0
     return replace(own, attribution_window=max(own.attribution_window, least))
 
@@ -291,13 +293,15 @@ def _read_exclusion(fields: dict[str, Any], where: str) -> Exclusion:
     for name in fields.keys() & {"since", "until"}:
         try:
             fields[name] = parse_time(value.isoformat() if isinstance(value := fields[name], date) else value)
+            if str(value).isdigit() and int(value) < 1e8:  # a year, or a date without dashes, and no epoch
+                raise ValueError(value)
         except (ValueError, OverflowError):
             raise SettingsError(
                 f"the setting {where}{name} is {value!r}; expected a time such as 2026-04-02T10:00:00Z"
             ) from None
     exclusion = _convert(fields, Exclusion, where)
     if not fields or exclusion.span[0] >= exclusion.span[1]:
-        raise SettingsError(f"the setting {where[:-1]} needs a since that is before its until")
+        raise SettingsError(f"the setting {where[:-1]} needs a since, an until that is later, or actions")
     return exclusion
 
 

@@ -35,7 +35,8 @@ def recommend(
         reply = client.recommend(context, candidate or None, scope=scope, subject=subject, count=count)
         if not reply.alternatives_considered:
             known = ", ".join(client.status().domains) or "none"
-            raise GesaError(f"{reply.reasoning} Import more, or add --candidate ACTION; the domains are: {known}")
+            hint = f"Import more, or add --candidate ACTION; the domains are: {known}"
+            raise GesaError(" ".join([reply.reasoning, hint] if reply.cold_start else reply.warnings or [hint]))
     chosen = [each.strategy.type for each in reply.slots]
     print(*chosen or ["No action"], reply.reasoning, sep="\n")
     for rank, each in enumerate(reply.alternatives_considered):

@@ -205,7 +205,9 @@ class Log:
         if self._out_of_range and self._settings.reward_range:
             yield out_of_range(self._out_of_range, self._settings.reward_range)
         if (share := float(np.mean(~self._are_settled)) if len(self._rewards) else 0) > _MANY:
-            yield f"{share:.0%} of the outcomes are still pending. If bad news is slower, these figures flatter."
+            pending = "of the outcomes are still pending. If bad news is slower, these figures flatter"
+            young = "of the decisions are too young to be judged"
+            yield f"{share:.0%} {pending if self._reading.meaning == 'unknown' else young}."
         if self._assumed and self._reading.meaning == "failure":
             yield f"{self._assumed:,} outcomes were assumed at their deadline, and count as failures."
         if len(sources.keys() - {"holdout"}) > 1:

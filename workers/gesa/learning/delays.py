@@ -13,7 +13,7 @@ from gesa.learning import parameters as p
 from gesa.learning.dataset import Dataset, Flags, Floats, Indices, Matrix
 from gesa.learning.regression import Prior, fit_ridge
 from gesa.learning.rewards import BULK, SUCCESS, Scale
-from gesa.learning.silence import Reading
+from gesa.learning.silence import Reading, old_age
 
 _BAD, _GOOD = 0, 1  # the kinds of final news; news in parts has those of `_masses`
 
@@ -42,6 +42,7 @@ class Delays(NamedTuple):
 
     reading: Reading
     ladder: Ladder
+    old_age: float  # by which nearly all news has come
     is_final: bool  # whether a decision's first news is, as a rule, its last
     silent: Floats  # the targets of a decision before any news
     typical: Floats  # (kinds, targets): the mean of final news, or what a kind of part adds to a decision
@@ -56,6 +57,10 @@ class Delays(NamedTuple):
         if self.is_final:
             return self._final(dataset, values, shares)
         return self._in_parts(dataset, values, shares, columns)
+
+    def awaited(self, dataset: Dataset, exposures: Floats) -> Floats:
+        """Returns how much each decision has yet to tell."""
+        return (1 - exposures) * (dataset.ages >= 0) * (dataset.ages < self.old_age)
 
     def _final(self, dataset: Dataset, values: Floats, shares: Floats) -> tuple[Floats, Floats]:
         """A silent decision stands for the slower kind of news, as far as the faster kind would have come by now."""
@@ -119,7 +124,9 @@ def fit_delays(dataset: Dataset, reading: Reading, scale: Scale, columns: Matrix
     if is_final:
         typical = (masses @ values + 1e-9 * silent) / (masses.sum(1, keepdims=True) + 1e-9)
         none = np.empty(0), np.empty((0, 0, 0), np.float32)
-        return Delays(reading, ladder, True, silent, typical, *none, _reported(dataset, reading, masses, shares))
+        return Delays(
+            reading, ladder, old_age(news), True, silent, typical, *none, _reported(dataset, reading, masses, shares)
+        )
     shares *= dataset.are_answered if reading.meaning == "unknown" else 1
     typical = np.array([np.bincount(kinds, each, 5) for kinds, each in zip(_kinds(steps), steps.T, strict=True)])
     typical = (typical / (shares.sum(1) + 1e-9)).T
@@ -132,7 +139,17 @@ def fit_delays(dataset: Dataset, reading: Reading, scale: Scale, columns: Matrix
         unit, rows = squares[kind] ** 0.5 + 1e-9, np.flatnonzero(weights)
         beyond = (amounts[rows] / weights[rows] - typical[kind, BULK]) / unit
         expected.append(unit * _regress(dataset, columns, rows, beyond, weights[rows])[0])
-    return Delays(reading, ladder, False, silent, typical, squares, np.array(expected, np.float32), np.empty((2, 0)))
+    return Delays(
+        reading,
+        ladder,
+        old_age(news),
+        False,
+        silent,
+        typical,
+        squares,
+        np.array(expected, np.float32),
+        np.empty((2, 0)),
+    )
 
 
 def _regress(
@@ -176,9 +193,10 @@ def _reported(dataset: Dataset, reading: Reading, masses: Floats, shares: Floats
         kind, reported = int(reading.meaning == "success"), np.ones((2, size))
         reported[kind] = np.minimum(rates[kind] / (1 - rates[1 - kind] + 1e-9), 0.99)
         return reported
-    # An action that is more silent than the others, and has hardly shown one kind, probably has that kind to come.
-    unseen = 1 / np.square(1 + counts)
-    hidden = (heard.max() - heard) * unseen / (unseen.sum(0) + 1.01 - heard.max())
+    # Where some action hears of nearly every decision, a more silent one probably has news to come, of a kind that it
+    # has hardly shown and others have.
+    unseen, is_whole = (pooled > 0) / np.square(1 + counts), heard.max() > p.NEARLY_ALL
+    hidden = is_whole * (heard.max() - heard) * unseen / (unseen.sum(0) + 1.01 - heard.max())
     seen = rates + p.LEAST_EXPOSURE * heard + 1e-9
     return np.asarray(seen / (seen + hidden) * (heard + hidden.sum(0)))
 

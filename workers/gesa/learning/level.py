@@ -27,18 +27,22 @@ def steady(targets: int) -> Level:
     return Level(np.zeros(1, np.intp), np.zeros((1, targets)), np.ones(1), np.ones(1), 0)
 
 
-def fit_level(targets: Floats, predicted: Floats, weights: Floats, floor: float) -> Level:
-    """`predicted` is by a regression that has no term for time. `floor` is the first target's least value."""
-    residuals = targets - predicted
-    starts = _partition(residuals[:, 0] - np.average(residuals[:, 0], weights=weights), weights)
+def fit_level(
+    targets: Floats, predicted: Floats, weights: Floats, anchor: float, starts: Indices | None = None
+) -> Level:
+    """`predicted` is by a regression that has no term for time. `anchor` is the first target's value in an outage."""
+    if starts is None:
+        residuals = targets[:, 0] - predicted[:, 0]
+        starts = _partition(residuals - np.average(residuals, weights=weights), weights)
     if len(starts) == 1:
         return steady(targets.shape[1])
     stretches = block_of(starts, len(weights))
     seen, expected = (np.array([mean_by(stretches, own, weights) for own in each.T]).T for each in (targets, predicted))
-    slopes = ((seen[:, 0] - floor) / np.maximum(expected[:, 0] - floor, 1e-9)).clip(1e-3, 1)
+    slopes = ((seen[:, 0] - anchor) * (spans := expected[:, 0] - anchor) / (spans**2 + 1e-12)).clip(1e-3, 1)
     offsets = seen - slopes[:, None] * expected
     errors = np.square(targets[:, 0] - offsets[stretches, 0] - slopes[stretches] * predicted[:, 0])
     noise = (mean_by(stretches, errors, weights) / (np.average(errors, weights=weights) + 1e-9)).clip(slopes, 1)
+    weights = weights * np.where(slopes < p.OUTAGE, 1e-9, 1)[stretches]  # however long, an outage does not become usual
     later = weights[::-1].cumsum()[::-1]
     recent = np.flatnonzero(later - weights <= max(p.RECENT_SHARE * later[0], p.RECENT_ROWS))
     mass = np.bincount(stretches[recent], weights[recent], len(starts))[order := np.argsort(offsets[:, 0])].cumsum()

@@ -10,9 +10,9 @@ from gesa.learning.dataset import Candidates, Contexts, Dataset, Flags, Floats, 
 from gesa.learning.delays import Delays
 from gesa.learning.encoding import Basis, Encoder
 from gesa.learning.forest import Forest
-from gesa.learning.level import Level
 from gesa.learning.neighbours import Kernel, Neighbours, closeness
 from gesa.learning.rewards import BULK, SUCCESS, Calibration, Scale, Tail
+from gesa.learning.timeline import Timeline
 from gesa.learning.tuning import Trials
 from gesa.learning.values import decode, encode, freeze
 
@@ -25,27 +25,6 @@ class Prediction(NamedTuple):
     margins: Floats  # half the width of the mean's 95% interval
     chances: Floats  # of success
     are_untried: Flags  # whether the action has been taken, but never in a like context
-
-
-class SetAside(NamedTuple):
-    """Decisions that count for little."""
-
-    time: float  # of the change, or at which the breakdown began
-    size: int
-    actions: Indices
-    feature: int | None  # if the change is about some of its values
-    is_breakdown: bool  # if so, they have recovered
-
-
-class Timeline(NamedTuple):
-    """What a model has made of time."""
-
-    level: Level
-    starts: Floats  # the times at which the level's stretches begin
-    newest: float  # from which decisions fade
-    since: Floats  # by action: the time before which its decisions have been forgotten
-    set_aside: tuple[SetAside, ...]
-    trials: Floats  # by action: the share of decisions that a fall calls for; the last is for a new action
 
 
 class Update(NamedTuple):
@@ -66,6 +45,7 @@ class Model(NamedTuple):
     encoder: Encoder
     delays: Delays
     positions: Floats  # by slot: its factor on the reward
+    newest: float  # the time from which decisions fade
     timeline: Timeline
     additive: Additive
     kernel: Kernel
@@ -78,6 +58,7 @@ class Model(NamedTuple):
     misfit: float  # the variance of effects that its form cannot hold
     support: Indices  # by action: the decisions that count; the last is for a new action
     successes: Floats  # among those
+    masses: Floats  # (2, actions + 1): the weight of the decisions so far, and that which is still to come
     outliers: Floats  # the rewards that were capped
     trials: Trials
     drivers: Indices  # the strings that matter much, the most important first
@@ -130,9 +111,13 @@ class Model(NamedTuple):
         return Prediction(means * unit, variances, 1.96 * slope * unit * np.sqrt(errors), chances, are_untried)
 
     def optimism(self, actions: Indices) -> Floats:
-        """Among texts, an action that has hardly succeeded yet may just not have met its own kind."""
-        more = p.TEXT_OPTIMISM / (1 + self.successes[actions] / p.TEXT_SUCCESSES)
-        return np.asarray(p.OPTIMISM + more * bool(self.basis.axes.size))
+        """Returns it in standard errors. What is being found out already needs no further tries.
+
+        Among texts, an action that has hardly succeeded yet may just not have met its own kind.
+        """
+        known, awaited = self.masses[:, actions]
+        more = p.TEXT_OPTIMISM / (1 + self.successes[actions] / p.TEXT_SUCCESSES) * bool(self.basis.axes.size)
+        return np.asarray((p.OPTIMISM + more) / np.sqrt(1 + awaited / (known + p.PRIOR_ROWS)))
 
     def trial_shares(self, actions: Indices) -> Floats:
         return self.timeline.trials[np.minimum(actions, len(self.scatter) - 1)]
@@ -151,23 +136,20 @@ class Model(NamedTuple):
     def learn(self, later: Dataset, elapsed: float) -> "Model":
         """Returns the model after one exact Bayesian step, which keeps the fit's variances, delays and timeline.
 
-        `later` has the decisions of which anything has been heard since the fit, with all their news. Its
-        `action_types` begin with the model's, and its ages are `elapsed` seconds further on than the fit's.
+        Call it on the model that `fit` returned. `later` has the decisions of which anything has been heard since,
+        with all their news. Its `action_types` begin with the model's, and its ages are `elapsed` seconds further on.
         """
         inputs, news = self.encode(later.contexts, Candidates(later.actions, later.action_features.values)), later.news
         earlier = later._replace(ages=later.ages - elapsed)
         earlier = earlier._replace(news=news.take(news.delays <= earlier.ages[news.rows] + 1e-7))
         timeline, known = self.timeline, np.minimum(later.actions, len(self.scatter) - 1)
         stretches = timeline.starts[1:].searchsorted(later.times, "right")
-        importance = fading(later, timeline.newest) * (later.times >= timeline.since[known])
-        weights, counts, sums = (
-            np.zeros(len(known)),
-            np.zeros(len(known)),
-            np.zeros((len(known), len(self.scale.means))),
-        )
+        importance = fading(later, self.newest) * (later.times >= timeline.since[known])
+        (weights, counts, awaited), sums = np.zeros((3, len(known))), np.zeros((len(known), len(self.scale.means)))
         for sign, dataset in (1, later), (-1, earlier):  # what is known now, less what the fit knew
             targets, exposures = self.delays.develop(dataset, self.scale, inputs.columns)
             exposures = exposures * (dataset.ages >= -1e-7)
+            awaited += sign * self.delays.awaited(dataset, exposures)
             counts += sign * counted(dataset, exposures) * (importance > 0)
             targets, exposures = in_first_slot(targets, exposures, self.positions, dataset.slots, self.scale)
             own = sign * importance * exposures * timeline.level.weights[stretches]
@@ -192,6 +174,7 @@ class Model(NamedTuple):
             scale=self.scale._replace(is_binary=self.scale.is_binary and bool(np.isin(rewards, (0, 1)).all())),
             support=freeze(plus(self.support, counts).astype(np.intp)),
             successes=freeze(plus(self.successes, wins).clip(0)),
+            masses=freeze(np.array([plus(self.masses[0], weights), plus(self.masses[1], awaited)]).clip(0)),
             outliers=freeze(np.append(self.outliers, rewards[self.scale.are_outliers(rewards)])),
         )
         neighbours = Neighbours(order, later.actions[order], places, evidence[:, order], evidence[0] * 0)

@@ -11,6 +11,7 @@ STRAY_VERDICTS, CLEAR_VERDICTS = (0.01, 0.05), 0.15  # shares of the rarer kind;
 LADDER_STEPS, LADDER_PRIOR = 24, 3  # ages; items' worth of the view that a kind, a speed or an action is like all
 LEAST_EXPOSURE, FULL_NOISE, TRUSTED_SHARE, MINOR_KIND = 0.05, 0.1, 0.5, 0.02  # three values of F, and a variance
 SPEEDS, DELAY_COLUMNS, TIMING_GAIN = 4, 32, 0.015  # the last is the share of the delays' variance that speeds need
+NEARLY_ALL = 0.8  # of an action's decisions
 LEAST_TIMED, FEW_YOUNG = 20, 0.005  # items, and a share of the rows, below which all have one speed
 
 # Rewards (histories, tickets)
@@ -51,7 +52,7 @@ WIDENING, MISFIT, UNTRIED_MISFIT, LEAST_SIGNAL = 1.3, 0.04, 1.3, 0.1
 
 # The level and changes (histories)
 LEAST_FOR_TIME, SMALLEST_BLOCK, LEVEL_BLOCKS, LEVEL_PENALTY = 60, 8, 200, 1.6  # rows; blocks; times log rows
-RECENT_SHARE, RECENT_ROWS = 0.2, 150  # whose level is the usual one
+RECENT_SHARE, RECENT_ROWS, OUTAGE = 0.2, 150, 0.15  # whose level is the usual one, unless it is so small a share
 MOST_CHANGES, CHANGE_BLOCKS, CHANGE_FEATURES, MOST_CELLS = 3, 20, 24, 5000
 JUMPS, MODEL_ERROR = (0.06, 0.15, 0.4, 1.0), 0.03  # standard deviations; a share of the variance that is explained
 CHANGE_ODDS, FEATURE_ODDS, SHARE_ODDS = -3, 2.8, (0, -2, -3)  # a mistake about a few values costs only their past
@@ -62,8 +63,8 @@ LEAST_BEFORE, ROWS_BEFORE, HORIZONS, ROWS_AT_ONE_TIME, PATIENCE = 40, 2000, (150
 FALL_ODDS, LEAST_CHANCE = (0.25, 6.0), 0.08  # plain odds that a fall is a change, at least and at most
 MOST_TRIALS, PROBES = 0.9, 0.5  # shares of the decisions; the second falls with the root of the rows since
 
-# Exploration (bakeoff, late, texts): scores, then shares of the decisions
-OPTIMISM, NEGLECT, CAUTION, SOFTNESS = 0.8, 0.45, -0.5, 0.12
+# Exploration (bakeoff, late, texts): scores, and what a prior is worth; then shares of the decisions
+OPTIMISM, NEGLECT, CAUTION, SOFTNESS, PRIOR_ROWS = 0.8, 0.45, -0.5, 0.12, 10
 LEAST_EXPLORATION, HOT_EXPLORATION = 0.003, 0.2
 TEXT_OPTIMISM, TEXT_SUCCESSES = 4, 3  # further optimism without a success, and the successes that halve it
 

@@ -42,7 +42,7 @@ def fit_scale(dataset: Dataset, reading: Reading) -> Scale:
     """It goes by the rewards so far, and by the silent decisions that are older than most news takes."""
     news = dataset.news.take(dataset.news.are_last)
     are_silent = ~dataset.are_answered & (dataset.ages >= (np.median(news.delays) if len(news.rows) else 0))
-    silent = max(int(are_silent.sum()) * (reading.meaning != "unknown"), not len(news.rows))
+    silent = max(int(are_silent.sum()) * (reading.meaning != "unknown"), int(not len(news.rows)))
     rewards = np.append(news.rewards, np.full(silent, reading.worth))
     successes = np.append(news.successes, np.full(silent, reading.meaning == "success"))
     bar = cost_bar(news.rewards, news.successes, news.are_stated, dataset.actions[news.rows])

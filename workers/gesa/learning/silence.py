@@ -7,7 +7,9 @@ import numpy as np
 from gesa.learning import parameters as p
 from gesa.learning.dataset import Floats, News, Silence
 
-Ground = Literal["setting", "good news", "bad news", "both", "ratings"]
+Ground = Literal["setting", "good news", "bad news", "both", "ratings", "no news"]
+
+_SCALES = {1: 4, 5: 3, 10: 6, 100: 20}  # the tops of rating scales, and how many values tell one from a price list
 
 
 class Reading(NamedTuple):
@@ -41,29 +43,21 @@ def read_silence(news: News, share: float, setting: Silence, default_reward: flo
 
 def _infer(news: News, silent: float) -> tuple[Silence, Ground, bool]:
     gains = news.increments(news.rewards, 0)
-    # A cost or a refund is a sum to add. It does not show that failures are reported.
-    are_verdicts = news.are_stated | (gains >= 0) | ~news.are_parts.any()
+    # A cost or a refund is a sum to add, and does not show that failures are reported. A thumb down mirrors one up.
+    are_mirrored = news.are_first & np.isin(-gains, gains[gains > 0])
+    are_verdicts = news.are_stated | (gains >= 0) | are_mirrored | ~news.are_parts.any()
     are_good = np.where(news.are_stated, news.successes, gains > 0)[are_verdicts]
     good, amounts = float(are_good.mean()) if len(are_good) else 0.0, gains[are_verdicts]
-    rarer, is_varied = min(good, 1 - good), len(gains) > 0 and bool(np.ptp(gains))
-    if silent < p.NO_SILENCE and is_varied:
-        return "unknown", "both", False
-    if _look_like_ratings(amounts):
+    if not len(gains) or (silent < p.NO_SILENCE and np.ptp(gains)):
+        return "unknown", "both" if len(gains) else "no news", False
+    values = np.unique(amounts)
+    top = next((each for each in _SCALES if len(values) > 2 and values[0] >= 0 and 0.9 * each <= values[-1] <= each), 0)
+    may_be_ratings = bool(top) and amounts.mean() >= 0.45 * top  # quantities crowd at 1
+    if may_be_ratings and values[-1] == top and len(values) >= _SCALES[top]:
         return "unknown", "ratings", True
-    if rarer > p.STRAY_VERDICTS[silent > 0.5]:
+    if (rarer := min(good, 1 - good)) > p.STRAY_VERDICTS[silent > 0.5]:
         return "unknown", "both", rarer < p.CLEAR_VERDICTS
-    # A score from most decisions may be a measurement that is sometimes lost.
-    is_doubtful = rarer > 0 or (is_varied and silent < 0.5 and not news.are_parts.any()) or _are_counts(amounts)
+    are_counts = len(values) > 2 and bool(np.isin(values, np.arange(11)).all())
+    may_be_lost = len(values) > 1 and silent < 0.5 and not news.are_parts.any()  # as a measurement sometimes is
+    is_doubtful = bool(rarer > 0 or may_be_ratings or are_counts or may_be_lost)
     return ("failure", "good news", is_doubtful) if good > 0.5 else ("success", "bad news", is_doubtful)
-
-
-def _are_counts(amounts: Floats) -> bool:
-    """Returns whether they are several small whole numbers, as both quantities and ratings are."""
-    return bool(np.isin(amounts, np.arange(11)).all()) and len(np.unique(amounts[amounts > 0])) > 2
-
-
-def _look_like_ratings(amounts: Floats) -> bool:
-    """Ratings fill a scale of five or ten, where quantities crowd at 1."""
-    if not _are_counts(amounts) or (top := amounts.max()) not in (5, 10):
-        return False
-    return bool(len(np.unique(amounts)) >= 0.6 * top and amounts.mean() >= 0.45 * top)

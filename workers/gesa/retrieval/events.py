@@ -14,7 +14,7 @@ class Stream(NamedTuple):
     """Events of one kind."""
 
     times: NDArray[np.int64]
-    rows: NDArray[np.uint16]  # a block has fewer than 65,536
+    rows: NDArray[np.uint32]
     digests: NDArray[np.uint64]  # running sums, from 0
 
 
@@ -83,7 +83,7 @@ def total_up(columns: Columns, events: Events) -> Totals | None:
 
 def _stream(times: NDArray[np.int64], rows: Rows, digests: NDArray[np.uint64]) -> Stream:
     order = np.argsort(times, kind="stable")
-    return Stream(times[order], rows[order].astype(np.uint16), np.append(np.uint64(0), digests[order].cumsum()))
+    return Stream(times[order], rows[order].astype(np.uint32), np.append(np.uint64(0), digests[order].cumsum()))
 
 
 def _mix(*arrays: NDArray[Any]) -> NDArray[np.uint64]:

@@ -25,7 +25,7 @@ ReadRange = Callable[[Position | None, Position | None], Iterable[Sequence[Episo
 
 BLOCK_ROWS = 4096
 _BLOCK_OVERHEAD = 2500
-_EVENT_BYTES = 18
+_EVENT_BYTES = 20
 _BEGINNING: Position = (-(2**63), "")
 
 
@@ -119,6 +119,7 @@ class DomainIndex:
             blocks.append(Block((rows[0].timestamp, rows[0].id)))
             (columns := Columns(self._settings, self.meanings)).upsert(rows)
             blocks[-1].hold(columns)
+            blocks[-1].totals  # noqa: B018 - here, where no other tenant waits for it
         if not blocks:
             blocks.append(Block(_BEGINNING))
             blocks[0].hold(Columns(self._settings, self.meanings))

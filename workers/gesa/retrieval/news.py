@@ -7,7 +7,7 @@ import numpy as np
 
 from gesa.join.rows import IMPLIED_SUCCESS, EpisodeRow
 from gesa.messages.events import EpisodeOutcome
-from gesa.messages.times import to_micros
+from gesa.messages.times import SECOND, to_micros
 from gesa.retrieval.features import LARGEST, learned_outcome
 from gesa.settings import DomainSettings
 
@@ -15,6 +15,7 @@ from gesa.settings import DomainSettings
 NEWS = np.dtype([("time", np.int64), ("reward", np.float64), ("success", bool), ("stated", bool), ("part", bool)])
 Item = tuple[int, float, bool, bool, bool]
 
+_ONE_DATE = 38 * 3600 * SECOND  # in any time zone
 _COMBINE: dict[str, Callable[[float, float, int], float]] = {
     "sum": lambda total, reward, _: total + reward,
     "max": lambda total, reward, _: max(total, reward),
@@ -28,9 +29,14 @@ def news_of(row: EpisodeRow, outcome: EpisodeOutcome | None, settings: DomainSet
     if outcome is None or outcome.assumed:
         return
     weights = settings.reward_weights
+
+    def dated(time: int) -> int:
+        """One that is dated by its day alone may seem to precede its action."""
+        return row.timestamp if 0 < row.timestamp - time < _ONE_DATE else time
+
     if not outcome.parts:
         success, reward = learned_outcome(row, outcome, weights)
-        yield row.observed, reward, success, not row.implied & IMPLIED_SUCCESS, False
+        yield dated(row.observed), reward, success, not row.implied & IMPLIED_SUCCESS, False
         return
     total, count, priced, stated, last = 0.0, 0, 0.0, None, None
     if outcome.parts_omitted:  # they are the earliest, and count with the first that is listed
@@ -48,7 +54,8 @@ def news_of(row: EpisodeRow, outcome: EpisodeOutcome | None, settings: DomainSet
             priced, stated = priced + _bounded(price), stated if part.part else part.success
             state = _bounded(total + priced), total + priced > 0 if stated is None else stated
             if state != last:
-                yield to_micros(part.observed_at), *state, not part.part and part.success is not None, bool(part.part)
+                is_stated = not part.part and part.success is not None
+                yield dated(to_micros(part.observed_at)), *state, is_stated, bool(part.part)
             last = state
 
 

@@ -191,9 +191,11 @@ def _counts(moments: NDArray[np.int64], moment: Moment, is_later: bool) -> NDArr
 
 def _without_false_order(decided: NDArray[np.int64], undated: NDArray[np.bool_], arrived: NDArray[np.int64]) -> Rows:
     """Decisions that came together and without times get one time, so that the order of a table means nothing."""
-    moments, rows = decided.copy(), np.flatnonzero(undated & (decided > arrived - _ONE_LOAD))
-    rows = rows[np.argsort(decided[rows], kind="stable")]
-    arrivals, start = decided[rows], 0
+    are_dated = undated & (decided <= arrived - _ONE_LOAD)  # by their outcomes
+    # If only those with outcomes have times, time would tell the outcome.
+    rows = np.flatnonzero(undated & ~are_dated if are_dated.sum() >= 0.97 * undated.sum() else undated)
+    rows = rows[np.argsort(arrived[rows], kind="stable")]
+    moments, arrivals, start = decided.copy(), arrived[rows], 0
     while start < len(rows):
         end = int(arrivals.searchsorted(arrivals[start] + _ONE_LOAD))
         moments[rows[start:end]], start = arrivals[start], end

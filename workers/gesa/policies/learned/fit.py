@@ -54,14 +54,14 @@ class Fit:
         with one_thread():
             gathered = gather(snapshot, settings)
             self.model = self._fitted = fit(gathered.dataset)
-            is_own = settings.policy != "learned"
+            self.is_own = is_own = settings.policy != "learned"
             self._own: OwnModel | None = pkgutil.resolve_name(settings.policy)(gathered.dataset) if is_own else None
         self.layout, self._citable = gathered.layout, [self._to_cite(gathered)]
         self.places = {type: at for at, type in enumerate(self.layout.types)}
         self._tuners: OrderedDict[tuple[str, object], tuple[Box, Process | None]] = OrderedDict()
         self._described: dict[str, tuple[Features, Floats]] = {}
         self._nbytes = sum(each.nbytes for each in arrays_of((self.model, *gathered.arrays.values())))
-        if self._own:  # a learner that cannot predict must fail here, where the last model can stand in
+        if is_own:  # a learner that cannot predict must fail here, where the last model can stand in
             first = Contexts(gathered.dataset.features.values[:, :1], gathered.dataset.embeddings[:1])
             self.predict(first, self.layout.no_candidates(np.array([0, -1])))
         for type, box in tuned:
@@ -107,8 +107,10 @@ class Fit:
     def predict(self, contexts: Contexts, candidates: Candidates) -> Prediction:
         """The means and variances are those of the user's own learner, if there is one."""
         predicted = self.model.predict(contexts, candidates)
-        if self._own is None:
+        if not self.is_own:
             return predicted
+        if self._own is None:
+            raise TypeError(f"{self._settings.policy} returned None; expected a model with `predict`")
         known = candidates._replace(
             actions=np.where(candidates.actions < len(self.layout.types), candidates.actions, -1)
         )

@@ -2,7 +2,7 @@
 
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from concurrent.futures import Executor, Future
 from functools import partial
 
@@ -16,7 +16,7 @@ from gesa.policies.learned.fit import Fit
 from gesa.policies.learned.line import Moment, Snapshot, locate, room_for, take_snapshot
 from gesa.policies.learned.selection import select
 from gesa.policies.protocol import Choice, Option, Tune, cold_start
-from gesa.policies.signals import Velocity, ends_cold_start, may_end_cold_start
+from gesa.policies.signals import COLD_START_EPISODES, Velocity, ends_cold_start, may_end_cold_start
 from gesa.policies.tuning import Box
 from gesa.retrieval.features import Floats
 from gesa.retrieval.index import Block, DomainIndex
@@ -65,13 +65,13 @@ class LearnedPolicy(AnnealingPolicy):
 
     def _choose(self, query: RecommendQuery, episodes: int, temperature: float, velocity: Velocity) -> Choice | None:
         if not (moment := self._locate(None if query.as_of is None else times.to_micros(query.as_of))):
-            return None
+            return _with_nothing_left(query, episodes)
         fit = self._fit_as_of(moment) if moment.hides else self._catch_up(moment)
         failure = self._failures.cause(moment.line if moment.hides else _PRESENT)
         if fit is None:
             return _without_a_model(query, failure)
-        if not ends_cold_start(fit.model, episodes):
-            return None
+        if not (ends_cold_start(fit.model, episodes) and fit.model.support.any()):
+            return _with_nothing_left(query, episodes)
         meaning = None if fit.layout.space is None else self.index.meanings.of_query(query.context, fit.layout.space)
         choice = select(query, meaning, fit, temperature, velocity, self._settings)
         choice.tune = choice.tune and partial(self._tune, choice.tune, choice.warnings)
@@ -111,7 +111,7 @@ class LearnedPolicy(AnnealingPolicy):
         if self._next and self._next.done():
             finished, self._next = self._next, None
             self._present = self._failures.attempt(_PRESENT, finished.result) or self._present
-        fit = self._past if self._past and self._past.line == moment.line else self._present
+        fit = self._fitted_at(moment) or self._present
         if self._failures.is_resting(_PRESENT):
             return self._present
         if fit is None or fit.line != moment.line:
@@ -129,11 +129,15 @@ class LearnedPolicy(AnnealingPolicy):
         """No other model stands in for one that fails, as it might know what came later."""
         if self._failures.is_resting(moment.line):
             return None
-        if self._past is None or self._past.line != moment.line or self._past is self._present:
+        self._past = self._fitted_at(moment)
+        if self._past is None:
             self._past = self._failures.attempt(moment.line, partial(self._fit, self._snapshot(moment)))
         return self._past and self._follow(moment.line, self._past, moment)
 
-    def _follow(self, name: object, fit: Fit, moment: Moment) -> Fit | None:
+    def _fitted_at(self, moment: Moment) -> Fit | None:
+        return next((each for each in (self._present, self._past) if each and each.line == moment.line), None)
+
+    def _follow(self, name: Hashable, fit: Fit, moment: Moment) -> Fit | None:
         if self._followed is None or self._followed[0] is not fit or self._followed[1] is not moment:
             later = [(self.index.columns_of(block), rows) for block, rows in moment.later]
             if not self._failures.attempt(name, partial(fit.follow, moment, later)):
@@ -148,6 +152,16 @@ class LearnedPolicy(AnnealingPolicy):
     def _snapshot(self, moment: Moment) -> Snapshot:
         with unlocked():
             return take_snapshot(self.index, moment, self._settings.window)
+
+
+def _with_nothing_left(query: RecommendQuery, episodes: int) -> Choice | None:
+    """Returns None in a cold start."""
+    if episodes < COLD_START_EPISODES:
+        return None
+    choice = cold_start(query)
+    choice.remark = "No episode counts, as the domain's `exclude`, `reward_range` or `silence` sets them all aside."
+    choice.warnings.append(choice.remark)
+    return choice
 
 
 def _without_a_model(query: RecommendQuery, failure: str | None) -> Choice:

@@ -16,6 +16,7 @@ _GROUNDS = {
     "good news": "only good news is reported",
     "bad news": "only bad news is reported",
     "both": "both good and bad news is reported",
+    "no news": "no outcome tells otherwise",
     "ratings": "the outcomes look like ratings",
 }
 

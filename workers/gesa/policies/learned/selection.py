@@ -45,7 +45,7 @@ def select(
     optimism = np.full(len(actions), parameters.CAUTION) if velocity.widening else model.optimism(candidates.actions)
     order = np.lexsort((-means - errors * np.minimum(optimism, 0), ~is_judged))
     bounds = np.array([means, means - margins, means + margins])
-    bounds = bounds.clip(0, 1) if model.scale.is_binary else bounds
+    bounds = bounds.clip(0, 1) if model.scale.is_binary and not fit.is_own else bounds
     figures = (each[order].tolist() for each in (is_judged, np.round(100 * chances, 2), support, *bounds))
     options = [
         Option(actions[at], reward, chance, count, 0.0, (low, high)) if judged else Option(actions[at])
