@@ -30,7 +30,7 @@ def test_ranks_and_rewards_go_on_from_the_last_settings(installation, proxy, tmp
             loop.reward(id, 1 if loop is shop else 2)
         news.reward("before", -1)
         shop.reward("before", 3)
-        assert [each["value"] for each in Http(address)("/v1/config") if "shop" in each["key"]] == ["14d"]
+        assert [each["value"] for each in Http(address)("/v1/config") if "shop" in each["key"]] == [14 * 86_400, "14d"]
         with Http(address).open("/v1/config/history") as response:
             assert (response.status, b"14d" in response.read()) == (200, True)
         shop.rank("deferred", 503, deferActivation=True)

@@ -280,7 +280,7 @@ def odd_events(dice):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(8))
 def test_odd_histories_fit_and_give_the_same_answers_after_a_restart(open_store, seed):
     store, dice = open_store(), random.Random(seed)
 

@@ -20,7 +20,7 @@ from gesa.join.episodes import episode_of
 from gesa.join.rows import EpisodeRow
 from gesa.learning.parameters import NO_SILENCE
 from gesa.learning.rewards import cost_bar
-from gesa.learning.silence import old_age, silent_share
+from gesa.learning.silence import count_old, old_age
 from gesa.meaning.meanings import Meanings
 from gesa.messages.evaluations import Calibration, CalibrationBin, Evaluation, Interval, PolicyEstimate, SourceResult
 from gesa.messages.events import Action, Episode
@@ -120,9 +120,7 @@ class Log:
         """Gives silence its meaning. Where it has one, a decision is judged by its age, whether it has news or not."""
         (rewards, successes, stated, confidences), news, are_answered = figures, self._hearing.news(), answers > 0
         ages = (self._hearing.newest - times) / SECOND
-        reading = self._reading = self._hearing.read(
-            silent_share(news, ages), int((~are_answered).sum()), self._assumed
-        )
+        reading = self._reading = self._hearing.read(count_old(news, ages), int((~are_answered).sum()), self._assumed)
         self._are_settled = are_answered
         if reading.meaning != "unknown":
             self._are_settled = (ages >= old_age(news)) | (are_answered & (reading.share < NO_SILENCE))

@@ -36,11 +36,10 @@ class Hearing:
         rows, delays, rewards, *flags = np.reshape(self._items, (-1, 6)).T
         return News(rows.astype(np.intp), delays, rewards, *(each > 0 for each in flags))
 
-    def read(self, share: float, silent: int, assumed: int) -> Reading:
-        """`share` is that of the old decisions which are silent. Of all the silent ones, some are assumed."""
-        return read_silence(
-            self.news(), share, silence_of(self._settings, silent, assumed), self._settings.default_reward
-        )
+    def read(self, old: tuple[int, int], silent: int, assumed: int) -> Reading:
+        """`old` is as `count_old` gives it. Of all the silent decisions, some are assumed."""
+        setting = silence_of(self._settings, silent, assumed)
+        return read_silence(self.news(), *old, setting, self._settings.default_reward)
 
 
 def describe(reading: Reading, settings: DomainSettings) -> SilenceReading:

@@ -79,7 +79,7 @@ def find_change(
 def _ways_to_sort(design: Design) -> Iterator[_Cells]:
     actions, count = design.actions, len(design.actions)
     if 3 * design.size <= p.MOST_CELLS:
-        yield _Cells(actions * 0, -1)
+        yield _Cells(actions * 0, 0)
     for feature in (features := design.ranked_features()[: p.CHANGE_FEATURES]):
         levels = design.factor(feature, p.BINS if len(features) < 4 else p.BINS // 2).codes(design.values)
         if (levels.max() + 1) * design.size <= min(p.MOST_CELLS, count / 4):
@@ -104,7 +104,8 @@ def _weigh(
     for sign, (mass, sums, squares, _) in (1, totals[:, -1:] - totals[:, :-1]), (-1, totals[:, :-1]):
         mass = np.maximum(mass, 1e-6)
         shifts += sign * sums / mass
-        variances += np.maximum(squares / mass, noise) / mass  # by its own scatter, so that one value is no shift
+        # It goes by its own scatter, which among few rows includes the shift, so that one value is no shift.
+        variances += np.maximum(squares / mass - sums**2 / mass / (mass + p.SMALLEST_BLOCK), noise) / mass
     scores, information, jumps = shifts / variances, 1 / variances, np.square(p.JUMPS)[:, None, None]
     if (scores * shifts).max() < 4:
         return

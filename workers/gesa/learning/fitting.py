@@ -13,7 +13,7 @@ from gesa.learning.level import block_of
 from gesa.learning.model import Model, counted, fading, in_first_slot
 from gesa.learning.neighbours import correct_left_out, fit_neighbours
 from gesa.learning.rewards import BULK, SUCCESS, TAIL, Scale, fit_calibration, fit_positions, fit_scale, fit_tail
-from gesa.learning.silence import read_silence, silent_share
+from gesa.learning.silence import count_old, read_silence
 from gesa.learning.timeline import Rows, follow_time
 from gesa.learning.tuning import Trials
 from gesa.learning.values import freeze
@@ -92,7 +92,7 @@ def expected_rewards(dataset: Dataset) -> tuple[Floats, Floats]:
 
 def _prepare(dataset: Dataset) -> tuple[Scale, Basis, Design, Delays]:
     basis, news = fit_basis(dataset.embeddings), dataset.news
-    reading = read_silence(news, silent_share(news, dataset.ages), dataset.silence, dataset.default_reward)
+    reading = read_silence(news, *count_old(news, dataset.ages), dataset.silence, dataset.default_reward)
     scale, values = fit_scale(dataset, reading), basis.values(dataset.contexts)
     are_numbers = dataset.features.are_numbers
     # Columns are chosen by the rewards so far, as delays are found with their help.
@@ -113,9 +113,9 @@ def _drivers(design: Design, fitted: Fitted) -> Indices:
 
 def _scatter(rows: Rows, fitted: Fitted) -> Floats:
     """Each action's is drawn towards that of all, by three rows' worth."""
-    squares = rows.weights * rows.exposures * fitted.residuals[:, BULK] ** 2 / (1 - fitted.leverages)
-    squares, mass = (np.bincount(rows.design.actions, each, rows.design.size + 1) for each in (squares, rows.weights))
-    typical = max(float(squares.sum() / mass.sum()), 1e-6)
+    errors = rows.weights * rows.exposures * fitted.residuals[:, BULK] ** 2 / (1 - fitted.leverages)
+    squares, mass = (np.bincount(rows.design.actions, each, rows.design.size + 1) for each in (errors, rows.weights))
+    typical = max(float(squares.sum() / mass.sum()), p.LEAST_NOISE)
     return (squares + 3 * typical) / (mass + 3) / fitted.model.ridge.noise
 
 

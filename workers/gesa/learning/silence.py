@@ -7,7 +7,7 @@ import numpy as np
 from gesa.learning import parameters as p
 from gesa.learning.dataset import Floats, News, Silence
 
-Ground = Literal["setting", "good news", "bad news", "both", "ratings", "no news"]
+Ground = Literal["setting", "good news", "bad news", "both", "ratings", "no silence", "no news"]
 
 _SCALES = {1: 4, 5: 3, 10: 6, 100: 20}  # the tops of rating scales, and how many values tell one from a price list
 
@@ -27,15 +27,17 @@ def old_age(news: News) -> float:
     return float(np.quantile(news.delays, 0.99, method="lower")) if len(news.rows) else 0.0
 
 
-def silent_share(news: News, ages: Floats) -> float:
-    """Returns the share of the old decisions that have no news."""
-    are_old = ages >= old_age(news)
-    return float(np.mean(np.bincount(news.rows, minlength=len(ages))[are_old] == 0)) if are_old.any() else 0.0
+def count_old(news: News, ages: Floats) -> tuple[int, int]:
+    """Returns how many decisions are old enough for their news, or among the oldest, and how many had none."""
+    are_old = ages >= min(old_age(news), np.sort(ages)[-p.LEAST_OLD :].min(initial=np.inf))
+    return int(are_old.sum()), int(np.count_nonzero(np.bincount(news.rows, minlength=len(ages))[are_old] == 0))
 
 
-def read_silence(news: News, share: float, setting: Silence, default_reward: float) -> Reading:
-    """Returns the meaning that is set, or else the one that the news suggests. `share` is the `silent_share`."""
-    meaning, ground, is_doubtful = _infer(news, share) if setting == "auto" else (setting, "setting", False)
+def read_silence(news: News, old: int, silent: int, setting: Silence, default_reward: float) -> Reading:
+    """Returns the meaning that is set, or else the one that the news suggests. The counts are those of `count_old`."""
+    share = silent / max(old, 1)
+    found = _infer(news, share * (silent > 1)) if setting == "auto" else (setting, "setting", False)  # one may be late
+    meaning, ground, is_doubtful = found
     is_loss = news.rewards[~news.successes].sum() < 0
     worth = float(not is_loss) if meaning == "success" else default_reward
     return Reading(meaning, worth, share, ground, is_doubtful and share > p.NOTABLE_SILENCE)
@@ -48,8 +50,8 @@ def _infer(news: News, silent: float) -> tuple[Silence, Ground, bool]:
     are_verdicts = news.are_stated | (gains >= 0) | are_mirrored | ~news.are_parts.any()
     are_good = np.where(news.are_stated, news.successes, gains > 0)[are_verdicts]
     good, amounts = float(are_good.mean()) if len(are_good) else 0.0, gains[are_verdicts]
-    if not len(gains) or (silent < p.NO_SILENCE and np.ptp(gains)):
-        return "unknown", "both" if len(gains) else "no news", False
+    if not len(gains) or not silent or (silent < p.NO_SILENCE and np.ptp(gains)):
+        return "unknown", "no silence" if len(gains) else "no news", False
     values = np.unique(amounts)
     top = next((each for each in _SCALES if len(values) > 2 and values[0] >= 0 and 0.9 * each <= values[-1] <= each), 0)
     may_be_ratings = bool(top) and amounts.mean() >= 0.45 * top  # quantities crowd at 1

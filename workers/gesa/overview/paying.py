@@ -65,7 +65,7 @@ def _silence(domain: Domain) -> SilenceReading:
             countIf({IS_ASSUMED}) {CURRENT} AND state != 'void' AND {judged}""",
         **names,
     )
-    return describe(hearing.read(1 - answered / old if old else 0, silent, assumed), domain.settings)
+    return describe(hearing.read((old, old - answered), silent, assumed), domain.settings)
 
 
 def _uplift(domain: Domain, sources: set[str]) -> Json:

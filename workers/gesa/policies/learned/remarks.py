@@ -16,6 +16,7 @@ _GROUNDS = {
     "good news": "only good news is reported",
     "bad news": "only bad news is reported",
     "both": "both good and bad news is reported",
+    "no silence": "nearly every decision gets an outcome",
     "no news": "no outcome tells otherwise",
     "ratings": "the outcomes look like ratings",
 }
@@ -43,7 +44,7 @@ def of_silence(reading: Reading, settings: DomainSettings) -> str:
     if reading.ground == "setting":
         why = "deadlines are set" if settings.silence == "auto" else "the setting `silence` says"
     else:
-        why = _GROUNDS[reading.ground] if reading.share > _NOTABLE_SHARE else "nearly every decision gets an outcome"
+        why = _GROUNDS[reading.ground]
     rest = "" if reading.ground == "setting" else "; the setting `silence` can say otherwise"
     return f"Silence is read as {reading.meaning} ({worth}), as {why}{rest}."
 
