@@ -67,6 +67,12 @@ def test_the_advice_learns_live(name):
     assert gains[-1000:].mean() > 0.75
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_best_actions_of_all_topics_get_their_traffic_back_after_a_breakdown(seed):
+    world = LATE_WORLDS["the best fails for a day, and recovers"]._replace(days=50, decisions=5000)
+    assert Visits(world, seed).by_learner()[-500:].mean() > 0.8
+
+
 def random_log(news, choose=lambda dice, day: dice.integers(3), size=6000):
     """Thirty days. `news(dice, action, day)` gives pairs of the days that an outcome takes and its fields."""
     dice, simulation = np.random.default_rng(0), Simulation(3, np.linspace(0, 30 * DAY, size))

@@ -73,10 +73,9 @@ def examine_falls(record: Record, starts: Indices) -> tuple[Change | None, Float
             if fallen.sum() == 1:
                 change, probes = await_recovery(record, change)
                 return change, trials + probes
-            # Where the others have not risen, the usual actions have broken down rather than been replaced.
-            if record.mean(after[~leads][-300:]) < (record.mean(before[led]) + record.mean(before[~led])) / 2:
+            if not _are_replaced(record, before[led], after[~leads]):
                 change, share = _await(record, change, before[led], after[leads])
-                return change, trials + share / size
+                return change, trials + 2 * share / size  # few uniform draws meet the usual action
             return change, trials
         if at == falls[-1] and means[-1] < (1 - p.LEAST_FALL) * means[peaks[at]]:
             patience = p.PATIENCE + 2 * (starts[at] - starts[peaks[at] + 1])  # a slow descent shows late
@@ -101,6 +100,13 @@ def await_recovery(record: Record, change: Change) -> tuple[Change, Floats]:
             change, share = _await(record, change, before, after)
             return change, share * (np.arange(record.design.size) == dropped[0])
     return change, np.zeros(record.design.size)
+
+
+def _are_replaced(record: Record, usual: Indices, others: Indices) -> bool:
+    """Returns whether others now earn as much as the usual actions did, or are on their way to it."""
+    was, first, latest = record.mean(usual), record.mean(others[:50]), record.mean(others[-1000:])
+    error = math.sqrt(record.variance(others[-1000:]) / (record.weights[others[-1000:]].sum() + 1e-9))
+    return latest + error > (1 - p.SMALL_LOSS) * was or record.mean(others[-300:]) - first > was / 3
 
 
 def _await(record: Record, change: Change, before: Indices, after: Indices) -> tuple[Change, float]:
