@@ -40,7 +40,7 @@ DISTINCT_ACTIONS = 5  # among more, what their features do not tell is at first 
 MOST_NEIGHBOURS, KERNEL_TRIALS, MOST_RIVALS, LEAST_NEIGHBOUR = 10_000, 256, 1500, 0.02  # rows; a share of a weight
 METRIC_POWERS = 0.7, 0.15  # how far the distance follows the regression's view of which features matter
 KERNEL_WIDTHS, KERNEL_PRIORS, RIVALRIES = (0.02, 0.05, 0.15, 0.5), (0.001, 0.01, 0.1, 1.0, 8.0), (0, 0.3, 1)
-KERNEL_SCORE, LEAST_GAIN, LOCAL_VARIANCE, CITATION_SHARPNESS, DRIVING_SHARE = 2, 0.001, 0.3, 5, 0.2
+KERNEL_SCORE, LEAST_GAIN, LOCAL_VARIANCE, CITATION_SHARPNESS, DRIVING_SHARE = 2, 0.001, 0.3, 5, 0.15
 
 # The forest (bakeoff): its size; the features, the noise and the score that it needs; and its share of an estimate
 TREES, FOLDS, SPLIT_COLUMNS, FOREST_ACTIONS, FOREST_ROWS = 12, 4, 0.5, 32, 6000
