@@ -15,8 +15,6 @@ from gesa.learning.regression import Prior, fit_ridge
 from gesa.learning.rewards import BULK, SUCCESS, Scale
 from gesa.learning.silence import Reading, old_age
 
-_BAD, _GOOD = 0, 1  # the kinds of final news; news in parts has those of `_masses`
-
 
 class Ladder(NamedTuple):
     """F, for each kind of news. Where delays differ by action or context, slow decisions have an F of their own."""
@@ -45,7 +43,7 @@ class Delays(NamedTuple):
     old_age: float  # by which nearly all news has come
     is_final: bool  # whether a decision's first news is, as a rule, its last
     silent: Floats  # the targets of a decision before any news
-    typical: Floats  # (kinds, targets): the mean of final news, or what a kind of part adds to a decision
+    typical: Floats  # (kinds, targets): the mean of bad and of good final news, or what a kind of part adds
     squares: Floats  # for parts: the variance that each kind adds to the reward
     expected: Matrix  # for parts, (2, actions + 1, columns): predicts losses and gains beyond the typical ones
     reported: Floats  # for final news, (2, actions + 1): the share of each kind that is ever reported
