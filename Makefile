@@ -47,7 +47,7 @@ bench: .venv/dev.installed .venv/bench.installed
 	$(BIN)/python -m benchmarks
 
 bench-learning: .venv/dev.installed .venv/bench.installed
-	$(BIN)/python -m benchmarks.learning --curves docs/learning-curves.png
+	$(BIN)/python -m benchmarks.learning
 
 bench-conversations: .venv/dev.installed .venv/bench.installed
 	$(BIN)/python -m benchmarks.conversations
