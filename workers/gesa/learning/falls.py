@@ -80,10 +80,10 @@ def examine_falls(record: Record, starts: Indices) -> tuple[Change | None, Float
         if at == falls[-1] and means[-1] < (1 - p.LEAST_FALL) * means[peaks[at]]:
             patience = p.PATIENCE + 2 * (starts[at] - starts[peaks[at] + 1])  # a slow descent shows late
             passed = np.count_nonzero(np.diff(np.isin(np.arange(len(starts)), falls) * 1) < 0)
-            odds *= ratios[-1]
+            odds *= ratios[-1] * (1 + (record.weights[after].sum() / p.SHORT_OUTAGE) ** 3)  # most outages are short
             least = p.LEAST_CHANCE / (1 + record.weights[after[~leads]].sum() / p.ROWS_AT_ONE_TIME)
-            chance = max(odds / (odds + (1 + passed) ** 2), least / (1 + passed))
-            chance *= math.exp(-(max(nows[-1].size / nows[-1].error, 0) ** 2) / 2)  # the usual ones lead again
+            chance = max(odds / (odds + 1 + passed), least / (1 + passed))
+            chance *= math.exp(-(max(nows[-1].size / nows[-1].error - 1, 0) ** 2))  # the usual ones lead again
             share = min(1.5 * (1 - means[at] / means[peaks[at]]), p.MOST_TRIALS) * chance
             trials += share * max(1 - record.weights[after].sum() / patience, 0) / size
     return None, trials

@@ -60,7 +60,7 @@ CHANGE_ODDS, FEATURE_ODDS, SHARE_ODDS = -3, 2.8, (0, -2, -3)  # a mistake about 
 # Falls (games, incidents)
 LEAST_FALL, FALLS_TRIED, BEATEN_SCORE, BEATEN_ALLOWANCE, RECOVERY_ODDS = 0.25, 4, 2.3, 1.5, 5
 LEAST_BEFORE, ROWS_BEFORE, HORIZONS, ROWS_AT_ONE_TIME, PATIENCE = 40, 2000, (150, 600, 5000), 25, 800  # rows
-SMALL_LOSS = 0.04  # of the reward, which is not worth testing broken actions for
+SHORT_OUTAGE, SMALL_LOSS = 80, 0.04  # rows; a share of the reward that is not worth testing broken actions for
 FALL_ODDS, LEAST_CHANCE = (0.25, 6.0), 0.08  # plain odds that a fall is a change, at least and at most
 MOST_TRIALS, PROBES = 0.9, 0.5  # shares of the decisions; the second falls with the root of the rows since
 
