@@ -6,9 +6,10 @@ import pytest
 
 import gesa
 from gesa.admin.erasure_store import ErasureStore
+from gesa.stores.hot import MemoryStore
 from tests.support.commands import call_gesa, json_lines
 from tests.support.erasure import SECRET, files_that_hold, tables_that_hold, two_scopes
-from tests.support.events import action, exported, outcome, record
+from tests.support.events import action, at, exported, outcome, record
 from tests.support.turns import NO_MODEL, control, say, turn
 
 
@@ -68,6 +69,29 @@ def test_only_what_is_named_goes(open_store):
     clickhouse = store.clickhouse()
     assert [bool(tables_that_hold(text, clickhouse)) for text in ("c1 one", "c2 one", "c2 two")] == [False, False, True]
     assert store.forget(conversation="c2").episodes == 1
+
+
+@pytest.mark.parametrize("others", [0, 1])
+def test_an_outcome_leaves_the_earlier_versions_of_an_episode_that_lost_it(store, monkeypatch, others):
+    clickhouse, cached, put = store.clickhouse(), set(), MemoryStore.put
+    monkeypatch.setattr(MemoryStore, "put", lambda self, rows: (cached.add(self), put(self, rows)))
+    clickhouse.command("ALTER TABLE $db.episodes MODIFY SETTING max_bytes_to_merge_at_max_space_in_pool = 1")
+    order = {"domain": "ops", "subject": "ann", "reward": 1}
+    store.record_action(action("first", subject="ann"))
+    for number in range(others):
+        store.record_outcome(order | {"id": str(number), "observedAt": at(1)})
+    store.record_outcome(order | {"id": "moved", "observedAt": at(3), "notes": SECRET})
+    assert store.get("first").episode.outcome.notes == SECRET
+    assert "episodes" in tables_that_hold(SECRET, store.clickhouse())
+    store.record_action(action("late", subject="ann", timestamp=at(2)))
+    assert store.get("late").episode.outcome.notes == SECRET
+    kept = store.get("first").episode
+
+    assert store.forget(episode="late").episodes == 1
+    assert tables_that_hold(SECRET, clickhouse) == set()
+    assert not [body for hot in cached for _, body in hot._bodies.values() if SECRET.encode() in body]
+    assert store.get("first").episode == kept
+    assert len(exported(store)) == others
 
 
 def test_an_erasure_that_was_cut_short_is_finished_by_the_next(store, monkeypatch):

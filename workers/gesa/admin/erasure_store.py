@@ -31,12 +31,18 @@ _ERASURES |= {
 _TOMBSTONES = "FROM $db.events WHERE kind = 'erased'"
 _ERASED = f"(SELECT scope_key, id {_TOMBSTONES})"
 _ROW = f"""((scope_key, id) IN {_ERASED} OR scope_key = {BY_ID} AND id IN (SELECT id {_TOMBSTONES} AND revision = 1))"""
+_OF_AN_EPISODE = "kind IN ('action', 'outcome', 'credit', 'combine', 'spilled')"
 _OUTCOME = "part IN (SELECT part FROM $db.events WHERE kind = 'erased_outcome')"
+_ONCE_CREDITED = f"(SELECT scope_key, id FROM $db.events WHERE kind = 'credit' AND digest != xxh3('') AND {_OUTCOME})"
+# An episode that has lost an outcome to another stays. Its earlier versions hold that outcome until a merge drops them.
+_SUPERSEDED = f"""(scope, domain, timestamp, id, rank) IN (
+    SELECT scope, domain, timestamp, id, arrayJoin(arrayPopBack(arraySort(groupUniqArray(rank)))) FROM $db.episodes
+    WHERE (xxh3(scope), id) IN {_ONCE_CREDITED} GROUP BY scope, domain, timestamp, id)"""
 _CONVERSATION = """xxh3(concat(toString(length(scope)), ':', scope, conversation_id))
     IN (SELECT digest FROM $db.tombstones WHERE kind = 'conversation')"""
 # `events` and `traces` come last: the hot tier's keys are found from them, also when an erasure is taken up again.
 _DOOMED = {
-    "episodes": f"(xxh3(scope), id) IN {_ERASED}",
+    "episodes": f"(xxh3(scope), id) IN {_ERASED} OR {_SUPERSEDED}",
     "deadlines": _ROW,
     "deferred": f"""(xxh3(scope), {QUALIFIED_ID_SQL}) IN {_ERASED}
         OR (xxh3(scope), {PLAIN_ID_SQL}, xxh3(domain)) IN (SELECT scope_key, id, part {_TOMBSTONES})
@@ -49,7 +55,7 @@ _DOOMED = {
     "subject_actions": _ROW,
     "subject_outcomes": _OUTCOME,
     # An episode that has lost an erased outcome keeps the withdrawal, so that its revision does not fall.
-    "events": f"""kind IN ('action', 'outcome', 'credit', 'combine', 'spilled') AND {_ROW}
+    "events": f"""{_OF_AN_EPISODE} AND {_ROW}
         OR (kind IN ('subject_outcome', 'decision') OR kind = 'credit' AND digest != xxh3('')) AND {_OUTCOME}""",
 }
 
@@ -61,9 +67,10 @@ class ErasureStore:
         self._clickhouse = clickhouse
 
     def doomed_events(self) -> list[StoredEvent]:
-        """Of the erased episodes whose events are still stored, without their bodies."""
+        """Returns those of erased episodes, and of episodes that once had an erased outcome, without their bodies."""
         columns = "slot, id, kind, revision, digest, record_time, sequence, '' AS body, NULL, scope_key, part"
-        sql = f"SELECT {columns} FROM $db.events WHERE {_DOOMED['events']} ORDER BY sequence"
+        others = f"{_OF_AN_EPISODE} AND (scope_key, id) IN {_ONCE_CREDITED}"
+        sql = f"SELECT {columns} FROM $db.events WHERE {_DOOMED['events']} OR {others} ORDER BY sequence"
         return [StoredEvent(*row) for row in self._clickhouse.rows(sql, patient=True)]
 
     def doomed_controls(self) -> list[int]:
