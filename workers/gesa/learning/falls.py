@@ -48,15 +48,16 @@ def examine_falls(record: Record, starts: Indices) -> tuple[Change | None, Float
     begins = np.append(True, means[1:] > means[:-1])
     peaks = np.flatnonzero(begins)[begins.cumsum() - 1]  # a drift comes in steps that are each too small
     falls = np.flatnonzero((means < (1 - p.LEAST_FALL) * means[peaks]) & (starts >= p.LEAST_BEFORE)).tolist()
-    steepest = sorted(falls, key=lambda at: means[at] - means[at - 1])[: p.FALLS_TRIED]
-    trials = np.zeros(size)
-    for at in sorted({*falls[-2:], *steepest}, reverse=True):
+    depths = {at: _depth(record, int(starts[at])) for at in falls}
+    deepest, trials = sorted(falls, key=lambda at: -depths[at])[: p.FALLS_TRIED], np.zeros(size)
+    for at in sorted({*falls[-2:], *deepest}, reverse=True):
         start = _exact_start(record, int(starts[at]), (means[at] + means[at - 1]) / 2)
         before, after = np.arange(max(start - p.ROWS_BEFORE, 0), start), np.arange(start, count)
         led, leads = _are_usual(record, before, after)
         then = _lead(record, before, led)
-        # What happens long after the next fall is that one's evidence.
-        most = max(min((starts[each] for each in falls if each > at + 1), default=count) - start, p.HORIZONS[1])
+        # What happens long after a deeper fall is that one's evidence.
+        ends = (starts[each] for each in falls if each > at + 1 and depths[each] > depths[at])
+        most = max(min(ends, default=count) - start, p.HORIZONS[1])
         windows = [(after[:rows], leads[:rows]) for rows in np.minimum(p.HORIZONS, most)]
         nows, ratios = (
             [_lead(record, *each) for each in windows],
@@ -74,7 +75,11 @@ def examine_falls(record: Record, starts: Indices) -> tuple[Change | None, Float
                 change, probes = await_recovery(record, change)
                 return change, trials + probes
             if not _are_replaced(record, before[led], after[~leads]):
-                change, share = _await(record, change, before[led], after[leads])
+                again, share = _await(record, change, before[led], after[leads])
+                # The end of a dip lifts all the actions, and is no recovery of the usual ones.
+                since = after > np.flatnonzero(again.kept < 1).max(initial=0)
+                if share or _lead(record, after[since], leads[since]).size > 0:
+                    change = again
                 return change, trials + 2 * share / size  # few uniform draws meet the usual action
             return change, trials
         if at == falls[-1] and means[-1] < (1 - p.LEAST_FALL) * means[peaks[at]]:
@@ -100,6 +105,13 @@ def await_recovery(record: Record, change: Change) -> tuple[Change, Floats]:
             change, share = _await(record, change, before, after)
             return change, share * (np.arange(record.design.size) == dropped[0])
     return change, np.zeros(record.design.size)
+
+
+def _depth(record: Record, start: int) -> float:
+    """Returns the cumulative sum's statistic for a fall at this row, over spans so long that dips cancel out."""
+    before = np.arange(max(start - p.ROWS_BEFORE, 0), start)
+    after = np.arange(start, min(start + p.ROWS_BEFORE, len(record.gains)))
+    return (record.mean(before) - record.mean(after)) / math.sqrt(1 / len(before) + 1 / len(after))
 
 
 def _are_replaced(record: Record, usual: Indices, others: Indices) -> bool:
