@@ -20,8 +20,12 @@ CALIBRATED_ROWS, CALIBRATION_PRIOR, POSITION_PRIOR = 2500, 10, 2  # rows
 
 # Columns (bakeoff, late, texts): counts, then heights and standard scores
 MOST_COLUMNS, RIDGE_COLUMNS, MOST_COVARIANCES, MOST_LEVELS, FEW_NUMBERS = 320, 128, 300_000, 24, 8
-COMPONENTS, COMPONENT_BANDS = 64, (6, 24)
 FLAG_HEIGHT, KNOT_HEIGHT, KNOT_REACH, KNOTS = 1.5, 9, 0.45, (-1.33, -0.97, -0.6, -0.2, 0.2, 0.6, 0.97, 1.33)
+
+# Components (bakeoff, texts): of embeddings; then of many numbers, whose first factor must be so many times chance's
+COMPONENTS, COMPONENT_BANDS = 64, (6, 24)
+CURVES, CURVE_LANDMARKS, CURVE_SHARPNESS, MANY_NUMBERS, LEAST_FACTOR = 28, 100, 0.7, 5, 1.3
+CURVE_VARIANCE, BESIDE_CURVES = 0.3, 0.15  # the second is the share that the other columns keep of theirs
 
 # Regression (bakeoff, games): the variances that the evidence starts from, and how it proceeds
 INTERCEPT_VARIANCE, SHARED_VARIANCE, BEND_VARIANCE, FIRST_NOISE, LEAST_NOISE = 0.5, 0.1, 0.2, 0.7, 0.05
@@ -58,7 +62,7 @@ JUMPS, MODEL_ERROR = (0.06, 0.15, 0.4, 1.0), 0.03  # standard deviations; a shar
 CHANGE_ODDS, FEATURE_ODDS, SHARE_ODDS = -3, 2.8, (0, -2, -3)  # a mistake about a few values costs only their past
 
 # Falls (games, incidents)
-LEAST_FALL, FALLS_TRIED, BEATEN_SCORE, BEATEN_ALLOWANCE, RECOVERY_ODDS = 0.25, 4, 2.3, 1.5, 5
+LEAST_FALL, FALLS_TRIED, BEATEN_SCORE, BEATEN_ALLOWANCE, RECOVERY_ODDS = 0.18, 4, 2.3, 1.5, 5
 LEAST_BEFORE, ROWS_BEFORE, HORIZONS, ROWS_AT_ONE_TIME, PATIENCE = 40, 2000, (150, 600, 5000), 25, 800  # rows
 SHORT_OUTAGE, SMALL_LOSS = 80, 0.04  # rows; a share of the reward that is not worth testing broken actions for
 FALL_ODDS, LEAST_CHANCE = (0.25, 6.0), 0.08  # plain odds that a fall is a change, at least and at most
