@@ -79,11 +79,13 @@ class Neighbours(NamedTuple):
 
     def sums(self, nearness: Matrix, actions: Indices) -> tuple[Floats, Floats]:
         """Returns the evidence by context, action and kind, and by context the successes of all actions."""
-        tried, starts = np.unique(self.actions, return_index=True)
+        starts = np.flatnonzero(np.diff(self.actions, prepend=-1))
+        tried = self.actions[starts]
         sums = np.zeros((len(nearness), len(tried) + 1, len(self.evidence)))
         for at, each in enumerate(self.evidence if len(tried) else ()):
             sums[:, :-1, at] = np.add.reduceat(nearness * each, starts, axis=1)
-        places = np.where(np.isin(actions, tried), tried.searchsorted(actions), -1)
+        places = tried.searchsorted(actions)
+        places[np.append(tried, -1)[places] != actions] = -1
         return sums[:, places], sums[:, :, 1].sum(1, keepdims=True)
 
     def survey(self, distances: Matrix, actions: Indices) -> tuple[Indices, Floats, Floats]:
