@@ -14,6 +14,7 @@ from benchmarks.learning import (
     late,
     latency,
     speed,
+    stored,
     texts,
     tickets,
     tuning,
@@ -22,7 +23,7 @@ from benchmarks.learning import (
 from benchmarks.learning.tasks import FEEDBACK
 from tests.support.public_data import PUBLIC_DATA
 
-_MODULES = [bakeoff, late, incidents, intervals, games, histories, ablation]
+_MODULES = [bakeoff, late, stored, incidents, intervals, games, histories, ablation]
 _MODULES += [tickets, uplift, texts, catalogue, tuning, latency, speed]
 PARTS = {part.__name__.rpartition(".")[2]: part.measure for part in _MODULES}
 
@@ -37,7 +38,7 @@ parser.add_argument("--processes", type=int, default=os.cpu_count())
 parser.add_argument("--episodes", type=int, default=1_000_000, help="in the large memory")
 parser.add_argument("--curves", metavar="PNG", help="where to draw the learning curves")
 options = parser.parse_args()
-if {"bakeoff", "ablation", "games", "tickets", "texts", "latency"} & set(options.parts) and not (
+if {"bakeoff", "stored", "ablation", "games", "tickets", "texts", "latency"} & set(options.parts) and not (
     PUBLIC_DATA / "bandits"
 ).exists():
     parser.error("set GESA_TEST_DATA to a folder that holds the public data; docs/development.md describes it")

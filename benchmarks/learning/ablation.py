@@ -33,6 +33,19 @@ def _tables(is_noisy, seed):
     return bakeoff.trial(names[seed % len(names)], is_noisy, "gesa", seed)
 
 
+def _correlated(seed):
+    """Ten numbers follow two factors, whose signs decide which of four actions succeeds with 0.45, and not 0.2."""
+    dice = np.random.default_rng(seed)
+    factors = dice.normal(size=(2, 2000))
+    numbers, best = dice.normal(size=(10, 2)) @ factors + dice.normal(size=(10, 2000)), [2, 1] @ (factors > 0)
+    simulation = Simulation(4, np.arange(2000), {f"x{at}": each for at, each in enumerate(numbers)})
+
+    def tell(round, action):
+        simulation.tell(round, round, float(dice.random() < (0.45 if action == best[round] else 0.2)))
+
+    return (4 * simulation.play(dice, tell, 50)[np.arange(2000), best].mean() - 1) / 3
+
+
 @cache
 def _questions():
     texts, successes, _ = read_task("banking")
@@ -53,7 +66,7 @@ TASKS = {
     "the best is the slowest": partial(_late, "the best is the slowest", decisions=3000),
     "orders, then refunds": partial(_late, "orders, then refunds", decisions=3000),
     "a number among idle ones": partial(_late, "orders, and the topic is a number among idle ones", decisions=3000),
-    "thumbs from few": partial(_late, "thumbs from few, and more from the unhappy", decisions=3000),
+    "thumbs from few": partial(_late, "thumbs from few, and more from the unhappy"),
     "nightly dip": partial(_history, "nightly dip", size=2000),
     "a long outage": partial(_history, "control", size=2500, level=lambda passed: not 0.3 < passed < 0.6),
     "all change": partial(_history, "all change", size=3000, moved=lambda passed, _: passed > 0.5),
@@ -64,11 +77,11 @@ TASKS = {
     "the tables in turn": partial(_tables, False),
     "the noisy tables in turn": partial(_tables, True),
     "questions to a bank": _banking,
+    "correlated numbers": _correlated,
 }
 # Each has a task, and the constants that switch it off.
 MECHANISMS = [
     ("speeds of news", "the best is the slowest", {"TIMING_GAIN": 1}),
-    ("the discount of very young decisions", "the best is the slowest", {"TRUSTED_SHARE": 1e-9}),
     ("developing parts", "orders, then refunds", {"MINOR_KIND": 1}),
     ("knots", "a number among idle ones", {"FEW_NUMBERS": 0}),
     ("more optimism for the neglected", "thumbs from few", {"NEGLECT": 0}),
@@ -82,9 +95,11 @@ MECHANISMS = [
     ("winsorising", "skewed revenue", {"HEAVY_TAIL": 1e9}),
     ("testing an action that is down", "a recovery", {"PROBES": 0}),
     ("neighbours", "the tables in turn", {"KERNEL_SCORE": 1e9}),
+    ("neighbours", "questions to a bank", {"KERNEL_SCORE": 1e9}),
     ("rivalry", "the tables in turn", {"RIVALRIES": (0,)}),
     ("the forest", "the tables in turn", {"FOREST_NOISE": 0}),
     ("the kernel's components", "the noisy tables in turn", {"MANY_NUMBERS": 1e9}),
+    ("the kernel's components", "correlated numbers", {"MANY_NUMBERS": 1e9}),
 ]
 
 

@@ -78,9 +78,7 @@ class Delays(NamedTuple):
         )
         exposures[rows] = 1 - lacking
         targets[rows] += (values - targets[rows]) / exposures[rows, None]
-        awaited = (shares + p.LEAST_EXPOSURE) * reported + 1e-12
-        balance = awaited.min(0) / awaited.max(0)  # where both kinds travel alike, F cancels out
-        return targets, exposures * (balance + (1 - balance) * _trust(shares.max(0)))
+        return targets, exposures
 
     def _in_parts(self, dataset: Dataset, values: Floats, shares: Floats, columns: Matrix) -> tuple[Floats, Floats]:
         """Gains and losses develop apart. A kind that is small or rare is not waited for: its estimate stands in."""
@@ -97,13 +95,8 @@ class Delays(NamedTuple):
             added[:, target] += np.bincount(news.rows, steps[:, target] / divisors[kinds, news.rows], size)
         if self.reading.meaning == "unknown":  # only the answered count, and they stand for the others of their age
             first = np.maximum(shares[4], np.maximum(exposures, p.LEAST_EXPOSURE))
-            return self.silent + added * first[:, None], exposures * _trust(exposures) / first * dataset.are_answered
-        return self.silent + added, exposures * _trust(exposures)
-
-
-def _trust(so_far: Floats) -> Floats:
-    """Where little has come, an error in F would be multiplied many times. A discount by age alone adds no bias."""
-    return np.clip(so_far / p.TRUSTED_SHARE, p.LEAST_EXPOSURE, 1)
+            return self.silent + added * first[:, None], exposures / first * dataset.are_answered
+        return self.silent + added, exposures
 
 
 def fit_delays(dataset: Dataset, reading: Reading, scale: Scale, columns: Matrix) -> Delays:

@@ -9,7 +9,7 @@ STRAY_VERDICTS, CLEAR_VERDICTS = (0.01, 0.05), 0.15  # shares of the rarer kind;
 
 # Delays (late)
 LADDER_STEPS, LADDER_PRIOR = 24, 3  # ages; items' worth of the view that a kind, a speed or an action is like all
-LEAST_EXPOSURE, FULL_NOISE, TRUSTED_SHARE, MINOR_KIND = 0.05, 0.1, 0.5, 0.02  # three values of F, and a variance
+LEAST_EXPOSURE, FULL_NOISE, MINOR_KIND = 0.05, 0.1, 0.02  # two values of F, and a variance
 SPEEDS, DELAY_COLUMNS, TIMING_GAIN = 4, 32, 0.015  # the last is the share of the delays' variance that speeds need
 NEARLY_ALL = 0.8  # of an action's decisions
 LEAST_TIMED, FEW_YOUNG = 20, 0.005  # items, and a share of the rows, below which all have one speed
@@ -25,7 +25,7 @@ FLAG_HEIGHT, KNOT_HEIGHT, KNOT_REACH, KNOTS = 1.5, 9, 0.45, (-1.33, -0.97, -0.6,
 # Components (bakeoff, texts): of embeddings; then of many numbers, whose first factor must be so many times chance's
 COMPONENTS, COMPONENT_BANDS = 64, (6, 24)
 CURVES, CURVE_LANDMARKS, CURVE_SHARPNESS, MANY_NUMBERS, LEAST_FACTOR = 28, 100, 0.7, 5, 1.3
-CURVE_VARIANCE, BESIDE_CURVES = 0.3, 0.15  # the second is the share that the other columns keep of theirs
+CURVE_VARIANCE, BESIDE_CURVES = 0.3, 0.15  # the second is the share that the numbers keep
 
 # Regression (bakeoff, games): the variances that the evidence starts from, and how it proceeds
 INTERCEPT_VARIANCE, SHARED_VARIANCE, BEND_VARIANCE, FIRST_NOISE, LEAST_NOISE = 0.5, 0.1, 0.2, 0.7, 0.05
