@@ -14,10 +14,11 @@ from gesa.learning.dataset import Contexts, Dataset, Floats, Indices, Matrix
 
 PIECE = 16_384  # rows that are transformed at once
 CURVE = 2**30  # the kind of the kernel's components
+_HUGE = 1e100
 
 
 class Projection(NamedTuple):
-    """Components are not whitened, so distances keep their meaning."""
+    """Components are not whitened: the strong ones count for more, as noise has none."""
 
     centre: Matrix
     axes: Matrix  # (dimensions, components), scaled to a mean variance of 1
@@ -40,7 +41,9 @@ class Landmarks(NamedTuple):
         """Takes values of shape (features, rows), and returns an array of shape (rows, components)."""
         pieces = (values[self.numbers, at : at + PIECE].T for at in range(0, values.shape[1] or 1, PIECE))
         points = (_scores(each, self.centres, self.scales) @ self.turn for each in pieces)
-        return np.concatenate([self.projection.apply(_closeness(each, self.points)) for each in points])
+        found = np.concatenate([self.projection.apply(_closeness(each, self.points)) for each in points])
+        found[np.isnan(values[self.numbers]).all(0)] = np.nan  # the centre is no average context
+        return found
 
 
 class Basis(NamedTuple):
@@ -68,9 +71,11 @@ def fit_basis(dataset: Dataset) -> Basis:
     """It goes by a sample of the contexts."""
     embeddings, features = dataset.embeddings, dataset.features
     given = np.flatnonzero(~np.isnan(embeddings[:, :1]).all(1))
-    of_embeddings = _fit_projection(embeddings[_some(given, 2000)], p.COMPONENTS) if len(given) > 1 else None
+    of_embeddings = (
+        _fit_projection(embeddings[_some(given, 2000)], p.COMPONENTS, p.EMPHASIS) if len(given) > 1 else None
+    )
     numbers = np.flatnonzero(features.are_numbers)
-    sample = features.values[:, _some(np.arange(len(dataset.actions)), 500)][numbers].T
+    sample = features.values[:, _some(np.arange(len(dataset.actions)), 500)][numbers].T.clip(-_HUGE, _HUGE)
     return Basis(of_embeddings, _fit_landmarks(numbers, sample))
 
 
@@ -78,14 +83,13 @@ def _fit_landmarks(numbers: Indices, sample: Floats) -> Landmarks | None:
     vary = np.fmin.reduce(sample) < np.fmax.reduce(sample)
     if vary.sum() < p.MANY_NUMBERS:
         return None
-    centres, scales = np.nanmean(sample[:, vary], 0), np.maximum(np.nanstd(sample[:, vary], 0), 1e-100)
+    centres, scales = np.nanmean(sample[:, vary], 0), np.maximum(np.nanstd(sample[:, vary], 0), 1 / _HUGE)
     scores = _scores(sample[:, vary], centres, scales)
-    turn = _fit_projection(scores, p.CURVES + 8).axes
+    turn = _fit_projection(scores, p.CURVES + 8, 0.5).axes
     # Numbers that do not move together have no clusters. Chance's largest factor is Marchenko and Pastur's.
     factor = (scores @ turn[:, 0]).var() / np.square(turn[:, 0]).sum()
     if factor < p.LEAST_FACTOR * (1 + (scores.shape[1] / len(scores)) ** 0.5) ** 2:
         return None
-    turn = turn * (scores @ turn).std(0) ** 0.5  # the strong factors count for more, as noise has none
     turn /= np.sqrt((scores @ turn).var(0).sum())
     points = _some(everywhere := scores @ turn, p.CURVE_LANDMARKS)
     powers, vectors = np.linalg.eigh(_closeness(points, points).astype(float))
@@ -95,8 +99,8 @@ def _fit_landmarks(numbers: Indices, sample: Floats) -> Landmarks | None:
     return Landmarks(numbers[vary], centres, scales, turn, points, Projection(closeness.mean(0), axes))
 
 
-def _fit_projection(sample: Matrix, most: int) -> Projection:
-    """It uses subspace iteration (Halko and others, 2011)."""
+def _fit_projection(sample: Matrix, most: int, emphasis: float = 0) -> Projection:
+    """It uses subspace iteration (Halko and others, 2011). Each axis is stretched by this power of its spread."""
     centre = sample.mean(0)
     scale = float(np.abs(sample - centre).max()) or 1.0
     sample = (sample - centre) / np.float32(scale)
@@ -106,12 +110,16 @@ def _fit_projection(sample: Matrix, most: int) -> Projection:
     projected = (sample @ axes).astype(np.float64)
     variances, turn = np.linalg.eigh(projected.T @ projected / len(sample))
     count = min(max(int(np.count_nonzero(variances > 1e-5 * variances[-1])), 1), most)
-    unit = max(scale * float(variances[-count:].mean()) ** 0.5 if variances[-1] > 0 else 1, 1e-20)
-    return Projection(centre, (axes @ turn[:, ::-1][:, :count] / unit).astype(np.float32))
+    variances = np.maximum(variances[::-1][:count], 1e-30)
+    stretches = (variances / variances[0]) ** (emphasis / 2)
+    unit = max(scale * float(np.mean(variances * stretches**2)) ** 0.5 if variances[0] > 1e-30 else 1, 1e-20)
+    return Projection(centre, (axes @ turn[:, ::-1][:, :count] * stretches / unit).astype(np.float32))
 
 
 def _scores(values: Floats, centres: Floats, scales: Floats) -> Matrix:
-    return np.where(np.isnan(values), 0, ((values - centres) / scales).clip(-4, 4)).astype(np.float32)
+    return np.where(np.isnan(values), 0, ((values.clip(-_HUGE, _HUGE) - centres) / scales).clip(-4, 4)).astype(
+        np.float32
+    )
 
 
 def _closeness(points: Matrix, others: Matrix) -> Matrix:
