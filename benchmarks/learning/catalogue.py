@@ -5,8 +5,9 @@ from itertools import product
 import numpy as np
 
 from benchmarks.harness import print_table
-from benchmarks.learning.common import ask, best_by_name, empty_memory, play_late, run_all, tell
+from benchmarks.learning.common import LATE, mean_by_name, play_late
 from tests.support.shop import POSITIONS, Shop
+from tests.support.simulation import Simulation
 
 ROUNDS = 3000
 _EXPLORATIONS = "--epsilon 0.05", "--squarecb --gamma_scale 1000", "--squarecb --gamma_scale 10000"
@@ -14,19 +15,27 @@ _RATES = "-l 0.5", "-l 0.02"
 
 
 def gesa(visits, count, _):
-    with empty_memory() as memory:
-
-        def choose(round):
-            offers, features, *_ = visits[round]
-            slots = ask(memory, round, {"features": features}, offers, count=count)
-            types = [each["type"] for each in offers]
-            return [types.index(each.strategy.type) for each in slots], slots
-
-        def learn(round, chosen, slots):
-            for slot, click in zip(slots, _clicks(visits[round], chosen), strict=True):
-                tell(memory, round, slot, click)
-
-        return play_late(len(visits), choose, learn)
+    """It refits every 50 rounds, and catches up every 10."""
+    offers, dice = (
+        {each["type"]: each["features"] for own, *_ in visits[::500] for each in own},
+        np.random.default_rng(0),
+    )
+    rounds, places, played = np.arange(len(visits) * count) // count, {name: at for at, name in enumerate(offers)}, []
+    contexts, described = _columns([visits[each][1] for each in rounds]), _columns(list(offers.values()))
+    simulation = Simulation(len(offers), 60 * rounds, contexts, offers=described)
+    simulation.slots[:] = np.arange(len(rounds)) % count
+    for first in range(0, len(visits), 10):
+        if first:
+            (simulation.catch_up if first % 50 and simulation.model else simulation.refit)(first * count, 60 * first)
+        offered = np.array([places[each["type"]] for each in visits[first][0]])
+        for round, chosen in enumerate(
+            simulation.slates(np.arange(first, first + 10) * count, offered, count, dice), first
+        ):
+            played.append((chosen,))
+            simulation.actions[round * count : (round + 1) * count] = offered[chosen]
+            for row, click in enumerate(_clicks(visits[round], chosen), round * count):
+                simulation.tell(row, 60 * (round + LATE), click)
+    return played
 
 
 def vowpal_wabbit(visits, count, options):
@@ -83,11 +92,13 @@ def trial(count, contender, seed):
 def measure(options):
     rows = []
     for count in 1, 3:
-        losses = run_all(trial, product([count], CONTENDERS, range(options.other_seeds)), options)
-        means = np.reshape(losses, (len(CONTENDERS), -1)).mean(1)
-        ours, theirs = best_by_name([(name, mean) for (name, *_), mean in zip(CONTENDERS, means, strict=True)]).values()
+        ours, theirs = mean_by_name(trial, [count], CONTENDERS, options).values()
         rows.append([f"{count} of 200", f"{-ours:.3f}", f"{-theirs:.3f}", f"{ours / theirs - 1:+.0%}"])
     print_table(["Regret a round", "gesa", "Vowpal Wabbit", "Against it"], rows)
+
+
+def _columns(rows):
+    return {name: [row[name] for row in rows] for name in rows[0]}
 
 
 def _clicks(visit, chosen):

@@ -4,6 +4,7 @@ import multiprocessing
 import tempfile
 from contextlib import contextmanager
 
+import numpy as np
 from threadpoolctl import threadpool_limits
 
 START = 1_780_000_000  # a round lasts a minute
@@ -45,8 +46,12 @@ def tell(memory, round, slot, reward, **fields):
     memory.record_outcome({"episodeId": slot.event.id, "reward": float(reward), "observedAt": observed} | fields)
 
 
-def best_by_name(results):
-    """From (name, figure) for each of a contender's settings."""
+def mean_by_name(trial, task, contenders, options):
+    """Each contender is a name, a function and settings; a name counts with its best settings. The first is gesa."""
+    seeds = [options.seeds, *[options.other_seeds] * (len(contenders) - 1)]
+    runs = [(*task, each, seed) for each, count in zip(contenders, seeds, strict=True) for seed in range(count)]
+    means = [each.mean() for each in np.split(np.array(run_all(trial, runs, options)), np.cumsum(seeds)[:-1])]
+    results = [(name, mean) for (name, *_), mean in zip(contenders, means, strict=True)]
     return {name: max(figure for own, figure in results if own == name) for name, _ in results}
 
 

@@ -3,15 +3,15 @@
 import csv
 import gzip
 import re
-from itertools import product
 
 import numpy as np
 
 from benchmarks.harness import print_table
-from benchmarks.learning.common import ask, best_by_name, empty_memory, play_late, run_all, tell
+from benchmarks.learning.common import LATE, ask, empty_memory, mean_by_name, play_late, tell
 from gesa.meaning.embedder import Embedder
 from gesa.settings import Settings
 from tests.support.public_data import PUBLIC_DATA
+from tests.support.simulation import Simulation
 
 _VW = "--epsilon 0.05", "--squarecb", "--squarecb --gamma_scale 1000"
 
@@ -26,9 +26,21 @@ def read_task(name):
     return texts[:3000], np.eye(labels.max() + 1)[labels], np.zeros(labels.max() + 1)
 
 
-def gesa(task, _, model):
+def gesa(task, vectors, _, dice):
+    _, successes, costs = task
+    simulation = Simulation(len(costs), 60 * np.arange(len(vectors)), embeddings=vectors)
+
+    def learn(round, action):
+        simulation.tell(round, 60 * (round + LATE), successes[round, action] - costs[action])
+
+    simulation.play(dice, learn, step=8)
+    return simulation.actions[:, None]
+
+
+def by_words(task, *_):
+    """Through the store, which has no model of embeddings."""
     texts, successes, costs = task
-    with empty_memory(defaults={"reward_weights": {"cost": -1}}, embedding_model=model) as memory:
+    with empty_memory(defaults={"reward_weights": {"cost": -1}}, embedding_model="./no-model") as memory:
 
         def choose(round):
             [slot] = ask(memory, round, {"text": texts[round]}, map(str, range(len(costs))))
@@ -40,15 +52,15 @@ def gesa(task, _, model):
         return play_late(len(texts), choose, learn)
 
 
-def vowpal_wabbit(task, vectors, settings):
+def vowpal_wabbit(task, vectors, settings, dice):
     from vowpalwabbit import Workspace
 
-    (texts, successes, costs), (by_words, options), dice = task, settings, np.random.default_rng(0)
+    (texts, successes, costs), (is_by_words, options) = task, settings
     workspace = Workspace(f"--cb_explore_adf --quiet -b 22 -q sa {options}")
 
     def choose(round):
         words = re.findall(r"\w+", texts[round].lower())
-        shared = " ".join(words if by_words else (f"e{at}:{v:.3f}" for at, v in enumerate(vectors[round].tolist())))
+        shared = " ".join(words if is_by_words else (f"e{at}:{v:.3f}" for at, v in enumerate(vectors[round].tolist())))
         lines = [f"shared |s {shared}", *(f"|a a{action}" for action in range(len(costs)))]
         chances = np.maximum(workspace.predict(lines), 0)
         action = dice.choice(len(chances), p=chances / chances.sum())
@@ -61,8 +73,8 @@ def vowpal_wabbit(task, vectors, settings):
     return play_late(len(texts), choose, learn)
 
 
-def linucb(task, vectors, alpha):
-    (_, successes, costs), dice = task, np.random.default_rng(0)
+def linucb(task, vectors, alpha, dice):
+    _, successes, costs = task
     rows = np.column_stack((vectors, np.full(len(vectors), 0.5))).astype(np.float32)
     inverses = np.tile(np.eye(rows.shape[1], dtype=np.float32), (len(costs), 1, 1))
     sums = np.zeros(inverses.shape[:2])
@@ -81,9 +93,9 @@ def linucb(task, vectors, alpha):
     return play_late(len(rows), choose, learn)
 
 
-def gaussian_process(task, vectors, alpha):
+def gaussian_process(task, vectors, alpha, dice):
     """One for each action, as the inverse of its kernel's Cholesky factor, which grows by a row at a time."""
-    (_, successes, costs), dice, noise = task, np.random.default_rng(0), 0.1 if len(task[2]) > 2 else 3
+    (_, successes, costs), noise = task, 0.1 if len(task[2]) > 2 else 3
     seen, whitened = [[] for _ in costs], [[] for _ in costs]
     factors = np.zeros((len(costs), len(vectors), len(vectors)), np.float32)
 
@@ -109,8 +121,8 @@ def gaussian_process(task, vectors, alpha):
 
 
 CONTENDERS = [
-    ("gesa", gesa, Settings().embedding_model),
-    ("gesa, by words", gesa, "./no-model"),
+    ("gesa", gesa, None),
+    ("gesa, by words", by_words, None),
     *(("VW, words", vowpal_wabbit, (True, each)) for each in _VW),
     *(("VW, embeddings", vowpal_wabbit, (False, each)) for each in _VW),
     *(("LinUCB", linucb, alpha) for alpha in (0.25, 0.5, 1, 2)),
@@ -118,10 +130,10 @@ CONTENDERS = [
 ]
 
 
-def trial(task, vectors, contender):
-    name, play, settings = contender
-    actions = [each[0] for each in play(task, vectors, settings)]
-    return name, float((task[1] - task[2])[np.arange(len(actions)), actions].mean())
+def trial(task, vectors, contender, seed):
+    _, play, settings = contender
+    actions = [each[0] for each in play(task, vectors, settings, np.random.default_rng(seed))]
+    return float((task[1] - task[2])[np.arange(len(actions)), actions].mean())
 
 
 def measure(options):
@@ -129,7 +141,7 @@ def measure(options):
     for name in "banking", "models":
         task = read_task(name)
         vectors = Embedder(Settings().embedding_model).embed(task[0])
-        found = best_by_name(run_all(trial, product([task], [vectors], CONTENDERS), options))
+        found = mean_by_name(trial, [task, vectors], CONTENDERS, options)
         found["The best single action"] = (task[1] - task[2]).mean(0).max()
         rows.append([name, *(f"{value:.3f}" for value in found.values())])
     print_table(["Mean reward", *found], rows)

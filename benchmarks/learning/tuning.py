@@ -5,7 +5,7 @@ from itertools import product
 import numpy as np
 
 from benchmarks.harness import print_table
-from benchmarks.learning.common import ask, best_by_name, empty_memory, play_late, run_all, tell
+from benchmarks.learning.common import ask, empty_memory, mean_by_name, play_late, tell
 
 ROUNDS = 1000
 _NOISE = 0.2
@@ -94,9 +94,7 @@ def trial(size, is_moved, contender, seed):
 def measure(options):
     rows = []
     for size, is_moved in product((1, 2, 3), (False, True)):
-        losses = run_all(trial, product([size], [is_moved], CONTENDERS, range(options.other_seeds)), options)
-        means = np.reshape(losses, (len(CONTENDERS), -1)).mean(1)
-        found = best_by_name([(name, mean) for (name, *_), mean in zip(CONTENDERS, means, strict=True)])
+        found = mean_by_name(trial, [size, is_moved], CONTENDERS, options)
         ours, *theirs = found.values()
         name = f"{size} number{'s' * (size > 1)}{', moved by the context' * is_moved}"
         rows.append([name, *(f"{-each:.3f}" for each in found.values()), f"{ours / max(theirs) - 1:+.0%}"])

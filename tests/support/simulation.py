@@ -90,9 +90,19 @@ class Simulation:
         offered = np.arange(len(self._types)) if offered is None else offered
         if self.model is None:
             return np.full((len(rounds), len(offered)), 1 / len(offered))
-        predicted, heat = self.predict(rounds, offered), steady_temperature("standard", self._answered) / 100
-        optimism, trials = self.model.optimism(places := self._places(offered)), self.model.trial_shares(places)
-        return probabilities(predicted.means, predicted.variances, optimism, trials, heat)
+        return probabilities(*self._figures(rounds, offered), self._heat)
+
+    def slates(self, rounds, offered, count, dice):
+        """Draws so many places in `offered` for each round, each from those that are left."""
+        left, chosen = np.tile(np.arange(len(offered)), (len(rounds), 1)), []
+        if self.model is None:
+            return dice.permuted(left, axis=1)[:, :count]
+        figures = np.broadcast_arrays(*self._figures(rounds, offered))
+        for _ in range(count):
+            chances = probabilities(*(np.take_along_axis(each, left, 1) for each in figures), self._heat)
+            chosen.append(np.take_along_axis(left, draw(chances, dice)[:, None], 1))
+            left = left[left != chosen[-1]].reshape(len(rounds), -1)
+        return np.hstack(chosen)
 
     def play(self, dice, tell, block=BLOCK, step=None, start=0):
         """Follows the advice, and returns the chances of every round. `tell(round, action)` is to tell its news.
@@ -111,6 +121,14 @@ class Simulation:
             for round in rounds.tolist():
                 tell(round, int(self.actions[round]))
         return np.concatenate(played)
+
+    @property
+    def _heat(self):
+        return steady_temperature("standard", self._answered) / 100
+
+    def _figures(self, rounds, offered):
+        predicted, places = self.predict(rounds, offered), self._places(offered)
+        return predicted.means, predicted.variances, self.model.optimism(places), self.model.trial_shares(places)
 
     def _places(self, actions):
         places = np.full(len(self._types), -1)

@@ -23,6 +23,8 @@ def as_json_values(value: Any, within: str = "") -> Any:
     """NaN is a missing value, as in pandas. Where that would change a reward, it is spelt out, and so refused."""
     if type(value) in _AS_THEY_ARE or (isinstance(value, tuple) and not value):  # an empty one may be a default
         return value
+    if type(value) is float and math.isfinite(value):
+        return value
     if isinstance(value, Message):
         return type(value)(**as_json_values(asdict(value), within))
     if isinstance(value, Mapping):
