@@ -30,5 +30,5 @@ with tempfile.TemporaryDirectory() as folder, gesa.open(folder, defaults=setting
         result = {"success": answers_well(model, is_hard), "metrics": {"dollars": PRICES[model]}}
         memory.record_outcome({"episodeId": advice.event.id} | result)
 
-    for prompt in "Translate 'good morning' into French", "Prove that packing boxes is NP-complete":
+    for prompt in "Translate 'good morning' into French", "Prove that scheduling exams is NP-complete":
         print(memory.recommend({"domain": "routing", "text": prompt}, max_exploration=0).strategy.type, "<-", prompt)
