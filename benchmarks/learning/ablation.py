@@ -28,22 +28,9 @@ def _history(name, seed, **changes):
     return Story(WORLDS[name]._replace(**changes), "", seed).play()
 
 
-def _tables(is_noisy, seed):
+def _tables(seed):
     names = table_names()
-    return bakeoff.trial(names[seed % len(names)], is_noisy, "gesa", seed)
-
-
-def _correlated(seed):
-    """Ten numbers follow two factors, whose signs decide which of four actions succeeds with 0.45, and not 0.2."""
-    dice = np.random.default_rng(seed)
-    factors = dice.normal(size=(2, 2000))
-    numbers, best = dice.normal(size=(10, 2)) @ factors + dice.normal(size=(10, 2000)), [2, 1] @ (factors > 0)
-    simulation = Simulation(4, np.arange(2000), {f"x{at}": each for at, each in enumerate(numbers)})
-
-    def tell(round, action):
-        simulation.tell(round, round, float(dice.random() < (0.45 if action == best[round] else 0.2)))
-
-    return (4 * simulation.play(dice, tell, 50)[np.arange(2000), best].mean() - 1) / 3
+    return bakeoff.trial(names[seed % len(names)], False, "gesa", seed)
 
 
 @cache
@@ -74,10 +61,8 @@ TASKS = {
     "40 topics": partial(_history, "control", size=3000, topics=40),
     "skewed revenue": partial(_history, "skewed revenue", size=2000),
     "a recovery": lambda seed: play_incident(seed, [0], 100, 500)[100:].mean(),
-    "the tables in turn": partial(_tables, False),
-    "the noisy tables in turn": partial(_tables, True),
+    "the tables in turn": _tables,
     "questions to a bank": _banking,
-    "correlated numbers": _correlated,
 }
 # Each has a task, and the constants that switch it off.
 MECHANISMS = [
@@ -98,8 +83,6 @@ MECHANISMS = [
     ("neighbours", "questions to a bank", {"KERNEL_SCORE": 1e9}),
     ("rivalry", "the tables in turn", {"RIVALRIES": (0,)}),
     ("the forest", "the tables in turn", {"FOREST_NOISE": 0}),
-    ("the kernel's components", "the noisy tables in turn", {"MANY_NUMBERS": 1e9}),
-    ("the kernel's components", "correlated numbers", {"MANY_NUMBERS": 1e9}),
 ]
 
 

@@ -6,7 +6,6 @@ import numpy as np
 
 from gesa.learning import parameters as p
 from gesa.learning.catalogue import Catalogue, fit_catalogue
-from gesa.learning.components import CURVE
 from gesa.learning.dataset import Features, Flags, Floats, Indices, Matrix
 from gesa.learning.effects import Design, Keys, Table, choose_tables, fit_table
 from gesa.learning.regression import Prior, Ridge, fit_ridge
@@ -163,12 +162,9 @@ def _prior(design: Design, width: int, weights: Floats, has_catalogue: bool) -> 
     """The evidence cannot tell an action's effects from noise in its one row, so few rows start from small ones."""
     known = max(min(float(weights.sum()) / len(np.unique(design.actions)) / p.ROWS_FOR_EFFECTS, 1), 0.01)
     share = min(p.DISTINCT_ACTIONS / design.size, 1) ** 1.5 if has_catalogue else 1
-    labels = design.encoder.kinds[: width - 1]
     shape = np.append(1, np.where(design.encoder.are_bends[: width - 1], p.BEND_VARIANCE, 1)) / width
-    if has_curves := CURVE in labels:  # they tell much of what the numbers, whose kinds are negative, would
-        shape[1:] = np.where(labels == CURVE, p.CURVE_VARIANCE / p.CURVES, shape[1:] * p.BESIDE_CURVES ** (labels < 0))
     own, shared = shape * known * share**2, shape * p.SHARED_VARIANCE
-    own[0], shared[0] = p.INTERCEPT_VARIANCE * known * share * p.BESIDE_CURVES**has_curves, 1
-    kinds = np.append(0, 1 + np.unique(labels, return_inverse=True)[1])
+    own[0], shared[0] = p.INTERCEPT_VARIANCE * known * share, 1
+    kinds = np.append(0, 1 + np.unique(design.encoder.kinds[: width - 1], return_inverse=True)[1])
     pools = kinds, np.arange(width)
     return Prior(own, shared, list(zip(pools, p.PULLS, strict=True)))

@@ -43,8 +43,7 @@ def fit_catalogue(design: Design, features: Features, rewards: Floats, weights: 
     """It takes every column alone, and the products of the pairs of features that score tests favour."""
     given = np.flatnonzero(~np.isnan(features.values).all(0))
     values, actions = features.values[:, given], design.actions[given]
-    no_components, gains = np.empty(0, np.intp), (weights * rewards)[given]
-    encoder = fit_encoder(values, features.are_numbers, no_components, actions * 0, gains, p.CATALOGUE_LEVELS)
+    encoder = fit_encoder(values, features.are_numbers, actions * 0, (weights * rewards)[given], p.CATALOGUE_LEVELS)
     latest = np.zeros((design.size + 1, 1 + len(encoder.features)), np.float32)
     types, lasts = np.unique(actions[::-1], return_index=True)
     latest[:, 0], latest[types] = 1, encoder.columns(values[:, ::-1][:, lasts])

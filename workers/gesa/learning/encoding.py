@@ -1,12 +1,48 @@
 """Raw features of any scale and type, with gaps, as the columns of a regression."""
 
+from bisect import bisect
 from typing import NamedTuple
 
 import numpy as np
 
 from gesa.learning import parameters as p
-from gesa.learning.components import CURVE, PIECE
-from gesa.learning.dataset import Flags, Floats, Indices, Matrix
+from gesa.learning.dataset import Contexts, Flags, Floats, Indices, Matrix
+
+_PIECE = 16_384  # rows that are encoded at once, and that columns are chosen on
+
+
+class Basis(NamedTuple):
+    """The principal components of embeddings. The strong ones are stretched, as noise has none of those."""
+
+    centre: Matrix
+    axes: Matrix  # (dimensions, components), scaled to a mean variance of 1
+
+    def values(self, contexts: Contexts) -> Floats:
+        """Returns the features' values, followed by the components."""
+        if not self.axes.size:
+            return contexts.values
+        return np.concatenate((contexts.values, ((contexts.embeddings - self.centre) @ self.axes).T))
+
+
+def fit_basis(embeddings: Matrix) -> Basis:
+    """It uses subspace iteration (Halko and others, 2011) on a sample."""
+    given = np.flatnonzero(~np.isnan(embeddings[:, :1]).all(1))
+    if len(given) < 2:
+        return Basis(np.empty(0, np.float32), np.empty((0, 0), np.float32))
+    sample = embeddings[given[:: len(given) // 2000 + 1]]
+    centre = sample.mean(0)
+    scale = float(np.abs(sample - centre).max()) or 1.0
+    sample = (sample - centre) / np.float32(scale)
+    axes = np.random.default_rng(0).standard_normal((len(centre), min(p.COMPONENTS + 8, *sample.shape)), np.float32)
+    for _ in range(2):
+        axes = np.linalg.qr(sample.T @ (sample @ axes))[0]
+    projected = (sample @ axes).astype(np.float64)
+    variances, turn = np.linalg.eigh(projected.T @ projected / len(sample))
+    count = min(max(int(np.count_nonzero(variances > 1e-5 * variances[-1])), 1), p.COMPONENTS)
+    variances = np.maximum(variances[::-1][:count], 1e-30)
+    stretches = (variances / variances[0]) ** (p.EMPHASIS / 2)
+    unit = max(scale * float(np.mean(variances * stretches**2)) ** 0.5 if variances[0] > 1e-30 else 1, 1e-20)
+    return Basis(centre, (axes @ turn[:, ::-1][:, :count] * stretches / unit).astype(np.float32))
 
 
 class Encoder(NamedTuple):
@@ -34,8 +70,8 @@ class Encoder(NamedTuple):
     def columns(self, values: Floats) -> Matrix:
         """Takes values of shape (features, rows), and returns centred columns of shape (rows, 1 + columns)."""
         columns = np.ones((values.shape[1], 1 + len(self.features)), np.float32)
-        for start in range(0, len(columns), PIECE):
-            given = values[self.features, start : start + PIECE].T
+        for start in range(0, len(columns), _PIECE):
+            given = values[self.features, start : start + _PIECE].T
             are_missing = np.isnan(given)
             scores = np.where(are_missing, 0, ((given - self.centres) / self.scales).clip(-8, 8)).astype(np.float32)
             scores = np.arcsinh(scores / 3) * 3  # draws outliers in
@@ -43,7 +79,7 @@ class Encoder(NamedTuple):
             if self.are_flags.any():
                 flags = (given == self.centres) | (are_missing & np.isnan(self.centres))
                 scores = np.where(self.are_flags, flags, scores)
-            columns[start : start + PIECE, 1:] = (scores * self.heights - self.means) * ~(are_missing & self.are_usual)
+            columns[start : start + _PIECE, 1:] = (scores * self.heights - self.means) * ~(are_missing & self.are_usual)
         return columns
 
 
@@ -60,11 +96,9 @@ class _Column(NamedTuple):
     reach: float = np.inf
 
 
-def fit_encoder(
-    values: Floats, are_numbers: Flags, kinds: Indices, actions: Indices, rewards: Floats, most_levels: int
-) -> Encoder:
-    """Values beyond `are_numbers` are components of those `kinds`. A string with over `most_levels` is left out."""
-    stride, first_component = values.shape[1] // PIECE + 1, len(are_numbers)
+def fit_encoder(values: Floats, are_numbers: Flags, actions: Indices, rewards: Floats, most_levels: int) -> Encoder:
+    """Any values beyond `are_numbers` are a Basis's components. A string with over `most_levels` values is left out."""
+    stride, first_component = values.shape[1] // _PIECE + 1, len(are_numbers)
     values, actions, rewards = values[:, ::stride], actions[::stride], rewards[::stride]
     count, known = values.shape[1], np.count_nonzero(values == values, axis=1)
     found: list[_Column] = []
@@ -79,17 +113,14 @@ def fit_encoder(
             flags += [(-len(own), feature, np.nan)] * (len(own) < count)
             found += _of_number(feature, own, has_knots=bool(are_numbers.sum() <= p.FEW_NUMBERS))
     found += [_Column(at, at, level, height=p.FLAG_HEIGHT, is_flag=True) for _, at, level in sorted(flags)[:400]]
-    for at, kind in enumerate(kinds.tolist(), first_component):  # the scale keeps long components from being drawn in
-        found.append(_Column(at, kind, scale=4, height=4))
+    for at in range(first_component, len(values)):  # the scale keeps long components from being drawn in
+        found.append(_Column(at, first_component + bisect(p.COMPONENT_BANDS, at - first_component), scale=4, height=4))
     types = np.intp, np.intp, float, float, np.float32, bool, np.float32, np.float32
     arrays = [np.array([each[at] for each in found], type) for at, type in enumerate(types)]
     encoder = Encoder._make([*arrays, known[arrays[0]] == count, np.zeros(len(found), np.float32)])
     sample = encoder.columns(values)[:, 1:]
     encoder = encoder._replace(means=sample.mean(0))
     chosen = np.argsort(-_signal(sample - encoder.means, actions, rewards), kind="stable")
-    # The kernel's components get into the regression, however little each tells alone.
-    last = np.where(encoder.kinds[chosen] == CURVE, p.RIDGE_COLUMNS - p.CURVES - 2, len(chosen))
-    chosen = chosen[np.argsort(np.minimum(np.arange(len(chosen)), last), kind="stable")]
     return Encoder._make(each[chosen[: (p.MOST_COLUMNS if stride < 8 else p.RIDGE_COLUMNS) - 1]] for each in encoder)
 
 

@@ -4,11 +4,10 @@ import numpy as np
 
 from gesa.learning import parameters as p
 from gesa.learning.additive import Fitted
-from gesa.learning.components import Basis, fit_basis
 from gesa.learning.dataset import Dataset, Floats, Indices, rank_from_last
 from gesa.learning.delays import Delays, fit_delays
 from gesa.learning.effects import Design
-from gesa.learning.encoding import fit_encoder
+from gesa.learning.encoding import Basis, fit_basis, fit_encoder
 from gesa.learning.forest import fit_forest
 from gesa.learning.level import block_of
 from gesa.learning.model import Model, counted, fading, in_first_slot
@@ -92,7 +91,7 @@ def expected_rewards(dataset: Dataset) -> tuple[Floats, Floats]:
 
 
 def _prepare(dataset: Dataset) -> tuple[Scale, Basis, Design, Delays]:
-    basis, news = fit_basis(dataset), dataset.news
+    basis, news = fit_basis(dataset.embeddings), dataset.news
     reading = read_silence(news, *count_old(news, dataset.ages), dataset.silence, dataset.default_reward)
     scale, values = fit_scale(dataset, reading), basis.values(dataset.contexts)
     are_numbers = dataset.features.are_numbers
@@ -101,8 +100,7 @@ def _prepare(dataset: Dataset) -> tuple[Scale, Basis, Design, Delays]:
     so_far[(dataset.ages >= news.delays.min(initial=np.inf)) & (reading.meaning != "unknown")] = reading.worth
     so_far[news.rows[news.are_last]] = news.rewards[news.are_last]
     most_levels = p.CATALOGUE_LEVELS if dataset.action_features.names else p.MOST_LEVELS
-    rewards = scale.targets(so_far, so_far > 0)[:, BULK]
-    encoder = fit_encoder(values, are_numbers, basis.kinds, dataset.actions, rewards, most_levels)
+    encoder = fit_encoder(values, are_numbers, dataset.actions, scale.targets(so_far, so_far > 0)[:, BULK], most_levels)
     design = Design(values, are_numbers, encoder, encoder.columns(values), dataset.actions, len(dataset.action_types))
     return scale, basis, design, fit_delays(dataset, reading, scale, design.columns)
 

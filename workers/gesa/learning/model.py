@@ -6,10 +6,9 @@ import numpy as np
 
 from gesa.learning import parameters as p
 from gesa.learning.additive import Additive, Inputs, Spreads
-from gesa.learning.components import Basis
 from gesa.learning.dataset import Candidates, Contexts, Dataset, Flags, Floats, Indices
 from gesa.learning.delays import Delays
-from gesa.learning.encoding import Encoder
+from gesa.learning.encoding import Basis, Encoder
 from gesa.learning.forest import Forest
 from gesa.learning.neighbours import Kernel, Neighbours, closeness
 from gesa.learning.rewards import BULK, SUCCESS, Calibration, Scale, Tail
@@ -117,7 +116,7 @@ class Model(NamedTuple):
         Among texts, an action that has hardly succeeded yet may just not have met its own kind.
         """
         known, awaited = self.masses[:, actions]
-        more = p.TEXT_OPTIMISM / (1 + self.successes[actions] / p.TEXT_SUCCESSES) * bool(self.basis.of_embeddings)
+        more = p.TEXT_OPTIMISM / (1 + self.successes[actions] / p.TEXT_SUCCESSES) * bool(self.basis.axes.size)
         return np.asarray((p.OPTIMISM + more) / np.sqrt(1 + awaited / (known + p.PRIOR_ROWS)))
 
     def trial_shares(self, actions: Indices) -> Floats:

@@ -20,12 +20,8 @@ CALIBRATED_ROWS, CALIBRATION_PRIOR, POSITION_PRIOR = 2500, 10, 2  # rows
 
 # Columns (bakeoff, late, texts): counts, then heights and standard scores
 MOST_COLUMNS, RIDGE_COLUMNS, MOST_COVARIANCES, MOST_LEVELS, FEW_NUMBERS = 320, 128, 300_000, 24, 8
+COMPONENTS, COMPONENT_BANDS, EMPHASIS = 64, (6, 24), 0.8  # a component is stretched by this power of its spread
 FLAG_HEIGHT, KNOT_HEIGHT, KNOT_REACH, KNOTS = 1.5, 9, 0.45, (-1.33, -0.97, -0.6, -0.2, 0.2, 0.6, 0.97, 1.33)
-
-# Components (bakeoff, texts): of embeddings; then of many numbers, whose first factor must be so many times chance's
-COMPONENTS, COMPONENT_BANDS, EMPHASIS = 64, (6, 24), 0.8
-CURVES, CURVE_LANDMARKS, CURVE_SHARPNESS, MANY_NUMBERS, LEAST_FACTOR = 28, 100, 0.7, 5, 1.3
-CURVE_VARIANCE, BESIDE_CURVES = 0.3, 0.15  # the second is the share that the numbers keep
 
 # Regression (bakeoff, games): the variances that the evidence starts from, and how it proceeds
 INTERCEPT_VARIANCE, SHARED_VARIANCE, BEND_VARIANCE, FIRST_NOISE, LEAST_NOISE = 0.5, 0.1, 0.2, 0.7, 0.05
