@@ -5,6 +5,7 @@ import re
 import shutil
 import tarfile
 from datetime import UTC, datetime
+from itertools import product
 from pathlib import Path
 
 import msgspec
@@ -49,7 +50,7 @@ def play():
     """Returns a JSON text for each step, in the working folder."""
     steps = {}
     Path("gesa.toml").write_text(_CONFIG)
-    for chapter in _join, _decide, _rule, _show, _erase, _upgrade:
+    for chapter in _join, _decide, _rule, _remember, _show, _erase, _upgrade:
         for name, result in chapter():
             steps[f"{chapter.__name__[1:]}: {name}"] = _steady(result)
     return steps
@@ -154,6 +155,30 @@ def _rule():
         store.config.unset("domains.ruled")
 
 
+def _remember():
+    features = {"plan": {"fact": "account", "take": "last", "value": "plan"}}
+    features["calls"] = {"actions": ["*"], "take": "count"}
+    row = {"id": "r", "name": "account", "subject": "bob", "timestamp": "2026-03-01T00:00:00Z"} | SCOPE
+    with gesa.open("data") as store:
+        store.config.set("domains.tickets.features", features)
+        for revision in 1, 5, 3, 4, 2, 3:
+            change = {"revision": revision, "changedAt": f"2026-04-0{revision + 2}T00:00:00Z"}
+            store.record_fact(row | change | {"values": {"plan": revision}, "subject": ["cy", "bob"][revision % 2]})
+            store.record_fact(
+                row | {"id": f"t{revision}", "name": "ticket", "scope": ["acme", "initech"][revision % 2]}
+            )
+            store.flush()
+        store.record_fact(row | change | {"values": {"plan": "other"}})
+    with gesa.open("data") as store:
+        for day, subject in product("345678", ["bob", "cy"]):
+            asked = {"subject": subject, "as_of": f"2026-04-0{day}T00:00:00Z", "dry_run": True} | SCOPE
+            yield f"{subject} on {day}", store.recommend("tickets", ["a"], **asked).features
+        yield "facts", [list(store.facts()), store.status().facts]
+        worker = OwnedStore(store.clickhouse(), 1, lambda: {0}, 1e6)
+        slots = store.clickhouse().rows("SELECT slot FROM $db.facts WHERE name = 'account'")
+        yield "lookups", sorted(each.revision for each in worker.facts.find({slots[0][0]: (3, 3)}))
+
+
 def _show():
     with gesa.open("data") as store:
         stores, clickhouse = store.admin().direct().installation(), store.clickhouse()
@@ -181,14 +206,14 @@ def _erase():
         for kind, names in targets.items():
             yield kind, store.forget(**{kind: names}, **SCOPE)
         yield "scope", store.forget(scope="initech")
-        yield "left", list(store.export())
+        yield "left", [list(store.export()), list(store.facts())]
     with gesa.open("restored") as store:
         store.restore("backup")
     with gesa.open("restored") as store:
         yield "restored", list(store.export())
         store.config.set("retention", (datetime.now(UTC) - datetime(2026, 4, 5, tzinfo=UTC)).total_seconds())
         store.status()
-        yield "expired", [list(store.export()), store.erasures()]
+        yield "expired", [list(store.export()), list(store.facts()), store.erasures()]
 
 
 def _upgrade():

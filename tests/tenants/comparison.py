@@ -1,13 +1,16 @@
 """Compares all that a store shows, and all that its tables hold, with the model."""
 
 import json
+import time
+from itertools import product
 
 from gesa.admin.backup import TABLES
 from gesa.join.episodes import episode_of
 from gesa.join.store import JoinStore
 from gesa.retrieval.store import DomainStore, list_domains
-from tests.tenants.events import DOMAINS, MARK, SCOPES
-from tests.tenants.model import qualified
+from tests.facts import brute_force
+from tests.tenants.events import DOMAINS, MARK, SCOPES, SUBJECTS
+from tests.tenants.model import FEATURES, qualified
 
 # These have a scope and an episode's id in each row. A trace, a reject or a recommendation needs no episode.
 _TABLES_OF_EPISODES = """SELECT table, maxIf(name, name != 'scope') FROM system.columns
@@ -33,6 +36,7 @@ class Comparison:
         self._check_pending_rows(client, expected)
         self._check_rejects(client)
         self._check_exposures(client)
+        self._check_facts(client)
         self._check_tables(client, expected)
 
     def note_what_is_stored(self, client):
@@ -98,6 +102,16 @@ class Comparison:
             sql = f"SELECT (scope, id, domain, subject), groupUniqArray(intDiv(timestamp, 1000000)) FROM $db.{table}"
             found = client.clickhouse().rows(f"{sql} GROUP BY 1")
             _same(table, {key: set(times) for key, times in found}, self._model.exposures)
+
+    def _check_facts(self, client):
+        found = {(each.scope, each.name, each.id, each.revision): marks_in(each.values) for each in client.facts()}
+        _same("facts", found, {key: marks_in(each) for key, each in self._model.facts.items()})
+        facts, now = self._model.facts.values(), int(time.time())
+        actions = [self._model.current(key) for key in self._model.actions]
+        for scope, domain, subject in product(SCOPES, DOMAINS, SUBJECTS):
+            reply = client.recommend(domain, ["b"], scope=scope, subject=subject, as_of=now, dry_run=True)
+            expected = brute_force.features(FEATURES[domain], facts, actions, scope, domain, subject, now)
+            _same(f"the features of {subject} in {scope!r}", reply.features, expected)
 
     def _check_tables(self, client, expected):
         clickhouse, held = client.clickhouse(), self._model.events()

@@ -33,6 +33,7 @@ class Events:
     def any(self):
         makers = {self.action: 7, self.outcome: 6, self.order: 5, self.turn: 4, self.control: 2}
         makers |= {self.invalid: 1.5, self.cut: 1, self.deferred: 0.6, self.of_a_loop: 2, self.stray: 2, self.ask: 3}
+        makers |= {self.fact: 6}
         return self._dice.choices(list(makers), list(makers.values()))[0]()
 
     def action(self):
@@ -62,6 +63,17 @@ class Events:
         revision, subject = dice.choice([1, 1, 2, 3]), subject if dice.random() < 0.7 else dice.choice(SUBJECTS)
         event = {"id": id, "domain": domain, "subject": subject, "revision": revision, "reward": dice.randrange(-9, 99)}
         return "order", scope | event | narrowed | {"observedAt": self._ago(days) + revision - 1, "notes": self._mark()}
+
+    def fact(self):
+        """Tickets are corrected, and accounts are a table's rows."""
+        dice, revision = self._dice, self._dice.choice([1, 1, 2, 3])
+        event = {"id": dice.choice(self.ids), "name": dice.choice(["ticket", "account"]), "revision": revision}
+        event |= {"subject": dice.choice(SUBJECTS), "values": {"n": dice.randrange(99), "text": self._mark()}}
+        if event["name"] == "account":
+            event["changedAt"] = event["timestamp"] = self._ago(45 - 12 * revision - int(event["id"]) % 5)
+        else:
+            event |= {"timestamp": self._ago(dice.randrange(3, 40))} | ({"clears": True} if dice.random() < 0.1 else {})
+        return "fact", self._scope() | event | ({"deleted": True} if dice.random() < 0.1 else {})
 
     def turn(self):
         dice, (event, turns) = self._dice, self._in_a_chat()
@@ -111,6 +123,7 @@ class Events:
                 (self.action, {"baseWeight": 9}),
                 (self.outcome, {"reward": "much", "extra": {"scope": self._dice.choice(SCOPES)}}),
                 (self.order, {"reward": "much"}),
+                (self.fact, {"revision": 0}),
                 (self.turn, {"role": "nobody"}),
                 (self.control, {"close": "slam"}),
             ]

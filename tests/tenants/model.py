@@ -10,6 +10,14 @@ from typing import NamedTuple
 DAY = 86_400
 WINDOW = 14 * DAY
 COMBINE = {"ops": sum, "sales": max}
+FEATURES = {
+    "ops": {
+        "tickets": {"fact": "ticket", "take": "sum", "value": "n"},
+        "plan": {"fact": "account", "take": "last", "value": "n"},
+        "quiet": {"actions": ["a"], "take": "days_since"},
+    },
+    "sales": {"accounts": {"fact": "account", "take": "count"}},
+}
 
 
 class Ambiguous(Exception):
@@ -30,6 +38,7 @@ class Counts(NamedTuple):
     conversations: int
     outcomes: int
     rejects: int
+    facts: int
 
 
 class Model:
@@ -41,6 +50,7 @@ class Model:
         self.chats = defaultdict(dict)  # by scope and conversation id, then event id: the event, and what it came to
         self.sealed = {}  # by episode: its turns and its feedback
         self.deferred = {}
+        self.facts = {}  # by scope, name, id and revision
         self.exposures = defaultdict(set)  # times, by scope, episode id, domain and subject
         self.loops = {}  # by scope and id: the domain that holds it
         self.rejects = {}  # by the event's text
@@ -85,6 +95,17 @@ class Model:
         key = event.get("scope", ""), event["domain"], event["id"]
         if ("order", key) not in self.spent and self.orders[key].setdefault(event["revision"], event) != event:
             self.refuse("conflict", event)
+
+    def fact(self, event):
+        key = event.get("scope", ""), event["name"], event["id"], event["revision"]
+        if not self.spent & {("fact", key), ("fact", key[:3])} and self.facts.setdefault(key, event) != event:
+            self.refuse("conflict", event)
+
+    def revisions_of_facts(self):
+        found = defaultdict(dict)
+        for key in sorted(self.facts):
+            found[key[:3]][key] = self.facts[key]
+        return found
 
     def turn(self, event):
         if chat := self._chat_that_lacks(event):
@@ -193,7 +214,7 @@ class Model:
 
     def events(self):
         """Returns all that is stored, in any revision."""
-        tables = *self.actions.values(), *self.outcomes.values(), *self.orders.values(), self.deferred
+        tables = *self.actions.values(), *self.outcomes.values(), *self.orders.values(), self.deferred, self.facts
         held = [event for table in tables for event in table.values()]
         held += [event for chat in self.chats.values() for event, to in chat.values() if isinstance(to, tuple)]
         held += [event for episode in self.sealed.values() for event in episode["turns"] + episode["feedback"]]
@@ -236,6 +257,11 @@ class Model:
             exposures |= {key for key in self.exposures if key[1] in names and key[1] not in stored and not key[0]}
             exposures = {key for key in exposures if key[1] in stored or not key[0]}
 
+        facts = set()
+        for fact, own in self.revisions_of_facts().items():
+            if named := [key for key, each in own.items() if is_named(key[0], subject=[each["subject"]])]:
+                facts |= {fact} if max(named) == max(own) else {key for key in own if key <= max(named)}
+
         def takes(reject):
             """A record that shows no scope may be that of any."""
             named = [name for of, name in reject.names if of == kind and name in scopes]
@@ -244,7 +270,12 @@ class Model:
             return any(reject.scope in scopes[name] for name in named)
 
         return self._erase(
-            episodes | sealed, chats, orders, {text for text, each in self.rejects.items() if takes(each)}, exposures
+            episodes | sealed,
+            chats,
+            orders,
+            {text for text, each in self.rejects.items() if takes(each)},
+            exposures,
+            facts,
         )
 
     def expire(self, domains, before):
@@ -269,15 +300,25 @@ class Model:
             and (None if each.reason == "malformed" else _domain(each.event)) in domains
         }
         exposures = {key for key, times in self.exposures.items() if key[2] in domains and min(times) < before}
-        return self._erase(episodes, chats, orders, rejects, exposures)
+        facts = set()
+        for fact, own in self.revisions_of_facts().items():
+            readers = {name for name, each in FEATURES.items() if fact[1] in str(each)}
+            old = [key for key, each in own.items() if each["timestamp"] < before and readers <= set(domains)]
+            if fact[1] == "ticket":
+                facts |= {fact} if max(own) in old else set()
+            elif old:
+                facts |= set(old if own[old[-1]].get("deleted") else old[:-1])
+        return self._erase(episodes, chats, orders, rejects, exposures, facts)
 
-    def _erase(self, episodes, chats, orders, rejects, exposures):
+    def _erase(self, episodes, chats, orders, rejects, exposures, facts):
+        self.spent |= {("fact", key) for key in facts}
+        self.facts = {key: each for key, each in self.facts.items() if not facts & {key, key[:3]}}
         credits = self.credits()
         episodes |= {credits[key] for key in orders} - {None}
         rejects |= {
             text for text, each in self.rejects.items() if each.episode in episodes or each.conversation in chats
         }
-        if episodes or chats or orders or rejects or exposures:
+        if episodes or chats or orders or rejects or exposures or facts:
             exposures |= {key for key in self.exposures if key[:2] in episodes or ("episode", key[:2]) in self.spent}
         for kind, keys, tables in (
             ("exposure", exposures, [self.exposures]),
@@ -290,7 +331,7 @@ class Model:
                 self.spent.add((kind, key))
                 for table in tables:
                     table.pop(key, None)
-        return Counts(len(episodes), len(chats), len(orders), len(rejects))
+        return Counts(len(episodes), len(chats), len(orders), len(rejects), len(facts))
 
     def _chat_that_lacks(self, event):
         """Returns the conversation's key, unless the event is dropped, repeated or in conflict."""

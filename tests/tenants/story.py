@@ -17,13 +17,16 @@ from gesa.messages.base import encode
 from gesa.personalizer.deferred import defer
 from tests.tenants.comparison import Comparison
 from tests.tenants.events import DOMAINS, HELD_OUT, SCOPES, SUBJECTS, Events
-from tests.tenants.model import COMBINE, DAY, WINDOW, Ambiguous, Counts, Model
+from tests.tenants.model import COMBINE, DAY, FEATURES, WINDOW, Ambiguous, Counts, Model
 
 ERASURES = ["episode", "conversation", "domain", "subject", "scope", "retention"]
-_EVENTS_A_ROUND = 110
+_EVENTS_A_ROUND = 130
 _CONFIG = f"[defaults]\nattribution_window = {WINDOW}\n" + "".join(
     f'[domains.{domain}]\ncombine = "{combine.__name__}"\nholdout = {0.5 * (domain == HELD_OUT)}\n'
     + 'rules = [{ name = "cap", actions = ["a"], max = 2, per = "7d", by = "subject" }]\n' * (domain == HELD_OUT)
+    + "".join(
+        f"features.{name}.{key} = {value!r}\n" for name, own in FEATURES[domain].items() for key, value in own.items()
+    )
     for domain, combine in COMBINE.items()
 )
 
@@ -40,6 +43,8 @@ def story_in(folder, seed):
 
 
 def topic_of(event):
+    if "name" in event:
+        return "fact"
     return "turn" if "conversationId" in event else "action" if "action" in event else "outcome"
 
 

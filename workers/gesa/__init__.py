@@ -8,6 +8,7 @@ from gesa.errors import GesaError, QueryError, Refused, SettingsError, StoreErro
 from gesa.messages.erasures import Erasure
 from gesa.messages.evaluations import Evaluation
 from gesa.messages.events import Action, ActionEvent, Context, Episode, Outcome, Range, SubjectOutcome
+from gesa.messages.facts import Fact
 from gesa.messages.queries import GetQuery, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.messages.rejects import Reject
 from gesa.messages.replies import ErrorReply, GetReply, Match, Recommendation, ReplayReply, RetrieveReply
@@ -27,6 +28,7 @@ __all__ = [
     "Erasure",
     "ErrorReply",
     "Evaluation",
+    "Fact",
     "GesaError",
     "GetQuery",
     "GetReply",

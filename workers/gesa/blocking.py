@@ -53,6 +53,11 @@ def unlocked(*, when: bool = True) -> Iterator[None]:
             lock.acquire()
 
 
+def may_block() -> bool:
+    """Returns False on a thread for which `unlocked` would raise."""
+    return _thread.may_block
+
+
 def locked() -> AbstractContextManager[object]:
     """Takes the lock back within slow work, to touch what is shared."""
     return _thread.lock or nullcontext()

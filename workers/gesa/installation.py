@@ -53,7 +53,7 @@ def connect_installation(settings: Settings, input_partitions: int) -> Installat
     modulus = settle_modulus(cold.clickhouse, proposed=input_partitions)
     if input_partitions < modulus:
         raise SettingsError(
-            f"this store was begun with {modulus} partitions, but {settings.prefix}.actions or .outcomes has only "
-            f"{input_partitions}; add partitions until both have {modulus}"
+            f"this store was begun with {modulus} partitions, but {settings.prefix}.actions, .outcomes or .facts "
+            f"has only {input_partitions}; add partitions until each has {modulus}"
         )
     return Installation(cold, open_hot_store(settings), modulus)

@@ -6,11 +6,11 @@ from functools import cache, lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
-from humanfriendly import InvalidTimespan, parse_timespan
 from msgspec import Meta
 
 from gesa.decoding.expressions import Expression
 from gesa.errors import SettingsError
+from gesa.feature_settings import read_span
 from gesa.messages.events import Context
 from gesa.messages.times import DAY, SECOND
 
@@ -19,7 +19,6 @@ MOST_RULES = 100
 _LONGEST = {"day": DAY + 3600 * SECOND, "week": 7 * DAY + 3600 * SECOND, "month": 31 * DAY + 3600 * SECOND}
 _LONGEST_SLIDE = 366 * 86_400
 _READABLE = (*(name for name in Context.__struct_encode_fields__ if name != "vector"), "subject", "action")
-_AMBIGUOUS = re.compile(r"\d+ ?M|[1-3]?\d?\d(\.\d*)?")  # months or minutes; days or seconds
 _QUOTED_NUMBER = re.compile(r"[<>]=?\s*'(-?[\d.]+)'")
 _HINTS = {name: f"write `{name}`" for name in ("true", "false", "null")} | {"context": "begin with features"}
 _HINTS |= dict.fromkeys(["metrics", "outcome"], "only an amount can wait for the outcome, as metrics.NAME")
@@ -124,18 +123,7 @@ def _read_rule(fields: dict[str, Any]) -> Rule:
 def _read_period(given: Any) -> str | float:
     if isinstance(given, str) and given.strip().lower() in _LONGEST:
         return given.strip().lower()
-    if given is not None and _AMBIGUOUS.fullmatch(str(given).strip()):
-        raise SettingsError(
-            f"per is {given!r}, which could mean several things; expected month, or such as 30d or 1min"
-        )
-    try:
-        seconds = parse_timespan(given) if isinstance(given, str) else given
-    except InvalidTimespan:
-        seconds = None
-    if type(seconds) not in (int, float) or not 1 <= seconds <= _LONGEST_SLIDE:
-        shown = "missing" if given is None else repr(given)
-        raise SettingsError(f"per is {shown}; expected day, week, month, or a duration from 1s to 366d")
-    return float(seconds)
+    return read_span(given, "per", "day, week, month, or ", _LONGEST_SLIDE)
 
 
 def _check_expression(name: str, text: str, readable: tuple[str, ...]) -> None:

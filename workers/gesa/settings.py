@@ -19,6 +19,7 @@ from gesa.credentials import SECRETS, keep_secret, read_secret_files
 from gesa.decoding.decode import read_query
 from gesa.decoding.limits import Limits
 from gesa.errors import Refused, SettingsError
+from gesa.feature_settings import Definition, is_definition, read_definitions
 from gesa.messages.events import fold
 from gesa.messages.queries import Query, RecommendQuery
 from gesa.messages.times import SECOND, parse_time, to_micros, zone_named
@@ -112,6 +113,7 @@ class DomainSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     costs: dict[str, Annotated[float, Meta(ge=-1e100, le=1e100)]] = {}
     sticky: Positive | None = None
     rules: tuple[Rule, ...] = ()
+    features: dict[str, Definition] = {}
 
     def cost_of(self, action_type: str) -> float:
         """Its own name goes before a pattern."""
@@ -124,7 +126,7 @@ class SourceSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """One `[[sources]]`. Its expressions are checked in `sources/mapping.py`."""
 
     topic: Annotated[str, Meta(pattern=r"^[A-Za-z0-9_.-]{1,249}\Z")]
-    kind: Literal["action", "outcome", "turn", "query"]
+    kind: Literal["action", "outcome", "turn", "fact", "query"]
     fields: dict[str, Any]
     format: Literal["json", "avro", "protobuf"] = "json"
     where: str | None = None
@@ -132,6 +134,7 @@ class SourceSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     start: Literal["earliest", "latest"] = "earliest"
     timezone: str | None = None
     schema_context: Annotated[str, Meta(pattern=r"^[\w.-]+\Z")] | None = None
+    table: bool | None = None  # whether its keys name rows, which later records replace
 
 
 class Layer(NamedTuple):
@@ -220,6 +223,20 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     @property
     def has_retention(self) -> bool:
         return any(each.retention for each in (self.defaults, *self.domains.values()))
+
+    @property
+    def definitions(self) -> list[Definition]:
+        """Returns those of every domain's features."""
+        return [each for own in (self.defaults, *self.domains.values()) for each in own.features.values()]
+
+    @property
+    def fact_retentions(self) -> dict[str, float | None]:
+        """A name's facts are kept for the longest retention of the domains that read them; others for the default."""
+        kept: dict[str, list[float]] = {}
+        for own in self.defaults, *self.domains.values():
+            for name in filter(None, (each.fact for each in own.features.values())):
+                kept.setdefault(name, []).append(own.retention or 0)
+        return {name: max(each) if all(each) else None for name, each in kept.items()}
 
     def domain(self, name: str) -> DomainSettings:
         return self.domains.get(name, self.defaults)
@@ -317,8 +334,9 @@ def _read_domain(values: dict[str, Any], where: str, inherited: tuple[Rule, ...]
         for name, fields in _table(values, "guardrails").items()
     }
     rules = read_rules(_list_of_tables(values.get("rules", []), f"{where}rules"), where, inherited)
-    own = _convert(values | {"exclude": (), "guardrails": {}, "rules": ()}, DomainSettings, where)
-    own = replace(own, exclude=exclude, guardrails=guardrails, rules=rules)
+    own = _convert(values | {"exclude": (), "guardrails": {}, "rules": (), "features": {}}, DomainSettings, where)
+    features = read_definitions(_table(values, "features"), where, own.retention)
+    own = replace(own, exclude=exclude, guardrails=guardrails, rules=rules, features=features)
     _check_zone(own.timezone, where)
     for rule in [each for each in rules if own.retention and own.retention * SECOND < each.span]:
         raise SettingsError(
@@ -365,10 +383,12 @@ def _read_source(fields: dict[str, Any], where: str, prefix: str) -> SourceSetti
     for name in [name for name in ("topic", "kind", "fields") if name not in fields]:
         raise SettingsError(f"the setting {where}{name} is missing; every source needs topic, kind and fields")
     source = _convert(({"start": "latest"} if fields["kind"] == "query" else {}) | fields, SourceSettings, where)
-    if source.topic in [f"{prefix}.{name}" for name in ("actions", "outcomes", "turns", "queries", "rejects")]:
+    if source.topic in [f"{prefix}.{name}" for name in ("actions", "outcomes", "turns", "facts", "queries", "rejects")]:
         raise SettingsError(
             f"the setting {where}topic is {source.topic}, which sources write; expected one of your own"
         )
+    if source.table is not None and source.kind != "fact":
+        raise SettingsError(f"the setting {where}table is only for a source of facts")
     _check_zone(source.timezone, where)
     return source
 
@@ -384,7 +404,7 @@ def merged(base: dict[str, Any], over: dict[str, Any]) -> dict[str, Any]:
     """Tables merge key by key, at every depth. An empty one clears what it lies over."""
     return base | {
         name: merged(base[name], value)
-        if value and isinstance(value, dict) and isinstance(base.get(name), dict)
+        if value and isinstance(value, dict) and isinstance(base.get(name), dict) and not is_definition(value)
         else value
         for name, value in over.items()
     }

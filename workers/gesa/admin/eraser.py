@@ -14,12 +14,14 @@ from msgspec.structs import replace
 
 from gesa.admin.erasure_store import ErasureStore
 from gesa.admin.erasure_survey import ErasureSurvey, RejectRow
+from gesa.admin.fact_survey import facts_of
 from gesa.conversations.rows import ConversationKey
 from gesa.conversations.store import trace_key
 from gesa.decoding.decode import read_subject_outcome
 from gesa.errors import Refused
 from gesa.installation import Installation
 from gesa.join.episode_events import ANY_DOMAIN, EpisodeEvents, version_of
+from gesa.join.facts.rows import FactKey, StoredFact, timeline_key
 from gesa.join.lookup import EpisodeKey, read_episodes, read_shared_ids
 from gesa.join.loop_ids import qualified_id
 from gesa.join.ownership import EMPTY_SCOPE, domain_key, outcome_slot, scope_key, slots
@@ -51,6 +53,7 @@ class Extent(NamedTuple):
     rejects: set[int]
     outcomes: set[OutcomeKey]  # that name a subject
     exposures: set[int]  # digests
+    facts: set[FactKey]
 
     @property
     def is_empty(self) -> bool:
@@ -93,7 +96,8 @@ class Eraser:
                 key for key, each in read_shared_ids(self._cold, self._modulus, others).items() if each.is_unclaimed
             }
         exposures = survey.exposures(but={id for _, id in episodes})
-        extent = Extent(episodes | survey.unpublished(), conversations, set(), survey.outcomes(), exposures)
+        facts = facts_of(self._cold.clickhouse, target)
+        extent = Extent(episodes | survey.unpublished(), conversations, set(), survey.outcomes(), exposures, facts)
         return self.complete(extent, target, rejects)
 
     def complete(self, found: Extent, target: Target, rejects: Iterable[RejectRow]) -> Extent:
@@ -134,7 +138,7 @@ class Eraser:
             erasure = _counted(erasure, extent)
         records = unfinished + ([] if extent.is_empty else [erasure])
         if records:
-            self._delete(records, lambda: tell_readers(() if unfinished else extent.scope_keys))
+            self._delete(records, lambda scopes: tell_readers(() if unfinished else extent.scope_keys | scopes))
             if not self._store.await_cleanup():
                 log.warning("ClickHouse still holds the replaced files, and will remove them by itself")
         return replace(erasure, finished=True)
@@ -144,7 +148,7 @@ class Eraser:
         if not self._store.doomed_tables():
             return False
         # One that is unfinished stays so, as its readers have not been told.
-        self._delete([each for each in self.history() if each.finished][-1:], lambda: None)
+        self._delete([each for each in self.history() if each.finished][-1:], lambda _: None)
         return True
 
     def _episodes_of(self, loop_events: Sequence[tuple[int, str, str]], target: Target) -> Iterator[EpisodeKey]:
@@ -165,6 +169,8 @@ class Eraser:
         # Sent again without its scope, one of these could go to another scope's conversation of that id.
         mark(self._cold.clickhouse, "conversation", self._store.doomed_controls() if extent.conversations else ())
         self._mark_outcomes(extent.outcomes)
+        for facts in chunked(extent.facts, 10 * _MARKED_AT_ONCE):
+            self._cold.facts.add([StoredFact(slot, revision, identity, True) for slot, identity, revision in facts])
         keys = sorted(extent.episodes)
         for start in range(0, len(keys), _MARKED_AT_ONCE):
             some, now = keys[start : start + _MARKED_AT_ONCE], times.now()
@@ -192,13 +198,17 @@ class Eraser:
         for found in in_pieces(list(keys), partial(read_attributions, self._cold), _OUTCOMES_AT_ONCE):
             yield from found.values()
 
-    def _delete(self, records: Sequence[Erasure], deleted: Callable[[], None]) -> None:
+    def _delete(self, records: Sequence[Erasure], deleted: Callable[[set[int]], None]) -> None:
+        """`deleted` is given the keys of the scopes whose timelines have lost entries."""
         for erasure in records:
             self._store.note(erasure, "deleting")
         self._hot.delete(_cached_under(self._store.doomed_events()))
         self._hot.delete([*self._store.doomed_versions(), *map(trace_key, self._store.doomed_links())])
+        timelines = self._store.doomed_timelines()
+        self._hot.delete(copies := [timeline_key(*each) for each in timelines])
         self._store.delete(self._store.doomed_tables())
-        deleted()
+        deleted({scope for scope, _ in timelines})
+        self._hot.delete(copies)  # a reader may have made one again meanwhile
         for erasure in records:
             self._store.note(erasure, "deleted")
 
@@ -226,6 +236,12 @@ def _covered(
 
     def is_covered(reject: RejectRow) -> bool:
         scope, id = reject.scope, reject.episode_id or reject.key
+        if reject.is_fact and scope is not None:  # its id is no episode's
+            return (
+                scope in names
+                if target.kind == "scope"
+                else target.kind == "subject" and scope == target.scope and reject.mentions_a_name
+            )
         chat = reject.conversation_id or reject.key
         belongs = reject.is_turn and (chat in chats if scope is None else (scope, chat) in conversations)
         if reject.episode_id or not reject.is_turn:

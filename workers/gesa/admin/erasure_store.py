@@ -9,6 +9,7 @@ from typing import Literal
 from gesa.errors import StoreError
 from gesa.join.episode_events import ANY_DOMAIN
 from gesa.join.exposures import ON_RECORD
+from gesa.join.facts.rows import EVERY_REVISION
 from gesa.join.loop_ids import PLAIN_ID_SQL, QUALIFIED_ID_SQL
 from gesa.join.rows import BY_ID, StoredEvent
 from gesa.messages import times
@@ -28,6 +29,7 @@ _ERASURES |= {
     "time": "Int64",
     "outcomes": "UInt64",
     "exposures": "UInt64",
+    "facts": "UInt64",
 }
 
 _TOMBSTONES = "FROM $db.events WHERE kind = 'erased'"
@@ -42,6 +44,8 @@ _SUPERSEDED = f"""(scope, domain, timestamp, id, rank) IN (
     WHERE (xxh3(scope), id) IN {_ONCE_CREDITED} GROUP BY scope, domain, timestamp, id)"""
 _CONVERSATION = """xxh3(concat(toString(length(scope)), ':', scope, conversation_id))
     IN (SELECT digest FROM $db.tombstones WHERE kind = 'conversation')"""
+_FACT = f"""((identity, revision) IN (SELECT identity, revision FROM $db.facts WHERE is_erased)
+    OR identity IN (SELECT identity FROM $db.facts WHERE is_erased AND revision = {EVERY_REVISION}))"""
 # `events` and `traces` come last: the hot tier's keys are found from them, also when an erasure is taken up again.
 _DOOMED = {
     "episodes": f"(xxh3(scope), id) IN {_ERASED} OR {_SUPERSEDED}",
@@ -58,6 +62,8 @@ _DOOMED = {
     "traces": _CONVERSATION,
     "subject_actions": _ROW,
     "subject_outcomes": _OUTCOME,
+    "subject_facts": _FACT,
+    "facts": f"NOT is_erased AND {_FACT}",
     # An episode that has lost an erased outcome keeps the withdrawal, so that its revision does not fall.
     "events": f"""{_OF_AN_EPISODE} AND {_ROW}
         OR (kind IN ('subject_outcome', 'decision') OR kind = 'credit' AND digest != xxh3('')) AND {_OUTCOME}""",
@@ -95,6 +101,14 @@ class ErasureStore:
         rows = self._clickhouse.rows(f"SELECT link FROM $db.traces WHERE {_DOOMED['traces']}", patient=True)
         return [link for (link,) in rows]
 
+    def doomed_timelines(self) -> list[tuple[int, int]]:
+        """Returns the scope key and subject of those that hold an erased fact or episode."""
+        parts = (
+            f"SELECT DISTINCT scope_key, subject FROM $db.{each} WHERE {_DOOMED[each]}"
+            for each in ("subject_facts", "subject_actions")
+        )
+        return [row for sql in parts for row in self._clickhouse.rows(sql, patient=True)]
+
     def doomed_tables(self) -> list[str]:
         return [
             table
@@ -123,7 +137,7 @@ class ErasureStore:
         """The time is ClickHouse's, so that writers on other machines can tell how long ago it was."""
         counts, time = (erasure.episodes, erasure.conversations, erasure.rejects), times.now() + self._clock_lead
         row = erasure.id, step, erasure.kind, erasure.subject, *counts, time, erasure.outcomes, erasure.exposures
-        self._clickhouse.insert("erasures", _ERASURES, [row])
+        self._clickhouse.insert("erasures", _ERASURES, [(*row, erasure.facts)])
 
     def time_since_marking(self) -> int:
         """Returns the microseconds since the last tombstone was written of any erasure that has begun to delete."""
@@ -135,7 +149,7 @@ class ErasureStore:
         """Oldest first."""
         rows = self._clickhouse.rows(
             """SELECT id, any(kind), any(subject), max(episodes), max(conversations), max(rejects), min(time) AS began,
-                argMax(step, time) = 'deleted', max(outcomes), max(exposures)
+                argMax(step, time) = 'deleted', max(outcomes), max(exposures), max(facts)
             FROM $db.erasures GROUP BY id ORDER BY began"""
         )
         return [

@@ -45,9 +45,10 @@ _WRITTEN = r"""extract(original, '(?i)"$name"\\s*:\\s*("(?:[^"\\\\]|\\\\.)*"|-?[
 _REJECTS = f"""SELECT digest, scope, {_WRITTEN.replace("$name", "scope")} AS written,
         domain != '' OR episode_id != '' OR source = '' AND reason IN ('invalid', 'conflict') AND isValidJSON(original)
             AS was_read,
-        domain = '' AND NOT endsWith(topic, '.actions') AND NOT JSONHas(original, 'role') AS goes_by_id,
+        domain = '' AND NOT match(topic, '[.](actions|facts)$') AND NOT JSONHas(original, 'role') AS goes_by_id,
         domain, episode_id, key, endsWith(topic, '.turns') AS is_turn,
-        if(is_turn, {_WRITTEN.replace("$name", "conversation_?id")}, '') AS chat, {_MENTIONS}
+        if(is_turn, {_WRITTEN.replace("$name", "conversation_?id")}, '') AS chat, {_MENTIONS},
+        endsWith(topic, '.facts') AND source = ''
     FROM $db.rejects"""
 
 
@@ -62,6 +63,7 @@ class RejectRow(NamedTuple):
     is_turn: bool
     conversation_id: str | None
     mentions_a_name: bool
+    is_fact: bool
 
 
 class ErasureSurvey:
@@ -144,14 +146,18 @@ class ErasureSurvey:
     def rejects(self) -> Iterator[RejectRow]:
         """Yields every one, once for each lot of names. One that was read and names no scope is the empty scope's."""
         for lot in self._lots():
-            for digest, scope, written, was_read, goes_by_id, *about, chat, mentions in self._rows(_REJECTS, lot):
+            for digest, scope, written, was_read, goes_by_id, *about, chat, mentions, is_fact in self._rows(
+                _REJECTS, lot
+            ):
                 domain, id, key, is_turn = about
                 if not (scope or was_read):
                     scope = _unquoted(written)
                 elif not scope and goes_by_id and self._target.unique_ids:
                     scope = None
                 chat = None if scope is None and not was_read else _unquoted(chat)
-                yield RejectRow(digest, scope, domain, id, key.decode(errors="replace"), is_turn, chat, mentions)
+                yield RejectRow(
+                    digest, scope, domain, id, key.decode(errors="replace"), is_turn, chat, mentions, is_fact
+                )
 
     def _exposed(self) -> str:
         is_subject = self._target.kind == "subject"

@@ -12,6 +12,7 @@ from gesa.admin.eraser import Eraser, Extent
 from gesa.admin.erasure_survey import ErasureSurvey
 from gesa.admin.retention_survey import RetentionSurvey
 from gesa.installation import Installation
+from gesa.join.facts.rows import Entry
 from gesa.messages import times
 from gesa.messages.erasures import Target
 from gesa.settings import Settings
@@ -52,11 +53,16 @@ class Retention:
         self._settings: Settings | None = None
         self._next_look = self._rests_until = 0.0
 
-    def notice(self, rows: Iterable[Dated]) -> None:
+    def notice(self, rows: Iterable[Dated], entries: Iterable[Entry] = ()) -> None:
         """Rows that were stored when they were too old already bring the next look forward."""
         if (settings := self._settings) and settings.has_retention:
             now = times.now()
             if any(row.timestamp < now - (settings.domain(row.domain).retention or now) * times.SECOND for row in rows):
+                self._next_look = 0
+            kept, usual = settings.fact_retentions, settings.defaults.retention
+            if any(
+                each.time < now - (kept.get(each.name, usual) or now) * times.SECOND for each in entries if each.name
+            ):
                 self._next_look = 0
 
     def look(self, settings: Settings) -> None:
@@ -83,11 +89,7 @@ class Retention:
 
     def exceeds(self, settings: Settings, count: int) -> bool:
         """Whether more than that many of any kind have expired."""
-        found = self._overdue(settings).find(count + 1)
-        return any(
-            len(each) > count
-            for each in (found.episodes, found.outcomes, found.conversations, found.rejects, found.exposures)
-        )
+        return any(len(each) > count for each in self._overdue(settings).find(count + 1))
 
     def erase(self, settings: Settings) -> None:
         """Erases all that has expired by now."""

@@ -6,6 +6,7 @@ from typing import Any
 from more_itertools import flatten
 
 from gesa.admin.eraser import Extent
+from gesa.admin.fact_survey import expired_facts
 from gesa.join.exposures import ON_RECORD
 from gesa.join.ownership import scope_key
 from gesa.messages.times import SECOND
@@ -20,13 +21,16 @@ class RetentionSurvey:
     """`grace` gives the seconds by which a retention must be exceeded. It changes nothing."""
 
     def __init__(self, clickhouse: ClickHouse, settings: Settings, now: int, grace: Callable[[float], float]) -> None:
-        def cutoff(domain: str) -> int:
-            kept = settings.domain(domain).retention
+        def cutoff(kept: float | None) -> int:
             return now - round((kept + grace(kept)) * SECOND) if kept else _NEVER
 
         self.unique_ids = settings.unique_ids
         self._clickhouse = clickhouse
-        names, cutoffs = ["", *settings.domains], [cutoff(name) for name in ("", *settings.domains)]
+        names, cutoffs = (
+            ["", *settings.domains],
+            [cutoff(settings.domain(name).retention) for name in ("", *settings.domains)],
+        )
+        self._of_facts = {"": cutoffs[0]} | {name: cutoff(kept) for name, kept in settings.fact_retentions.items()}
         self._bound = {"names": names, "cutoffs": cutoffs, "usual": cutoffs[0], "latest": max(cutoffs)}
         # The index can use these two, but not the cutoff of each domain.
         self._bound["expiring"] = [name for name, time in zip(names, cutoffs, strict=True) if time != _NEVER]
@@ -42,7 +46,10 @@ class RetentionSurvey:
         outcomes = self._rows(f"SELECT slot, part FROM $db.subject_outcomes WHERE {self._older('time')} LIMIT {most}")
         rejects = self._rows(f"SELECT digest FROM $db.rejects WHERE {self._older('record_time')} LIMIT {most}")
         exposures = self._rows(f"SELECT digest FROM {ON_RECORD} WHERE {old} LIMIT {most}")
-        found = Extent(set(episodes), set(), set(flatten(rejects)), set(outcomes), set(flatten(exposures)))
+        facts = (
+            expired_facts(self._clickhouse, self._of_facts, most) if max(self._of_facts.values()) > _NEVER else set()
+        )
+        found = Extent(set(episodes), set(), set(flatten(rejects)), set(outcomes), set(flatten(exposures)), facts)
         self._add_conversations(found)
         return found
 

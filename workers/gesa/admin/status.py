@@ -25,6 +25,7 @@ class Status(msgspec.Struct, frozen=True, omit_defaults=True):
     lost: list[Loss] = []
     rules: list[RuleStatus] = []
     paused: list[str] = []
+    facts: int = 0
 
 
 class RoleHealth(msgspec.Struct, frozen=True):
@@ -49,4 +50,5 @@ def read_status(cold: JoinStore, settings: Settings, lag: int, unnoted: Iterable
     pending = sum(counts.pending for counts in domains.values())
     orphans, rejects, unattributed = cold.count_orphans(), cold.count_rejects(), cold.count_unattributed()
     lost, rules = LossStore(cold).all(unnoted), list(rule_statuses(cold, settings))
-    return Status(complete, pending, orphans, rejects, lag, domains, unattributed, lost, rules, list(settings.paused))
+    paused, facts = list(settings.paused), cold.facts.count()
+    return Status(complete, pending, orphans, rejects, lag, domains, unattributed, lost, rules, paused, facts)

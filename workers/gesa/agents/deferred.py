@@ -20,6 +20,7 @@ class Received(NamedTuple):
     record: Record
     assignment: object
     deadline: float
+    has_facts: bool | None = None  # see `Asked`
 
 
 class Deferred:

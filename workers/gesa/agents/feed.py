@@ -11,6 +11,7 @@ from gesa.agents.worker import Worker
 from gesa.decoding.records import Record
 from gesa.kafka import wire
 from gesa.kafka.connection import lone_consumer
+from gesa.kafka.progress import Offsets
 from gesa.query.service import QueryService
 
 log = logging.getLogger(__name__)
@@ -27,6 +28,10 @@ class Feed:
         self._names = worker.publisher.names
         self._queries = queries
         self._erasures: list[Callable[[str], bool]] = []
+        self._applied: Offsets = {}
+
+    def has_applied(self, ends: Offsets) -> bool:
+        return all(self._applied.get(partition, end) >= end for partition, end in ends.items())
 
     async def follow(self) -> NoReturn:
         """Indexes are loaded only after the end offsets are noted, so nothing falls between."""
@@ -35,7 +40,8 @@ class Feed:
             async with lone_consumer(worker.settings, auto_offset_reset="none") as feed:
                 episodes = range(worker.publisher.topics[names.episodes].partitions)
                 feed.assign([TopicPartition(names.index, 0), *(TopicPartition(names.episodes, p) for p in episodes)])
-                for partition, end in (await feed.end_offsets(list(feed.assignment()))).items():
+                self._applied = dict(await feed.end_offsets(list(feed.assignment())))
+                for partition, end in self._applied.items():
                     feed.seek(partition, end)
                 await worker.call(self._queries.drop)
                 worker.recovered(self.follow)
@@ -61,10 +67,11 @@ class Feed:
         if fetched := await feed.getmany(timeout_ms=1000, max_records=_RECORDS_AT_ONCE):
             records = [(topic, each) for (topic, _), some in fetched.items() for each in some]
             await self._worker.call(self._apply, records)
+            self._applied |= {partition: some[-1].offset + 1 for partition, some in fetched.items()}
 
     def _apply(self, records: Sequence[tuple[str, Record]]) -> None:
         holds_nothing = self._queries.holds_nothing
-        rows, goals = [], []
+        rows, goals, entries = [], [], []
         for topic, record in records:
             value, is_notice = record.value or b"", topic == self._names.index
             try:
@@ -76,8 +83,10 @@ class Feed:
                     rows.append(wire.read_episode_record(value, record.headers))
                 elif record.key == wire.GOALS_KEY:
                     goals += wire.read_goals(value)
+                elif record.key == wire.ENTRIES_KEY:
+                    entries += wire.read_entries(value)
                 else:
                     rows += wire.read_notices(value)
             except ValueError as error:
                 log.warning("skipping a record on %s that gesa did not write: %s", topic, error)
-        self._queries.apply(rows, goals)
+        self._queries.apply(rows, goals, entries)

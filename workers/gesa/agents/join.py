@@ -6,6 +6,7 @@ import gc
 import logging
 import time
 from collections.abc import Collection, Sequence
+from typing import get_args
 
 import faust
 
@@ -15,6 +16,7 @@ from gesa.agents.faust_internals import Fetch
 from gesa.agents.gauges import store_gauges
 from gesa.agents.timed import TimedWorker
 from gesa.config.service import FOLLOW_SECONDS
+from gesa.decoding.decode import EventKind
 from gesa.decoding.records import Input
 from gesa.errors import GesaError
 from gesa.installation import connect_cold_store
@@ -23,7 +25,7 @@ from gesa.join.owned_store import OwnedStore
 from gesa.join.reviser import Reviser
 from gesa.join.sweeper import Sweeper
 from gesa.kafka.publisher import Outbox
-from gesa.kafka.topics import Topics
+from gesa.kafka.topics import Topics, lack_of
 from gesa.kafka.wire import pack_erasure, pack_joined
 from gesa.settings import Settings
 
@@ -34,7 +36,7 @@ _RETRY_SECONDS = 15
 
 
 class JoinWorker(TimedWorker[Joined]):
-    """Actions and outcomes in; episodes and rejects out."""
+    """Actions, outcomes and facts in; episodes and rejects out."""
 
     role = "join"
     fed_by = ("outcome",)
@@ -90,7 +92,12 @@ class JoinWorker(TimedWorker[Joined]):
                 await asyncio.sleep(_RETRY_SECONDS)
 
     def add_agent(self, app: faust.App, names: Topics) -> None:
-        @app.agent(app.topic(names.actions, names.outcomes))
+        if names.facts not in self.publisher.topics:
+            log.warning(
+                "%s; until this worker is started with it, it reads no facts", lack_of([names.facts], self.settings)
+            )
+
+        @app.agent(app.topic(*(name for name in names.read_by("join") if name in self.publisher.topics)))
         async def join_events(stream: faust.StreamT[bytes]) -> None:
             async for batch in self.batches(stream):
                 await self.commit_after(self.handle, batch)
@@ -105,9 +112,9 @@ class JoinWorker(TimedWorker[Joined]):
         5. Publish, and wait for Kafka's acknowledgement.
         6. Return, which lets the offsets be committed.
         """
-        actions = self.publisher.names.actions
+        kinds = {self.publisher.names.of(kind): kind for kind in get_args(EventKind)}
         inputs = [
-            Input("action" if topic == actions else "outcome", topic, partition, records)
+            Input(kinds[topic], topic, partition, records)
             for fetch in fetches
             for (topic, partition), records in fetch.records.items()
         ]

@@ -14,10 +14,11 @@ from more_itertools import chunked
 
 from gesa import metrics
 from gesa.agents.deferred import Deferred, Received
+from gesa.agents.fact_wait import FactWait
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.feed import Feed
 from gesa.agents.worker import Worker
-from gesa.decoding.records import Record, record_time, stamp_headers
+from gesa.decoding.records import ORIGIN_HEADER, Record, first_seen, record_time, stamp_headers
 from gesa.errors import SettingsError
 from gesa.join.subjects.notes import Notes
 from gesa.kafka.keys import domain_key
@@ -32,7 +33,7 @@ from gesa.messages.replies import ErrorReply, Failure, Recommendation
 from gesa.query.background import Background
 from gesa.query.domain_cache import DomainKey
 from gesa.query.fitting import fit
-from gesa.query.jobs import Answered, Asked, Misdirected
+from gesa.query.jobs import FOR_FACTS, Answered, Asked, Misdirected
 from gesa.query.service import QueryService
 from gesa.query.standing import Watcher
 
@@ -44,7 +45,7 @@ _BACKLOG = 20  # records
 _TENDING_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
 _CORRELATION_BYTES = 128
-_OF_THE_ASKER = CORRELATION_HEADER, MAILBOX_HEADER, TIMEOUT_HEADER
+_OF_THE_ASKER = CORRELATION_HEADER, MAILBOX_HEADER, TIMEOUT_HEADER, ORIGIN_HEADER
 
 
 class QueryWorker(Worker):
@@ -72,7 +73,7 @@ class QueryWorker(Worker):
         self._handled: set[tuple[object, int]] = set()  # of a batch that is tried again, under this assignment
         self._assignment: object = None
         feed = Feed(self, self._queries)
-        self._following = feed.following
+        self._following, self._facts = feed.following, FactWait(self, feed)
         self.spawn(self.retry_while_unavailable(feed.follow))
         await self._following.wait()
         self.spawn(self._tend())
@@ -132,8 +133,10 @@ class QueryWorker(Worker):
                 _gives_up(record) < abandoned_by,
                 deadline < time.monotonic(),
                 (dict(record.headers).get(FORWARDED_HEADER) or b"")[:100].decode(errors="replace") or None,
+                seen[-1] if (seen := first_seen(record.headers)) else None,
+                has_facts,
             )
-            for (topic, number), record, _, deadline in asking
+            for (topic, number), record, _, deadline, has_facts in asking
         ]
         await self._following.wait()
         if domain:
@@ -161,13 +164,23 @@ class QueryWorker(Worker):
             self._deferred.add(received, result)
             if result and result not in self._draining:
                 self._draining.add(result)
-                self.spawn(self._drain(result))
+                self.spawn(self._await_facts() if result == FOR_FACTS else self._drain(result))
 
     async def _drain(self, domain: DomainKey) -> None:
         while some := self._deferred.first(domain, _DRAINED_AT_ONCE):
             abandoned_by = _abandoned_by(self._deferred.count(domain))
             await self.retry_while_unavailable(partial(self._answer, some, abandoned_by, domain))
         self._draining.remove(domain)
+
+    async def _await_facts(self) -> None:
+        """One wait serves all the queries that had come when it began."""
+        while waiting := self._deferred.first(FOR_FACTS):
+            has_facts, deadline = await self._facts.catch_up(), time.monotonic() + self.settings.query_timeout
+            for some in chunked(waiting, _REPLIES_AT_ONCE):
+                if some[0].assignment is self.inbox.assignment:
+                    ready = [each._replace(has_facts=has_facts, deadline=deadline) for each in some]
+                    await self.retry_while_unavailable(partial(self._answer, ready))
+        self._draining.remove(FOR_FACTS)
 
     async def _retry_failed(self) -> None:
         for some in chunked(self._deferred.first(None), _REPLIES_AT_ONCE):

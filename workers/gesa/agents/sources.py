@@ -23,7 +23,7 @@ _LOOK_SECONDS = 3
 
 
 class SourcesWorker(TimedWorker[Fed]):
-    """The user's own topics in; actions, outcomes, turns, queries and rejects out."""
+    """The user's own topics in; actions, outcomes, turns, facts, queries and rejects out."""
 
     role = "sources"
     fetch_interval = 0.01
@@ -47,7 +47,7 @@ class SourcesWorker(TimedWorker[Fed]):
         self.spawn(self._watch_subscription())
 
     def configure(self) -> None:
-        self._feeder = Feeder(self.settings, self.installation.cold, self._floors)
+        self._feeder = Feeder(self._subscription.with_tables(self.settings), self.installation.cold, self._floors)
 
     def add_agent(self, app: faust.App, names: Topics) -> None:
         @app.agent(app.topic(*self._subscription.topic_ids))
@@ -66,6 +66,8 @@ class SourcesWorker(TimedWorker[Fed]):
         self.settings = await self.call(self.config.current)
         check_sources(self.settings)
         self._subscription = await subscription_of(self.settings)
+        if any(each.kind == "fact" for each in self.settings.sources):
+            self.publisher.topics[self.publisher.names.facts]  # it raises for a topic that this user may not use
         self._floors = await settle_starts(self.settings, self._subscription, self.installation.cold.clickhouse)
         if missing := sorted({each.topic for each in self.settings.sources} - self._subscription.topic_ids.keys()):
             complaint = f"Kafka lacks {', '.join(missing)}, or hides it from this user; it is read once it is there"

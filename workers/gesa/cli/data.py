@@ -23,6 +23,7 @@ class Events(StrEnum):
     actions = "actions"
     outcomes = "outcomes"
     turns = "turns"
+    facts = "facts"
 
 
 def send(events: Events, file: File, data: Data = None) -> None:

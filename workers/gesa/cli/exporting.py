@@ -59,6 +59,7 @@ def export(
     lifecycle: Annotated[
         bool, typer.Option("--lifecycle", help="The conversations' lifecycle events instead.")
     ] = False,
+    facts: Annotated[bool, typer.Option("--facts", help="The facts instead.")] = False,
     data: Data = None,
 ) -> None:
     """Write out every current complete episode."""
@@ -68,15 +69,16 @@ def export(
     selection = Selection(
         scope, domain, read_time("--since", since), read_time("--until", until), action_type, success, pending
     )
-    if lifecycle and (format is not Format.jsonl or selection != Selection(scope)):
-        raise GesaError("--lifecycle writes JSON Lines, and takes no filter but --scope")
+    if (lifecycle or facts) and (lifecycle == facts or format is not Format.jsonl or selection != Selection(scope)):
+        raise GesaError(f"--{'facts' if facts else 'lifecycle'} writes JSON Lines, and takes no filter but --scope")
     if format is Format.parquet and output is None and sys.stdout.isatty():
         raise GesaError("Parquet is not text; add --output FILE")
     with open_client(data) as client, writing(output) as file:
         if lifecycle:
             file.writelines(encode(event) + b"\n" for event in client.lifecycle() if scope in (None, event.scope))
         elif format is Format.jsonl:
-            file.writelines(body + b"\n" for body in client.admin().export(selection))
+            bodies = client.admin().facts(scope) if facts else client.admin().export(selection)
+            file.writelines(body + b"\n" for body in bodies)
         else:
             (write_csv if format is Format.csv else write_parquet)(client.admin().export(selection), file)
 
@@ -84,7 +86,9 @@ def export(
 def rejects(
     output: Output = None,
     reason: Annotated[Reason | None, typer.Option(help="Only this reason.")] = None,
-    topic: Annotated[str | None, typer.Option(help="Only actions, outcomes, turns, or a source's topic.")] = None,
+    topic: Annotated[
+        str | None, typer.Option(help="Only actions, outcomes, turns, facts, or a source's topic.")
+    ] = None,
     domain: Domain = None,
     scope: Scope = None,
     originals: Annotated[bool, typer.Option("--originals", help="Just the events, to mend and `gesa send`.")] = False,
@@ -119,7 +123,7 @@ def rejects(
 
 def _resend(client: "Client", reject: Reject) -> Receipt:
     kind = cast(InputKind, reject.topic.rpartition(".")[2].removesuffix("s"))
-    if reject.reason == "conflict" or kind not in ("action", "outcome", "turn"):
+    if reject.reason == "conflict" or kind not in ("action", "outcome", "turn", "fact"):
         return Receipt([reject])
     records = [LocalRecord(reject.offset, to_micros(reject.recorded_at) // 1000, reject.original_base64)]
     still = [each for _, each in screen(kind, records, client.settings).rejects]

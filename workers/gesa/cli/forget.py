@@ -40,7 +40,9 @@ def forget(
         erasure = client.forget(**names, confirm=None if yes else _ask)
     if erasure is None:
         raise GesaError("nothing was erased; answer yes, or add --yes")
-    if erasure.episodes or erasure.conversations or erasure.rejects or erasure.outcomes or erasure.exposures:
+    if any(
+        (erasure.episodes, erasure.conversations, erasure.rejects, erasure.outcomes, erasure.exposures, erasure.facts)
+    ):
         print_lines([encode(erasure)])
     else:
         hint = "; if it has a scope, add --scope" if scope is None and episode is None else ""
@@ -52,6 +54,7 @@ def _ask(target: Target, extent: "Extent") -> bool:
         f"Found for the {target}: {len(extent.episodes):,} episodes and {len(extent.rejects):,} rejects. "
         + f"Outcomes that name a subject: {len(extent.outcomes):,}. " * bool(extent.outcomes)
         + f"Records of recommendations: {len(extent.exposures):,}. " * bool(extent.exposures)
+        + f"Facts: {len(extent.facts):,}. " * bool(extent.facts)
         + f"All turns of {len(extent.conversations):,} conversations go with them.\n"
         "This cannot be undone, and their ids cannot be used again. Erase them? [y/N]"
     )

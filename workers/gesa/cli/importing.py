@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gesa.cli import tables
-from gesa.cli.common import Data, Tally, progress_bar, say
+from gesa.cli.common import Data, Tally, open_client, progress_bar, say
 from gesa.cli.delivery import Events, deliver
 from gesa.errors import GesaError
 from gesa.messages import times
@@ -38,6 +38,7 @@ class Kind(StrEnum):
 
     action = "action"
     outcome = "outcome"
+    fact = "fact"
 
 
 def import_(
@@ -56,6 +57,9 @@ def import_(
     format: Annotated[Format | None, typer.Option(help="Needed only for chat logs.")] = None,
     scope: tables.Scope = None,
     domain: tables.Domain = None,
+    with_facts: Annotated[
+        bool, typer.Option("--with-facts", help="Fill in the subjects' features, each as of its decision's time.")
+    ] = False,
     dry_run: Annotated[
         bool, typer.Option("--dry-run", help="Check every row and print the first few; store nothing.")
     ] = False,
@@ -71,6 +75,8 @@ def import_(
     from gesa.files.rules import Rules
     from gesa.files.text import encoding_named
 
+    if with_facts and kind not in (None, Kind.action):
+        raise GesaError(f"--with-facts is for past decisions, and not for --kind {kind}")
     given = {name: value for name, value in {"scope": scope, "domain": domain}.items() if value is not None}
     encoding = encoding and encoding_named(encoding)
     try:
@@ -78,8 +84,8 @@ def import_(
     except ValueError as error:
         raise GesaError(f"--timezone is {error}") from None
     if format is Format.chat:
-        if maps or sets or values:
-            raise GesaError("chat logs take no --map, --set or --value; use --scope and --domain")
+        if maps or sets or values or with_facts:
+            raise GesaError("chat logs take no --map, --set, --value or --with-facts; use --scope and --domain")
         tally, closings = Tally(), set[int]()
 
         def turns() -> Events:
@@ -100,7 +106,7 @@ def import_(
             mapper.survey(found[0], bar.track(found[0].rows(), description="Reading"))
             return found
 
-        mapper, (source, note) = first_that_fits(rules, kind, survey)
+        mapper, (source, note) = first_that_fits(rules, kind or (Kind.action if with_facts else None), survey)
         if not mapper.rows:
             raise GesaError(f"{file} has no rows; expected a header and at least one row below it")
         for remark in filter(None, [note, *mapper.notes]):
@@ -112,4 +118,22 @@ def import_(
             for remark in mapper.continuations.remarks():
                 say(remark)
 
-        deliver(mapper.target.kind, events(), Tally(source.unit), data, dry_run, ids, Path(file).name)
+        deliver(
+            mapper.target.kind,
+            _filled_in(events(), data) if with_facts else events(),
+            Tally(source.unit),
+            data,
+            dry_run,
+            ids,
+            Path(file).name,
+        )
+
+
+def _filled_in(events: Events, data: Path | None) -> Events:
+    from gesa.files.with_facts import with_facts
+
+    with open_client(data) as client:
+        admin = client.admin().direct()
+        if unread := admin.await_workers():
+            raise GesaError(f"{unread:,} records in Kafka are unread, and may hold facts; start the workers first")
+        yield from with_facts(events, admin.cold(), admin.config.as_workers_have_it(), say)

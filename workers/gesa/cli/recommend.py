@@ -10,6 +10,7 @@ import typer
 from gesa.cli.common import Data, open_client
 from gesa.client.blocking import Client
 from gesa.errors import GesaError
+from gesa.messages.base import encode
 from gesa.messages.events import Feature
 from gesa.messages.features import flatten
 
@@ -22,23 +23,28 @@ def recommend(
     dimension: Annotated[str | None, typer.Option(help="The part of the domain.")] = None,
     candidate: Annotated[list[str] | None, typer.Option(help="May be repeated.  [default: the actions seen]")] = None,
     scope: Annotated[str, typer.Option(help="A tenant, team or user.")] = "",
-    subject: Annotated[str | None, typer.Option(help="Whom it is for; the rules may ask.")] = None,
+    subject: Annotated[str | None, typer.Option(help="Whom it is for; its features are shown.")] = None,
     text: Annotated[str | None, typer.Option(help="The situation in words.")] = None,
     count: Annotated[int | None, typer.Option(help="How many distinct actions to choose.")] = None,
     data: Data = None,
 ) -> None:
     """A dry run, printed for people. A value is text if it is in "quotes", or usually is text."""
-    typed = _pairs(features or ())
+    typed, remembered = _pairs(features or ()), ""
     with open_client(data) as client:
         values = _read_values(client, scope, domain, typed)
         context = {"domain": domain, "dimension": dimension, "features": values, "text": text}
         reply = client.recommend(context, candidate or None, scope=scope, subject=subject, count=count, dry_run=True)
+        if reply.features is not None:
+            shown = ", ".join(f"{name}={encode(value).decode()}" for name, value in reply.features.items())
+            remembered = f"The features of {subject!r}: {shown or 'none is known'}"
         if not (reply.alternatives_considered or reply.blocked or reply.paused):
+            if remembered:
+                print(remembered)
             known = ", ".join(client.status().domains) or "none"
             hint = f"Import more, or add --candidate ACTION; the domains are: {known}"
             raise GesaError(" ".join([reply.reasoning, hint] if reply.cold_start else reply.warnings or [hint]))
     chosen = [each.strategy.type for each in reply.slots]
-    print(*chosen or ["No action"], reply.reasoning, sep="\n")
+    print(*chosen or ["No action"], reply.reasoning, *filter(None, [remembered]), sep="\n")
     for rank, each in enumerate(reply.alternatives_considered):
         reward = "unknown" if each.expected_reward is None else f"{each.expected_reward:.3g}"
         reward += f" ({each.interval[0]:.3g} to {each.interval[1]:.3g})" if each.interval else ""

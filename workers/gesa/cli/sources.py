@@ -1,5 +1,6 @@
 """`gesa sources`, and sending a source's rejects again."""
 
+import asyncio
 from contextlib import suppress
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING, Annotated
@@ -30,9 +31,11 @@ def sources(
 
     settings = load_settings()
     check_sources(settings, is_whole=False)
+    cold = None
     if settings.clickhouse_url:
         with suppress(NoSuchTable):
-            settings = Config(connect_cold_store(settings).clickhouse, settings).as_workers_have_it()
+            settings = Config((store := connect_cold_store(settings)).clickhouse, settings).as_workers_have_it()
+            cold = store
     if not settings.sources:
         raise GesaError("no sources are set; add [[sources]] to gesa.toml, or store them with `gesa config apply`")
     check_sources(settings)
@@ -42,7 +45,7 @@ def sources(
     from gesa.sources.trial import try_sources
 
     refused = 0
-    for line in try_sources(settings, count):
+    for line in try_sources(settings, count, cold):
         print_lines([encode(line)])
         refused += "refused" in line
     if refused:
@@ -88,5 +91,8 @@ class Remapper:
     @cached_property
     def _translator(self) -> "Translator":
         from gesa.sources.checking import make_translator
+        from gesa.sources.starts import subscription_of
 
-        return make_translator(self._client.config.as_workers_have_it())
+        settings = self._client.config.as_workers_have_it()
+        has_facts = settings.kafka and any(each.kind == "fact" for each in settings.sources)
+        return make_translator(asyncio.run(subscription_of(settings)).with_tables(settings) if has_facts else settings)

@@ -19,7 +19,7 @@ def status(
     if as_json or not sys.stdout.isatty():
         print_lines([encode(counts)])
         return
-    for name in "complete", "pending", "orphans", "unattributed", "rejects", "lag":
+    for name in "complete", "pending", "orphans", "unattributed", "facts", "rejects", "lag":
         print(f"{name:13}{getattr(counts, name):>12,}")
     for domain, own in counts.domains.items():
         print(f"{domain!r}: {own.complete:,} complete, {own.pending:,} pending")

@@ -48,6 +48,10 @@ class Admin(ABC):
         """Gives each episode as JSON."""
 
     @abstractmethod
+    def facts(self, scope: str | None) -> Iterator[bytes]:
+        """Gives each as JSON."""
+
+    @abstractmethod
     def lifecycle(self) -> Iterator[LifecycleEvent]: ...
 
     @abstractmethod
@@ -90,6 +94,9 @@ class StoreAdmin(Admin):
         cold, _, modulus = self.installation()
         return select_episodes(cold, modulus, selection)
 
+    def facts(self, scope: str | None) -> Iterator[bytes]:
+        return self.cold().facts.export(scope)
+
     def lifecycle(self) -> Iterator[LifecycleEvent]:
         chains = ConversationStore(self.cold().clickhouse, MemoryStore(0, 0)).every_chain()
         return (event for chain in chains for trace in chain for event in decision_of(trace).events)
@@ -104,7 +111,7 @@ class StoreAdmin(Admin):
 
     def forget(self, target: Target, confirm: Confirm | None, *, names_scope: bool) -> Erasure | None:
         settings = self.config.as_workers_have_it()
-        target, unread = replace(target, unique_ids=settings.unique_ids), self._await_workers()
+        target, unread = replace(target, unique_ids=settings.unique_ids), self.await_workers()
         if (keeps_counts := may_free_a_limit(target, settings)) or confirm:
             extent = Eraser(self.installation()).survey(target)
             if confirm and not extent.is_empty and not confirm(target, extent):
@@ -134,7 +141,7 @@ class StoreAdmin(Admin):
         """Says how far each role is behind, and what input was lost. Unlike `status`, it counts nothing."""
         return Health([], LossStore(self.cold()).all())
 
-    def _await_workers(self) -> int:
+    def await_workers(self) -> int:
         """Waits until what was sent is stored, or clearly no worker is storing it. Returns how much is unread."""
         return 0
 

@@ -24,6 +24,7 @@ from gesa.messages.base import freeze
 from gesa.messages.erasures import Erasure
 from gesa.messages.evaluations import Evaluation
 from gesa.messages.events import ActionEvent, Episode, Outcome, SubjectOutcome
+from gesa.messages.facts import Fact
 from gesa.messages.queries import Query, RecommendQuery
 from gesa.messages.rejects import Reject
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
@@ -75,6 +76,10 @@ class AsyncClient:
         """A turn or a control event; otherwise as `record_action`."""
         await self.run(lambda client: client.record_turn(event), timeout)
 
+    async def record_fact(self, event: Fact | Wire, *, timeout: float | None = None) -> None:
+        """As `record_action`."""
+        await self.run(lambda client: client.record_fact(event), timeout)
+
     async def flush(self, *, timeout: float | None = None) -> None:
         """Returns once all that was recorded is durable."""
         await self.run(lambda client: client.flush(), timeout)
@@ -110,6 +115,10 @@ class AsyncClient:
     def export(self, *, timeout: float | None = math.inf, **filters: Any) -> "Listing[Episode]":
         """As `Client.export`."""
         return Listing(self, lambda client: client.export(**filters), timeout)
+
+    def facts(self, *, scope: str | None = None, timeout: float | None = math.inf) -> "Listing[Fact]":
+        """As `Client.facts`."""
+        return Listing(self, lambda client: client.facts(scope=scope), timeout)
 
     def lifecycle(self, *, timeout: float | None = math.inf) -> "Listing[LifecycleEvent]":
         """As `Client.lifecycle`."""

@@ -27,7 +27,7 @@ from gesa.client.transport import Event, Listener, Transport
 from gesa.config.keys import show_key
 from gesa.config.service import Config
 from gesa.decoding.candidates import read_recommend
-from gesa.decoding.decode import InputKind
+from gesa.decoding.decode import InputKind, read_fact
 from gesa.decoding.envelopes import parse
 from gesa.decoding.records import LocalRecord, stamped, subject_of
 from gesa.errors import GesaError, Refused
@@ -38,6 +38,7 @@ from gesa.messages.base import Message, freeze
 from gesa.messages.erasures import Erasure, Names, target_of
 from gesa.messages.evaluations import Evaluation
 from gesa.messages.events import ActionEvent, Episode, Outcome, SubjectOutcome, fold
+from gesa.messages.facts import Fact
 from gesa.messages.queries import Query, RecommendQuery
 from gesa.messages.rejects import Receipt, Reject
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
@@ -77,6 +78,10 @@ class Client:
         """A turn or a control event. Not durable before `flush`. An unreadable one is kept, and raises Refused."""
         self._record("turn", event)
 
+    def record_fact(self, event: Fact | Wire) -> None:
+        """Not durable before `flush`. An unreadable fact is kept as a reject, and raises Refused."""
+        self._record("fact", event)
+
     def flush(self) -> None:
         """Returns once all that was recorded is durable. If it raises, the events are kept for the next try."""
         self._check_open()
@@ -111,6 +116,10 @@ class Client:
     def export(self, **filters: Any) -> Iterator[Episode]:
         """The current complete episodes, by scope, domain and time. The filters are the fields of a Selection."""
         return (freeze(read_episode(body)) for body in self.admin().export(selection_of(filters)))
+
+    def facts(self, *, scope: str | None = None) -> Iterator[Fact]:
+        """Every stored revision of every fact, of one scope or of all."""
+        return (freeze(read_fact(body)) for body in self.admin().facts(scope))
 
     def lifecycle(self) -> Iterator[LifecycleEvent]:
         """Every stored lifecycle event, in order within each conversation."""

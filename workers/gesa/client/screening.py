@@ -26,6 +26,6 @@ def screen(kind: InputKind, records: Sequence[LocalRecord], settings: Settings) 
         return Screened([(each.event.conversation_id.encode(), each.body, each.record_time) for each in turns], rejects)
     intake = take_in(inputs, settings.limits, 1)
     readable = intake.owned + intake.by_subject
-    return Screened(
-        [(each.event.id.encode(), each.original, each.event.record_time) for each in readable], intake.rejects
-    )
+    events = [(each.event.id.encode(), each.original, each.event.record_time) for each in readable]
+    events += [(each.entry.id.encode(), each.origin.original, each.row.record_time) for each in intake.facts]
+    return Screened(events, intake.rejects)

@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from gesa.errors import SettingsError
+from gesa.feature_settings import is_definition
 from gesa.messages.events import fold
 from gesa.settings import SHARED, DomainSettings
 
@@ -48,10 +49,11 @@ def show_key(path: Path) -> str:
 
 
 def leaves(tables: Mapping[str, Any], path: Path = ()) -> Leaves:
-    """A list, or an empty table, is one value."""
+    """A list, an empty table or the definition of a feature is one value."""
     found: Leaves = {}
     for name, value in tables.items():
-        found |= leaves(value, (*path, name)) if value and isinstance(value, dict) else {(*path, name): value}
+        is_table = value and isinstance(value, dict) and not is_definition(value)
+        found |= leaves(value, (*path, name)) if is_table else {(*path, name): value}
     return found
 
 

@@ -9,11 +9,15 @@ from gesa.messages.times import compact_date, is_day, parse_end, parse_time, rea
 Json = dict[str, Any]
 
 _OBSERVED = "observedAt", "observed_at"
+_OF_A_FACT = "timestamp", "changedAt", "changed_at"
 
 
 def stands_for_its_day(name: str, *, is_by_subject: bool) -> bool:
-    """Whether a day alone means its end in this field, as all of that day's actions must be able to precede it."""
-    return name == "deadline" or (is_by_subject and name in _OBSERVED)
+    """Whether a day alone means its end in this field, as all of that day's actions must be able to precede it.
+
+    Facts are by subject, as are some outcomes.
+    """
+    return name == "deadline" or (is_by_subject and name in (*_OBSERVED, *_OF_A_FACT))
 
 
 def spell_out_dates(fields: Json, kind: str, *, is_by_subject: bool) -> bool:
@@ -39,7 +43,7 @@ def with_stored_epochs(fields: Json, kind: str) -> Json:
 
 def _times_in(fields: Json, kind: str) -> Iterator[tuple[Json, str]]:
     """Yields only gesa's own fields, as an action's `observedAt` or an outcome's `timestamp` is the sender's."""
-    names = _OBSERVED if kind == "outcome" else ("timestamp", "deadline")
+    names = {"outcome": _OBSERVED, "fact": _OF_A_FACT}.get(kind, ("timestamp", "deadline"))
     yield from ((fields, name) for name in names if fields.get(name) is not None)
     if kind == "action" and isinstance(outcome := fields.get("outcome"), dict):
         parts = outcome.get("parts")

@@ -17,22 +17,31 @@ from gesa.decoding.values import ROUNDED
 from gesa.errors import Refused
 from gesa.messages.base import Message, encode
 from gesa.messages.events import ASSUMED_REVISION, ActionEvent, Context, JsonObject, Outcome, SubjectOutcome
+from gesa.messages.facts import Fact
 from gesa.messages.features import flatten, is_flat
 from gesa.messages.queries import QUERY_KINDS, GetQuery, Query, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.messages.turns import Control, Turn
 
 E = TypeVar("E")
 M = TypeVar("M", bound=Message)
-EventKind = Literal["action", "outcome"]
+EventKind = Literal["action", "outcome", "fact"]
 InputKind = EventKind | Literal["turn"]
-Event = ActionEvent | Outcome | SubjectOutcome
+Event = ActionEvent | Outcome | SubjectOutcome | Fact
 
 _strict_action = msgspec.json.Decoder(ActionEvent).decode
 _strict_outcome = msgspec.json.Decoder(Outcome).decode
 _strict_subject_outcome = msgspec.json.Decoder(SubjectOutcome).decode
+_strict_fact = msgspec.json.Decoder(Fact).decode
+_MESSAGES: dict[EventKind, tuple[type[Message], ...]] = {
+    "action": (ActionEvent,),
+    "outcome": (Outcome, SubjectOutcome),
+    "fact": (Fact,),
+}
 _MAY_BE_ROUNDED = re.compile(rb'[eE]\+\d\d"')
 _MOST_BYTES_A_CHARACTER = 4
 _YEARS_THAT_CONVERT_TO_UTC = range(2, 9999)
+_MEANT_IN_A_FACT = {name.lower(): name for name in Fact.__struct_encode_fields__} | {"value": "values"}
+_MEANT_IN_A_FACT |= dict.fromkeys(["observedat", "time"], "timestamp")
 _ADDED_BY_THE_JOIN = ("actionRevision", "outcomeRevision")
 
 
@@ -56,13 +65,16 @@ class EventDecoder:
     def decode(self, kind: EventKind, record: bytes) -> list[tuple[bytes, Event | Refused]]:
         """Each event in the record, or why it was refused, beside its own bytes."""
         try:
-            event = self._plain_action(record) if kind == "action" else self._plain_outcome(record)
+            event: Event | None
+            if kind == "action":
+                event = self._plain_action(record)
+            else:
+                event = self._plain_outcome(record) if kind == "outcome" else self._plain_fact(record)
             if event and not (b"+" in record and _MAY_BE_ROUNDED.search(record)):
                 return [(record, event)]
         except (ValueError, RecursionError):
             pass
-        kinds = (ActionEvent,) if kind == "action" else (Outcome, SubjectOutcome)
-        found = (in_any_case(json, partial(self._read, kind), *kinds) for json in unwrap(record))
+        found = (in_any_case(json, partial(self._read, kind), *_MESSAGES[kind]) for json in unwrap(record))
         return [(json, read) if isinstance(read, Refused) else read for json, read in found]
 
     def _plain_action(self, record: bytes) -> ActionEvent | None:
@@ -116,21 +128,43 @@ class EventDecoder:
         )
         return event if plain else None
 
+    def _plain_fact(self, record: bytes) -> Fact | None:
+        limits = self._limits
+        if len(record) > limits.event_bytes:
+            return None
+        check_nesting(record, limits.nesting)
+        fact = _strict_fact(record)
+        plain = (
+            fact.subject
+            and len(fact.id.encode()) <= limits.id_bytes
+            and len(fact.scope + fact.name + fact.subject) * _MOST_BYTES_A_CHARACTER <= limits.name_bytes
+            and not (fact.id.isspace() or fact.name.isspace() or fact.subject.isspace())
+            and (fact.timestamp is None or fact.timestamp.year in _YEARS_THAT_CONVERT_TO_UTC)
+            and (fact.changed_at is None or fact.changed_at.year in _YEARS_THAT_CONVERT_TO_UTC)
+        )
+        return fact if plain else None
+
     def _read(self, kind: EventKind, json: bytes) -> tuple[bytes, Event]:
         """Returns the bytes to store too."""
         limits = self._limits
         check_size("the event", len(json), limits.event_bytes, "bytes")
         fields = parse(json, limits.nesting)
-        if spell_out_dates(fields, kind, is_by_subject=kind == "outcome" and _is_by_subject(fields)):
+        if spell_out_dates(
+            fields, kind, is_by_subject=kind == "fact" or (kind == "outcome" and _is_by_subject(fields))
+        ):
             json = encode(fields)
-        event = _read_action(fields) if kind == "action" else _read_any_outcome(fields)
+        event: Event
+        if kind == "action":
+            event = _read_action(fields)
+        else:
+            event = _read_any_outcome(fields) if kind == "outcome" else _read_fact(fields)
         for name in "id", "episode_id", "subject":
             if ROUNDED.fullmatch(given := getattr(event, name, None) or ""):
                 forms.refuse(name.replace("_id", "Id"), given, "all of its digits; a spreadsheet has rounded it")
-        if isinstance(event, SubjectOutcome):
+        if isinstance(event, SubjectOutcome | Fact):
             check_size("id", len(event.id.encode()), limits.id_bytes, "bytes")
-            for name in "scope", "domain", "subject":
-                check_size(name, len(getattr(event, name).encode()), limits.name_bytes, "bytes")
+            for name in "scope", "name" if kind == "fact" else "domain", "subject":
+                check_size(name, len((getattr(event, name) or "").encode()), limits.name_bytes, "bytes")
         elif isinstance(event, Outcome):
             check_size("part", len((event.part or "").encode()), limits.id_bytes, "bytes")
             check_size("episodeId", len(event.episode_id.encode()), limits.id_bytes, "bytes")
@@ -188,6 +222,14 @@ def read_subject_outcome(body: bytes) -> SubjectOutcome:
 def read_any_outcome(body: bytes) -> Outcome | SubjectOutcome:
     """Of either kind, without limits."""
     return _read_any_outcome(_stored(body, "outcome"))
+
+
+def read_fact(body: bytes) -> Fact:
+    """Reads one that was accepted once."""
+    try:
+        return _strict_fact(body)
+    except msgspec.ValidationError:
+        return forms.read(msgspec.json.decode(body), Fact)
 
 
 def read_stored_turn(body: bytes) -> Turn:
@@ -320,6 +362,18 @@ def _read_any_outcome(fields: dict[str, Any]) -> Outcome | SubjectOutcome:
     if outcome.success is None and outcome.reward is None and not outcome.metrics:
         raise Refused("invalid", "success, reward and metrics are all missing; one is required")
     return outcome
+
+
+def _read_fact(fields: dict[str, Any]) -> Fact:
+    """A time or values under another name would be kept as the sender's own, and give wrong features silently."""
+    fact = forms.read(fields, Fact)
+    if fact.subject is None and (fact.clears or not fact.deleted):
+        raise Refused("invalid", "subject is missing; it is required")
+    for name in fields.keys() - {*Fact.__struct_fields__, *Fact.__struct_encode_fields__}:
+        meant = _MEANT_IN_A_FACT.get(name.replace("_", "").lower())
+        if meant and fields[name] is not None and fields.get(meant) is None:
+            raise Refused("invalid", f"{name} is not a field of a fact; expected {meant}")
+    return fact
 
 
 def _read_outcome(fields: dict[str, Any], path: str = "", *, stored: bool = False) -> Outcome:

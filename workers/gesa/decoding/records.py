@@ -115,6 +115,8 @@ def subject_of(kind: InputKind, json: bytes, limits: Limits) -> Subject:
         fields = msgspec.json.decode(json, type=dict[str, Any])
     except ValueError:
         return None, None, None
+    if kind == "fact":
+        return None, text(fields.get("scope")), None
     context = fields.get("context")
     domain = text(context.get("domain")) if isinstance(context, dict) else None
     if kind == "turn" or (kind == "outcome" and not fields.keys() & {"episodeId", "episode_id"}):
@@ -134,6 +136,11 @@ def first_seen(headers: Headers) -> FirstSeen | None:
             if len(topic) < 256 and 0 <= partition < 2**31 and 0 <= offset < 2**63 and 0 <= item < 2**31:
                 return topic, partition, offset, item, time
     return None
+
+
+def origin_header(origin: Origin, time: int) -> tuple[str, bytes]:
+    """Returns the header that `first_seen` reads."""
+    return ORIGIN_HEADER, msgspec.json.encode((origin.topic, origin.partition, origin.offset, origin.item, time))
 
 
 def local_input(kind: InputKind, records: Sequence[LocalRecord], prefix: str) -> Input:

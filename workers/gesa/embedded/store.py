@@ -221,8 +221,8 @@ class EmbeddedStore:
         done = []
         for joined in pieces:
             for view in self.views:
-                view.queries.apply(joined.episodes + joined.notices)
+                view.queries.apply(joined.episodes + joined.notices, (), joined.entries)
                 view.queries.getter.follow(joined.episodes + [row for row, _ in joined.withdrawn])
-            self.erasures.retention.notice(joined.episodes + joined.notices)
+            self.erasures.retention.notice(joined.episodes + joined.notices, joined.entries)
             done.append(joined)
         return done

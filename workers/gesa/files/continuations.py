@@ -47,8 +47,8 @@ class Continuations:
 
 
 def _has_the_same_id(one: Json, other: Json) -> bool:
-    """One that lacks the other's scope, revision or part is another event."""
-    return "id" in one and all(one.get(name) == other.get(name) for name in ("id", "scope", "revision", "part"))
+    """One that lacks the other's scope, revision, part or name is another event."""
+    return "id" in one and all(one.get(name) == other.get(name) for name in ("id", "scope", "revision", "part", "name"))
 
 
 def _is_within(some: Any, whole: Any) -> bool:

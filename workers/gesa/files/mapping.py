@@ -22,7 +22,7 @@ from gesa.files.row_ids import RowIds
 from gesa.files.rules import Rules, read_pairs, read_words
 from gesa.files.source import Cells, Repeated, Row, Source, plain
 from gesa.files.survey import ColumnSurvey, DateSurvey, decimal_mark, pooled
-from gesa.files.targets import Episodes, Json, Misfit, Outcomes, Target
+from gesa.files.targets import Episodes, Facts, Json, Misfit, Outcomes, Target
 from gesa.messages.base import SCALARS, encode
 
 T = TypeVar("T")
@@ -107,7 +107,7 @@ class Mapper:
             own = surveys.get(column) or ColumnSurvey()
             for field in fields:
                 self._converters[column, field] = self._converter(column, field, own, others, source.decimal)
-        is_by_subject = self.target.kind == "outcome" and all(field.name != "episodeId" for field in self._mapped())
+        is_by_subject = self.target.kind != "action" and all(field.name != "episodeId" for field in self._mapped())
         mended = self._mending.settle(self._converters, is_by_subject=is_by_subject)
         self._mended = {key: _remembering(each) for key, each in mended.items()}
 
@@ -193,6 +193,7 @@ class Mapper:
         unused = [column for column, fields in self._fields.items() if not fields]
         if (unused := [each for each in unused if each.split(".")[0] not in self.computed.names]) and not quiet:
             hint = " To learn from one: --map context.features.NAME=COLUMN." * (self.target.kind == "action")
+            hint += " To keep one: --map values.NAME=COLUMN." * (self.target.kind == "fact")
             self.notes.append(f"Not used: {', '.join(map(repr, unused[:20]))}.{hint}")
 
     def _converter(
@@ -243,8 +244,8 @@ def _put(event: dict[str, Any], field: Field, value: Any) -> None:
 
 def first_that_fits(rules: Rules, kind: str | None, survey: Callable[[Mapper], T]) -> tuple[Mapper, T]:
     """Without a kind, rows that are no episodes are tried as outcomes. The error is of the kind that they look like."""
-    if kind == "outcome":
-        return (mapper := Mapper(rules, Outcomes(is_asked_for=True))), survey(mapper)
+    if kind in ("outcome", "fact"):
+        return (mapper := Mapper(rules, Facts() if kind == "fact" else Outcomes(is_asked_for=True))), survey(mapper)
     try:
         return (mapper := Mapper(rules, Episodes())), survey(mapper)
     except Misfit as misfit:

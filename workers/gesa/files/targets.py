@@ -1,4 +1,4 @@
-"""What the rows of a file become: episodes, outcomes of episodes that come from elsewhere, or queries."""
+"""What the rows of a file become: episodes, outcomes of episodes that come from elsewhere, facts, or queries."""
 
 from collections.abc import Collection
 from typing import Any, Protocol
@@ -9,6 +9,7 @@ from gesa.files.fields import PARTS_OMITTED, Field, find_field, require_field
 from gesa.files.source import Cells, plain
 from gesa.messages.base import Message
 from gesa.messages.events import Outcome, SubjectOutcome
+from gesa.messages.facts import Fact
 
 Json = dict[str, Any]
 
@@ -60,7 +61,7 @@ class Episodes:
         required = {"context.domain": "--set context.domain=NAME", "action.type": "--map action.type=COLUMN"}
         if lacking := [name for name in required if name not in names]:
             remedy = " ".join(map(required.__getitem__, lacking))
-            remedy += ", or --kind outcome if the rows are orders or the like" * ("action.type" in lacking)
+            remedy += ", or --kind outcome or fact if the rows are orders or the like" * ("action.type" in lacking)
             raise Misfit(f"no column gives {' or '.join(lacking)}; add {remedy} ({listing})", 1)
         if {"outcome.success", "outcome.reward", "outcome.part", "outcome.parts"}.isdisjoint(names):
             return ["No column gives an outcome, so every episode is pending; see --map outcome.success=COLUMN."]
@@ -121,6 +122,30 @@ class Outcomes:
         if plain(name).startswith("outcome.") or plain(name) == "context.domain":
             return name.partition(".")[2]
         return "observedAt" if self._is_asked_for and plain(name) == "timestamp" else name
+
+
+class Facts:
+    """Without a time, each would be dated at the import, and so be known to no past decision."""
+
+    kind: EventKind = "fact"
+
+    def find(self, name: str) -> Field | None:
+        return find_field(name, Fact)
+
+    def require(self, name: str, flag: str) -> Field:
+        return _required(name, flag, Fact)
+
+    def check(self, names: Collection[str], listing: str) -> list[str]:
+        if lacking := [name for name in ("name", "subject", "timestamp") if name not in names]:
+            remedy = " ".join("--set name=NAME" if name == "name" else f"--map {name}=COLUMN" for name in lacking)
+            raise Misfit(f"no column gives the facts' {' or '.join(lacking)}; add {remedy} ({listing})")
+        return []
+
+    def finish(self, fields: Json, cells: Cells) -> Json:
+        return fields
+
+    def identity(self, fields: Json) -> Json:
+        return fields
 
 
 class Questions:

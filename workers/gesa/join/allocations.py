@@ -24,6 +24,7 @@ _COLUMNS = {"scope": "String", "domain": "String", "timestamp": "Int64", "action
 _COLUMNS |= {"held_out": "Bool", "is_preview": "Bool", "term": "UInt64", "number": "UInt64", "id": "String"}
 _COLUMNS |= {"subject": "String", "digest": "UInt64", "query": "UInt64", "content": "UInt64", "slot": "UInt16"}
 _COLUMNS |= {"holder": "UInt64", "action": "String", "temperature": "Float64", "blocked": "String"}
+_COLUMNS |= {"features": "String"}
 _TERMS = {"domain": "String", "term": "UInt64", "is_sealed": "Bool", "parent": "UInt64", "last": "UInt64"}
 _HERE = "scope = {scope:String} AND domain = {domain:String}"
 _PAGE_ROWS = 10_000
@@ -51,6 +52,7 @@ class Allocation(msgspec.Struct, gc=False, array_like=True):
     action: bytes = b""
     temperature: float = 0.0
     blocked: str = ""
+    features: str = ""
 
     def anonymous(self) -> "Allocation":
         """Returns what keeps its count, once it is erased. It can be erased in turn, with its domain or by its age."""

@@ -15,6 +15,9 @@ import msgspec
 from gesa.errors import StoreError
 from gesa.join.allocations import Allocation, BufferedAllocationStore
 from gesa.join.exposures import Exposure
+from gesa.join.facts.buffered_store import BufferedFactStore
+from gesa.join.facts.rows import Entry, StoredFact
+from gesa.join.facts.store import FactStore
 from gesa.join.next_deadlines import NextDeadlines, place_of
 from gesa.join.row_cache import RowCache
 from gesa.join.row_log import RowLog
@@ -42,6 +45,7 @@ class _Writes(msgspec.Struct):
     subjects: tuple[list[SubjectAction], list[Claim]] | None = None
     exposures: list[Exposure] = []
     allocations: list[Allocation] = []
+    facts: tuple[list[StoredFact], list[Entry]] = msgspec.field(default_factory=lambda: ([], []))
 
 
 class BufferedStore(JoinStore):
@@ -57,6 +61,7 @@ class BufferedStore(JoinStore):
         self._recent = RowCache(clickhouse, list[StoredEvent], _CACHE_BYTES)  # all the stored rows of a slot
         self._deadlines = NextDeadlines(clickhouse, self._read_deadlines)
         self.subjects = self._subjects = BufferedSubjectStore(clickhouse, self.flush)
+        self.facts = self._facts = BufferedFactStore(clickhouse)
         self.allocations = BufferedAllocationStore(clickhouse, self._keep_allocations, self.flush)
         # It was never acknowledged, and no erasure would reach it.
         journal.with_suffix(".draft").unlink(missing_ok=True)
@@ -71,7 +76,7 @@ class BufferedStore(JoinStore):
 
     @property
     def full(self) -> bool:
-        return self._bytes > _MOST_BYTES
+        return self._bytes + self._facts.nbytes > _MOST_BYTES
 
     def find(self, slots: Collection[int]) -> list[StoredEvent]:
         known = self._recent.get(slots)
@@ -127,7 +132,7 @@ class BufferedStore(JoinStore):
 
     def flush(self) -> None:
         writes = self._writes
-        writes.subjects = self._subjects.waiting()
+        writes.subjects, writes.facts = self._subjects.waiting(), self._facts.waiting()
         if writes == _Writes(subjects=([], [])):
             return
         # The rows of one insert have one time, so the table could not tell which of a reminder's came last.
@@ -146,6 +151,7 @@ class BufferedStore(JoinStore):
         for slot, events in self._recent.get(self._waiting).items():
             self._recent.put(slot, events + sorted(self._waiting[slot], key=attrgetter("sequence")))
         self._subjects.clear()
+        self._facts.clear()
         self._writes, self._waiting, self._bytes = _Writes(), {}, 0
 
     def _keep_allocations(self, rows: Sequence[Allocation]) -> None:
@@ -164,6 +170,7 @@ class BufferedStore(JoinStore):
         super().add_rejects(journal.rejects)
         super().add_exposures(journal.exposures)
         self.allocations.store(journal.allocations)
+        FactStore(self.clickhouse).add(*journal.facts)
         if journal.subjects is None:
             derive_rows(self.clickhouse, _LAST_WITHOUT_SUBJECTS)
         else:

@@ -7,6 +7,7 @@ import msgspec
 from gesa.decoding.decode import Event
 from gesa.messages.base import encode
 from gesa.messages.events import ActionEvent, SubjectOutcome, fold
+from gesa.messages.facts import Fact
 
 
 def first_difference(stored: Event, new: Event) -> str | None:
@@ -23,6 +24,8 @@ def _comparable(event: Event) -> Any:
         event = msgspec.structs.replace(event, context=context, outcome=None, id_per_domain=False)
     elif isinstance(event, SubjectOutcome):
         event = msgspec.structs.replace(event, domain=fold(event.domain))
+    elif isinstance(event, Fact):
+        event = msgspec.structs.replace(event, name=fold(event.name))
     else:  # the scope and the domain say where the outcome goes, and are no content
         event = msgspec.structs.replace(event, scope=None, episode_domain=None, part=event.part or None)
     return _plain(event)

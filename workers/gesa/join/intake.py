@@ -9,7 +9,6 @@ from xxhash import xxh3_64_intdigest
 from gesa.decoding.decode import EventDecoder, EventKind, carried_outcomes
 from gesa.decoding.limits import Limits
 from gesa.decoding.records import (
-    ORIGIN_HEADER,
     Input,
     bound_scope_of,
     first_seen,
@@ -20,11 +19,13 @@ from gesa.decoding.records import (
 )
 from gesa.errors import Refused
 from gesa.join.episodes import make_header
+from gesa.join.facts.rows import IncomingFact, rows_of
 from gesa.join.ownership import EMPTY_SCOPE, OWNER_SHIFT, outcome_key, outcome_slot, part_key, scope_key, slots
 from gesa.join.rows import BY_ID, StoredEvent
 from gesa.join.subjects.notes import Notes
 from gesa.join.subjects.timelines import Claim, claim_of
 from gesa.messages.events import ActionEvent, Outcome, fold
+from gesa.messages.facts import Fact
 from gesa.messages.rejects import NO_PARTITION, Origin, Reject
 from gesa.messages.times import LATEST, now
 
@@ -50,10 +51,6 @@ class IncomingEvent(msgspec.Struct, gc=False):
     def origin(self) -> Origin:
         return Origin(self.topic, self.partition, self.offset, self.item, self.key, self.original)
 
-    def origin_header(self) -> tuple[str, bytes]:
-        position = self.topic, self.partition, self.offset, self.item, self.event.record_time
-        return ORIGIN_HEADER, msgspec.json.encode(position)
-
 
 class Intake(msgspec.Struct):
     """A decoded batch. A stray event is on a partition that does not own its id."""
@@ -61,6 +58,8 @@ class Intake(msgspec.Struct):
     owned: list[IncomingEvent] = []
     by_subject: list[IncomingEvent] = []  # owned too
     stray: list[IncomingEvent] = []
+    facts: list[IncomingFact] = []  # owned
+    stray_facts: list[IncomingFact] = []
     notes: Notes = msgspec.field(default_factory=Notes)
     rejects: list[tuple[Origin, Reject]] = []
     empty_records: int = 0
@@ -72,7 +71,11 @@ def take_in(inputs: Sequence[Input], limits: Limits, modulus: int, *, unique_ids
     intake = Intake()
     batch: list[IncomingEvent] = []
     for source in inputs:
-        _decode(source, limits, BY_ID if unique_ids else EMPTY_SCOPE, batch, intake)
+        facts = _decode(source, limits, BY_ID if unique_ids else EMPTY_SCOPE, batch, intake)
+        for fact, home in zip(facts, slots([each.entry.id for each in facts], modulus) if facts else (), strict=True):
+            fact.row.slot = outcome_slot(home, fact.row.identity)
+            at_home = source.partition in (home >> OWNER_SHIFT, NO_PARTITION)
+            (intake.facts if at_home else intake.stray_facts).append(fact)
     for incoming, slot in zip(batch, slots([incoming.event.id for incoming in batch], modulus), strict=True):
         event, own = incoming.event, intake.owned
         if incoming.claim:
@@ -86,8 +89,11 @@ def take_in(inputs: Sequence[Input], limits: Limits, modulus: int, *, unique_ids
     return intake
 
 
-def _decode(source: Input, limits: Limits, unnamed_scope: int, batch: list[IncomingEvent], intake: Intake) -> None:
-    decode, kind = EventDecoder(limits).decode, cast(EventKind, source.kind)
+def _decode(
+    source: Input, limits: Limits, unnamed_scope: int, batch: list[IncomingEvent], intake: Intake
+) -> list[IncomingFact]:
+    """Adds actions and outcomes to the batch, and returns the facts."""
+    decode, kind, facts = EventDecoder(limits).decode, cast(EventKind, source.kind), []
     for record in source.records:
         value = record.value
         if value is None:
@@ -112,21 +118,25 @@ def _decode(source: Input, limits: Limits, unnamed_scope: int, batch: list[Incom
                 intake.rejects.append((origin, make_reject(event, origin, time, subject_of(kind, body, limits))))
                 continue
             original = value if body is value or (len(events) == 1 and len(value) <= limits.event_bytes) else body
-            carried: Sequence[StoredEvent] = ()
-            digest, claim, lacks_scope, loop = xxh3_64_intdigest(body), None, False, None
             if event.extra and not is_counted:
                 intake.unknown_fields += len(event.extra)
+            if isinstance(event, Fact):
+                origin = Origin(topic, partition, offset, item, record.key, original)
+                facts.append(IncomingFact(*rows_of(event, body, time), origin))
+                continue
+            carried: Sequence[StoredEvent] = ()
+            digest, claim, lacks_scope, loop = xxh3_64_intdigest(body), None, False, None
             if isinstance(event, Outcome):
                 lacks_scope = event.scope is None
                 key = unnamed_scope if event.scope is None else scope_key(event.scope)
-                stored = StoredEvent(0, event.episode_id, kind, event.revision, digest, time, 0, body, None, key)
+                stored = StoredEvent(0, event.episode_id, "outcome", event.revision, digest, time, 0, body, None, key)
                 if event.part:
                     stored.part = part_key(event.part)
                 if event.episode_domain:
                     loop = fold(event.episode_domain)
             elif isinstance(event, ActionEvent):
                 key, header = scope_key(event.scope), make_header(event, time)
-                stored = StoredEvent(0, event.id, kind, event.revision, digest, time, 0, body, header, key)
+                stored = StoredEvent(0, event.id, "action", event.revision, digest, time, 0, body, header, key)
                 if (event.context.extra or event.action.extra) and not is_counted:
                     intake.unknown_fields += len(event.context.extra or ()) + len(event.action.extra or ())
                 if event.id_per_domain:
@@ -155,6 +165,7 @@ def _decode(source: Input, limits: Limits, unnamed_scope: int, batch: list[Incom
                     loop,
                 )
             )
+    return facts
 
 
 def _carried(action: StoredEvent, json: bytes, outcome: Outcome) -> StoredEvent:

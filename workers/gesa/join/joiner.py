@@ -7,11 +7,13 @@ from operator import attrgetter
 import msgspec
 
 from gesa import metrics
-from gesa.decoding.decode import read_outcome, read_subject_outcome
+from gesa.decoding.decode import read_fact, read_outcome, read_subject_outcome
 from gesa.decoding.records import Input, make_reject
 from gesa.errors import Refused
 from gesa.join.deadlines import deadline_of
 from gesa.join.episode_events import EpisodeEvents, header_of
+from gesa.join.facts.filing import file_facts, spans_in
+from gesa.join.facts.rows import Entry, IncomingFact, entry_of
 from gesa.join.intake import IncomingEvent, take_in
 from gesa.join.loop_ids import LoopIds
 from gesa.join.ownership import EMPTY_SCOPE, OWNER_SHIFT
@@ -39,6 +41,8 @@ class Joined(msgspec.Struct):
     notices: list[EpisodeRow] = []  # pending and void rows, for the query workers
     rejects: list[tuple[Origin, Reject]] = []
     stray: list[IncomingEvent] = []
+    stray_facts: list[IncomingFact] = []
+    entries: list[Entry] = []  # what subjects' timelines have got, for the query workers
     erased: list[Origin] = []  # dropped, as their ids were erased
     duplicates: int = 0
     withdrawn: list[tuple[EpisodeRow, int]] = []  # the notices of those that are pending again, with their owners
@@ -61,10 +65,11 @@ class Joiner:
         intake = take_in(inputs, self.settings.limits, self.modulus, unique_ids=self.settings.unique_ids)
         metrics.EMPTY_RECORDS.inc(intake.empty_records)
         metrics.UNKNOWN_FIELDS.inc(intake.unknown_fields)
-        if intake.rejects or intake.stray:
+        if intake.rejects or intake.stray or intake.stray_facts:
             rejects = self.cold.keep_rejects(intake.rejects)
-            metrics.EVENTS.labels("forwarded").inc(len(intake.stray))
-            yield Joined(rejects=rejects, stray=intake.stray)
+            metrics.EVENTS.labels("forwarded").inc(len(intake.stray) + len(intake.stray_facts))
+            yield Joined(rejects=rejects, stray=intake.stray, stray_facts=intake.stray_facts)
+        yield from in_pieces(intake.facts, self._file)
         self.cold.add_exposures(intake.notes.exposures)
         requalified: list[Input] = []
         yield from in_pieces(intake.owned, partial(self._join, intake.notes, requalified))
@@ -158,7 +163,8 @@ class Joiner:
                     with_subjects[id(episode)] = episode
 
         joined = self.store(new, list(touched.values()))
-        made = Notes(self._attributor.add_actions(with_subjects.values()))
+        reviews, moved = self._attributor.add_actions(with_subjects.values())
+        made, joined.entries = Notes(reviews), [entry_of(each, "") for each in moved]
         joined.notes = made.take_foreign(self.cold.owns)
         notes.reviews += made.reviews
         joined.rejects, joined.erased, joined.duplicates = self.cold.keep_rejects(rejects), erased, duplicates
@@ -168,6 +174,17 @@ class Joiner:
         metrics.EVENTS.labels("stored").inc(stored)
         metrics.EVENTS.labels("duplicate").inc(admitted - stored)
         return joined
+
+    def _file(self, batch: Sequence[IncomingFact]) -> Joined:
+        facts = self.cold.facts
+        filed = file_facts(batch, facts.find(spans_in(batch)), facts.bodies)
+        facts.add(filed.new, filed.entries)
+        duplicates = len(batch) - len(filed.new) - len(filed.refused) - len(filed.erased)
+        for result, count in {"stored": len(filed.new), "duplicate": duplicates, "erased": len(filed.erased)}.items():
+            metrics.EVENTS.labels(result).inc(count)
+        rejects = self.cold.keep_rejects([(each.origin, _fact_reject(why, each)) for each, why in filed.refused])
+        erased = [each.origin for each in filed.erased]
+        return Joined(rejects=rejects, erased=erased, duplicates=duplicates, entries=filed.entries)
 
     def _attribute(
         self, notes: Notes, known: dict[OutcomeKey, Attribution], work: Sequence[IncomingEvent | Review]
@@ -223,6 +240,11 @@ class Joiner:
     @property
     def _attributor(self) -> Attributor:
         return Attributor(self.settings, self.cold, self.modulus)
+
+
+def _fact_reject(refusal: Refused, incoming: IncomingFact) -> Reject:
+    about = None, read_fact(incoming.row.body).scope or None, None
+    return make_reject(refusal, incoming.origin, incoming.row.record_time, about)
 
 
 def _subject_reject(refusal: Refused, incoming: IncomingEvent) -> Reject:

@@ -12,7 +12,7 @@ import msgspec
 from more_itertools import constrained_batches
 from xxhash import xxh3_64_intdigest
 
-from gesa.decoding.records import Input, LocalRecord
+from gesa.decoding.records import Input, LocalRecord, origin_header
 from gesa.join.episode_events import ANY_DOMAIN, EpisodeEvents
 from gesa.join.intake import IncomingEvent
 from gesa.join.lookup import EpisodeKey, read_episodes
@@ -70,7 +70,11 @@ class LoopIds:
         if incoming.carried:
             fields["outcome"] = _unaddressed(fields["outcome"])
         record = LocalRecord(
-            incoming.offset, event.record_time // 1000, encode(fields), incoming.key, [incoming.origin_header()]
+            incoming.offset,
+            event.record_time // 1000,
+            encode(fields),
+            incoming.key,
+            [origin_header(incoming.origin, event.record_time)],
         )
         return Input("action" if is_action else "outcome", incoming.topic, incoming.found_on, [record])
 

@@ -18,6 +18,7 @@ import numpy as np
 from gesa import metrics
 from gesa.errors import Unavailable
 from gesa.join.bloom_filter import BloomFilter, Slots
+from gesa.join.facts.owned_store import OwnedFactStore
 from gesa.join.lone_actions import LoneActions
 from gesa.join.ownership import OWNER_SHIFT
 from gesa.join.recent_events import RecentEvents
@@ -56,6 +57,7 @@ class OwnedStore(JoinStore):
         hot: HotStore | None = None,
     ) -> None:
         super().__init__(clickhouse)
+        self.facts = OwnedFactStore(clickhouse, lambda: [each for each in owners() if each < modulus], max_bytes / 2)
         self._modulus = modulus
         self._owners = owners
         self._filter_bytes = max_bytes / 2

@@ -14,6 +14,7 @@ from gesa import metrics
 from gesa.decoding.decode import identity_of
 from gesa.join.allocations import AllocationStore
 from gesa.join.exposures import EXPOSURES, Exposure
+from gesa.join.facts.store import FactStore
 from gesa.join.ownership import scope_key
 from gesa.join.rows import BY_ID, DeadlineRow, EpisodeRow, Kind, StoredEvent
 from gesa.join.subjects.store import SubjectStore
@@ -94,6 +95,7 @@ class JoinStore:
         self.clickhouse = clickhouse
         self.subjects = SubjectStore(clickhouse)
         self.allocations = AllocationStore(clickhouse)
+        self.facts = FactStore(clickhouse)
         self._least_events = 0  # with fewer, a lookup is stale
 
     def find(self, slots: Collection[int]) -> list[StoredEvent]:

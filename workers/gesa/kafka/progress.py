@@ -35,8 +35,9 @@ class Progress:
         self._admin = admin
         self._consumer = consumer
 
-    async def ends(self) -> Offsets:
-        inputs = self._inputs & set(await self._admin.list_topics())
+    async def ends(self, topics: Collection[str] | None = None) -> Offsets:
+        """Returns those of the role's inputs, or else of these topics."""
+        inputs = set(self._inputs if topics is None else topics) & set(await self._admin.list_topics())
         partitions = [
             TopicPartition(topic["topic"], partition["partition"])
             for topic in (await self._admin.describe_topics(sorted(inputs)) if inputs else ())
@@ -112,18 +113,20 @@ class Progress:
             return 0
         return sum(len(group[5]) for response in described for group in response.groups)
 
-    async def catch_up(self, patience: float = math.inf) -> int:
+    async def catch_up(
+        self, patience: float = math.inf, topics: Collection[str] | None = None, pause: float = 0.2
+    ) -> int:
         """Wait until the group has made durable all the input that exists now, or has not moved for that long.
 
         Returns the number of records that are left.
         """
-        ends, least, moved = await self.ends(), math.inf, time.monotonic()
+        ends, least, moved = await self.ends(topics), math.inf, time.monotonic()
         while left := await self.behind(await self.committed(), ends):
             if left < least:
                 least, moved = left, time.monotonic()
             if time.monotonic() - moved > patience:
                 break
-            await asyncio.sleep(0.2)
+            await asyncio.sleep(pause)
         return left
 
 

@@ -106,8 +106,9 @@ class Publisher:
 
     @property
     def input_partitions(self) -> int:
-        """How many partitions both the actions and the outcomes have."""
-        return min(self.topics[self.names.actions].partitions, self.topics[self.names.outcomes].partitions)
+        """How many partitions all of the join's topics have. An installation may do without facts."""
+        names = self.names.actions, self.names.outcomes, *({self.names.facts} & self.topics.keys())
+        return min(self.topics[name].partitions for name in names)
 
     async def add_topics(self, names: Iterable[str], *, again: bool = False) -> None:
         """`again` reads the sizes of known ones afresh."""

@@ -43,6 +43,7 @@ class Topics:
         self.actions = f"{prefix}.actions"
         self.outcomes = f"{prefix}.outcomes"
         self.turns = f"{prefix}.turns"
+        self.facts = f"{prefix}.facts"
         self.queries = f"{prefix}.queries"
         self.episodes = f"{prefix}.episodes"
         self.recommendations = f"{prefix}.recommendations"
@@ -55,10 +56,11 @@ class Topics:
         return list(vars(self).values())
 
     def of(self, kind: InputKind | Literal["query"]) -> str:
-        return {"action": self.actions, "outcome": self.outcomes, "turn": self.turns, "query": self.queries}[kind]
+        return self.queries if kind == "query" else str(getattr(self, f"{kind}s"))
 
     def read_by(self, role: str) -> list[str]:
-        return {"join": [self.actions, self.outcomes], "conversations": [self.turns], "query": [self.queries]}[role]
+        joined = [self.actions, self.outcomes, self.facts]
+        return {"join": joined, "conversations": [self.turns], "query": [self.queries]}[role]
 
     def used_by(self, role: str) -> list[str]:
         """Those that a role cannot do without. Every worker must see the first two, for their partitions."""
@@ -105,7 +107,7 @@ async def ensure_topics(
     async with admin_client(settings) as admin, asyncio.timeout(2 * request_timeout(settings)):
         present = (needed | wanted) & set(await admin.list_topics())
         if (missing := sorted((needed | wanted) - present)) and settings.create_topics:
-            present |= await _create(admin, settings, missing, partitions or settings.partitions)
+            present |= await _create(admin, settings, missing, present, partitions or settings.partitions)
         if lacking := sorted((needed if present else needed | wanted) - present):
             raise lack_of(lacking, settings)
         while not (counts := await _partition_counts(admin, sorted(present))):
@@ -127,13 +129,22 @@ def lack_of(names: Iterable[str], settings: Settings) -> SettingsError:
     )
 
 
-async def _create(admin: AIOKafkaAdminClient, settings: Settings, names: list[str], partitions: int) -> set[str]:
+async def _create(
+    admin: AIOKafkaAdminClient, settings: Settings, names: list[str], present: set[str], partitions: int
+) -> set[str]:
     """Returns those that this user may have."""
     topics = Topics(settings.prefix)
+    counts = {mailbox_topic(settings): _MAILBOX_COUNT}
+    if (
+        topics.facts in names
+        and topics.actions in present
+        and (beside := await _partition_counts(admin, [topics.actions]))
+    ):
+        counts[topics.facts] = beside[topics.actions]  # the owners of facts are those of actions
     requests = [
         NewTopic(
             name,
-            _MAILBOX_COUNT if name == mailbox_topic(settings) else partitions,
+            counts.get(name, partitions),
             1,
             topic_configs=topics.config(name),
         )

@@ -5,12 +5,13 @@ import struct
 from collections.abc import Callable, Collection, Iterator, Sequence
 
 import msgspec
-from more_itertools import constrained_batches
+from more_itertools import chunked, constrained_batches
 from msgspec.structs import replace
 
 from gesa.conversations.rows import GoalRow
 from gesa.conversations.stitcher import Stitched
-from gesa.decoding.records import Headers
+from gesa.decoding.records import Headers, origin_header
+from gesa.join.facts.rows import Entry
 from gesa.join.joiner import Joined
 from gesa.join.ownership import OWNER_SHIFT, scope_key
 from gesa.join.rows import EpisodeRow
@@ -32,9 +33,11 @@ TIMEOUT_HEADER = "gesa-timeout-ms"
 FORWARDED_HEADER = "gesa-forwarded"  # on a query; it holds the id for one that has none
 GOALS_KEY = b"recollections"
 ERASURE_KEY = b"erasure"
+ENTRIES_KEY = b"timelines"
 
 _ROW = struct.Struct(">Qqdq")  # version, sequence, first reward, observed
 _KEY_BYTES = 4096
+_ENTRIES_AT_ONCE = 1000
 _NOTICE_BYTES = 200  # beside its action, in the usual case
 
 
@@ -55,6 +58,7 @@ class _EpisodeKey(msgspec.Struct, rename="camel", gc=False):
 
 _read_key = msgspec.json.Decoder(_EpisodeKey).decode
 read_goals = msgspec.msgpack.Decoder(list[GoalRow]).decode
+read_entries = msgspec.msgpack.Decoder(list[Entry]).decode
 read_notices = msgspec.msgpack.Decoder(list[EpisodeRow]).decode
 
 
@@ -81,9 +85,12 @@ def pack_joined(joined: Joined, publisher: Publisher) -> Outbox:
             outbox[names.index, 0].append((None, packed, [], None))
     for incoming in joined.stray:
         event, topic = incoming.event, names.actions if incoming.event.kind == "action" else names.outcomes
-        key = incoming.key and incoming.key[:_KEY_BYTES]
-        record = key, incoming.original, [incoming.origin_header()], None
-        outbox[topic, event.slot >> OWNER_SHIFT].append(record)
+        outbox[topic, event.slot >> OWNER_SHIFT].append(_forwarded(incoming.origin, event.record_time))
+    for fact in joined.stray_facts:
+        outbox[names.facts, fact.row.slot >> OWNER_SHIFT].append(_forwarded(fact.origin, fact.row.record_time))
+    for entries in chunked(joined.entries, _ENTRIES_AT_ONCE):
+        for packed in _pack_notices(entries, min(publisher.batch_bytes, publisher.topics[names.index].max_bytes)):
+            outbox[names.index, 0].append((ENTRIES_KEY, packed, [], None))
     pack_rejects(joined.rejects, publisher, outbox)
     return outbox
 
@@ -149,11 +156,15 @@ def read_episode_record(body: bytes, headers: Headers) -> EpisodeRow:
     return EpisodeRow(*position, key.action_revision, "complete", key.action.type, *completion, body, implied=implied)
 
 
+def _forwarded(origin: Origin, time: int) -> Outgoing:
+    return origin.key and origin.key[:_KEY_BYTES], origin.original, [origin_header(origin, time)], None
+
+
 def _notice_bytes(row: EpisodeRow) -> int:
     return len(row.action) + _NOTICE_BYTES
 
 
-def _pack_notices(notices: Sequence[EpisodeRow | GoalRow], max_bytes: int) -> Iterator[bytes]:
+def _pack_notices(notices: Sequence[EpisodeRow | GoalRow | Entry], max_bytes: int) -> Iterator[bytes]:
     if notices:
         packed = msgspec.msgpack.encode(notices)
         if len(packed) + len(GOALS_KEY) <= max_bytes:
@@ -161,6 +172,8 @@ def _pack_notices(notices: Sequence[EpisodeRow | GoalRow], max_bytes: int) -> It
         elif len(notices) > 1:
             yield from _pack_notices(notices[: len(notices) // 2], max_bytes)
             yield from _pack_notices(notices[len(notices) // 2 :], max_bytes)
-        elif isinstance(row := notices[0], EpisodeRow) and (row.action or row.tally):
+        elif isinstance(row := notices[0], Entry) and row.payload:  # whoever needs its values then reads them
+            yield from _pack_notices([replace(row, payload=b"")], max_bytes)
+        elif isinstance(row, EpisodeRow) and (row.action or row.tally):
             log.warning("episode %r is announced without its action: raise the index topic's max.message.bytes", row.id)
             yield from _pack_notices([replace(row, action=b"", tally=b"")], max_bytes)

@@ -12,7 +12,7 @@ from gesa.messages.times import LATEST
 class Entry(Message, frozen=True):
     """An event, with its kind and the time of the call that recorded it. What is not JSON comes as `eventBase64`."""
 
-    kind: Literal["action", "outcome", "turn"]
+    kind: Literal["action", "outcome", "turn", "fact"]
     recorded_at_micros: Annotated[int, msgspec.Meta(ge=0, le=LATEST)]
     event: msgspec.Raw = msgspec.Raw()
     event_base64: bytes = b""

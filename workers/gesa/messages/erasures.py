@@ -51,6 +51,7 @@ class Erasure(Message, frozen=True):
     finished: bool
     outcomes: int = 0  # that named a subject in place of an episode
     exposures: int = 0  # records that a recommendation was given
+    facts: int = 0
 
 
 def target_of(episode: Names, conversation: Names, domain: Names, scope: Names, subject: Names) -> Target:

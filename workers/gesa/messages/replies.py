@@ -150,6 +150,7 @@ class Recommendation(Answer, frozen=True):
     blocked: tuple[Blocked, ...] = ()
     dry_run: bool = False
     paused: bool = False
+    features: JsonObject | None = None  # in a dry run, those that gesa has filled in
 
 
 class Replay(Message, frozen=True):

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from gesa.messages.events import ActionEvent, Episode, Outcome, SubjectOutcome
+from gesa.messages.facts import Fact
 from gesa.messages.queries import Query
 from gesa.messages.rejects import Reject
 from gesa.messages.replies import REPLY_KINDS, ErrorReply, GetReply, Recommendation, ReplayReply, RetrieveReply
@@ -28,6 +29,7 @@ CHANNELS = {
     "actions": Channel("action", ActionEvent, True, "the episode id"),
     "outcomes": Channel("outcome", Outcome | SubjectOutcome, True, "the episode id, or else its own"),
     "turns": Channel("turn", Turn | Control, True, "the conversation id"),
+    "facts": Channel("fact", Fact, True, "the fact's id"),
     "queries": Channel("query", Query, True, "anything; scope/domain is best, or the domain where there is no scope"),
     "episodes": Channel("episode", Episode, False, "the episode id"),
     "recommendations": Channel("recommendation", Recommendation | ErrorReply, False, "the subject, or else the domain"),
@@ -52,6 +54,8 @@ def json_schema(channel: Channel) -> dict[str, Any]:
         del definition["additionalProperties"]
         for kind in (kind for kind, reply in REPLY_KINDS.items() if reply.__name__ == name):
             definition["properties"]["kind"]["enum"] = [kind]
+        if name == Fact.__name__:
+            definition["anyOf"] = [{"required": ["subject"]}, {"required": ["deleted"]}]
         if name in (Outcome.__name__, SubjectOutcome.__name__):
             measured = ["part", "metrics"] if name == Outcome.__name__ else ["metrics"]
             definition["anyOf"] = [{"required": ["success"]}, {"required": ["reward"]}, {"required": measured}]
@@ -68,7 +72,7 @@ def json_schema(channel: Channel) -> dict[str, Any]:
 def _asyncapi() -> dict[str, Any]:
     source = {
         "address": "{topic}",
-        "description": "A topic of your own, which the role `sources` maps to actions, outcomes, turns or queries.",
+        "description": "A topic of your own, which the role `sources` maps to gesa's events or queries.",
         "parameters": {"topic": {"description": "The `topic` of a source in the settings."}},
         "messages": {"record": {"description": "JSON, or Avro or Protobuf in Confluent's framing, of any shape."}},
     }

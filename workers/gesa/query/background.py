@@ -13,4 +13,5 @@ class Background:
         self.answering = FairPool("answer", 16, 4)  # for the other queries that take long
         self.filling = FairPool("fill", 4, 1, on_read)  # for the rest of a domain that answers already
         self.refitting = FairPool("fit", 4, 1)
+        self.recalling = FairPool("recall", 8, 2)  # for reading subjects' timelines
         self.counting = FairPool("count", 8, 2)  # for reading what a domain's limits have left

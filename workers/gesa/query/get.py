@@ -3,8 +3,8 @@
 from collections import OrderedDict
 from collections.abc import Iterable
 from operator import attrgetter
+from typing import Literal
 
-from gesa.decoding.decode import EventKind
 from gesa.join.episode_events import EpisodeEvents, event_of
 from gesa.join.ownership import scope_key
 from gesa.join.rows import EpisodeRow, StoredEvent, read_episode
@@ -58,7 +58,7 @@ def _render(query: GetQuery, query_id: str, shared_id: SharedId) -> GetReply:
 def _history(episode: EpisodeEvents) -> tuple[PastEvent, ...]:
     actions = [event for _, event in sorted(episode.revisions("action").items())]
     outcomes = sorted(episode.outcomes(), key=attrgetter("revision", "record_time", "part"))
-    kinds: list[tuple[EventKind, list[StoredEvent]]] = [("action", actions), ("outcome", outcomes)]
+    kinds: list[tuple[Literal["action", "outcome"], list[StoredEvent]]] = [("action", actions), ("outcome", outcomes)]
     return tuple(
         PastEvent(kind, given.revision, from_micros(event.record_time), given.to_dict())
         for kind, events in kinds

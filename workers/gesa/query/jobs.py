@@ -1,6 +1,6 @@
 """What goes into the query service and comes out of it, and the state of a query in between."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, cast
 
 import msgspec
@@ -9,6 +9,8 @@ from gesa import metrics
 from gesa.decoding.envelopes import parse
 from gesa.decoding.limits import ECHO_BYTES
 from gesa.errors import Refused
+from gesa.features.timeline import Timeline
+from gesa.features.values import Need, Remembered, Want
 from gesa.join.exposures import Exposure
 from gesa.messages.base import encode
 from gesa.messages.events import ActionEvent, fold
@@ -50,7 +52,12 @@ class Asked(NamedTuple):
     is_abandoned: bool = False  # its sender has stopped waiting
     is_overdue: bool = False  # it is not to wait for a failing store any longer
     forwarded_as: str | None = None  # the id that it had where it was first read
+    source_time: int | None = None  # of the record that a source made it from
+    has_facts: bool | None = None  # whether the facts of that time were read in time; None until they are awaited
 
+
+# It stands for a domain where a source's query has to wait until the facts of its time have been read.
+FOR_FACTS: DomainKey = "", "\0"
 
 # A record's replies, or the domain that it has to wait for, or None if it is to be tried again as a store is failing.
 Result = list[Answered | Misdirected] | DomainKey | None
@@ -65,6 +72,8 @@ class Job(msgspec.Struct):
     is_abandoned: bool
     is_overdue: bool
     is_forwarded: bool
+    source_time: int | None
+    has_facts: bool | None
     fields: dict[str, Any] = {}
     reply_to: str | None = None
     query: Query | None = None
@@ -76,6 +85,13 @@ class Job(msgspec.Struct):
     is_ruled: bool = False  # whether it is decided with its domain's Book
     is_misdirected: bool = False
     exposures: Sequence[Exposure] = ()
+    need: Need | None = None
+    timelines: Mapping[Want, Timeline] = {}
+    remembered: Remembered | None = None
+
+    @property
+    def awaits_facts(self) -> bool:
+        return self.need is not None and self.source_time is not None and self.has_facts is None
 
     @property
     def claim(self) -> Claimed | None:
@@ -90,6 +106,8 @@ def results_of(jobs: Sequence[Sequence[Job]]) -> Iterator[Result]:
         if domain := next((job.domain for job in some if job.would_block or job.domain in waiting), None):
             waiting.add(domain)
             yield domain
+        elif any(job.awaits_facts for job in some):
+            yield FOR_FACTS
         else:
             yield list(map(_answered, some)) if all(job.reply or job.is_misdirected for job in some) else None
 

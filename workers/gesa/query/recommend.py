@@ -11,6 +11,7 @@ import msgspec
 from msgspec.structs import replace
 
 from gesa.decoding.forms import refuse
+from gesa.features.values import with_features
 from gesa.join.allocations import Allocation
 from gesa.messages.base import encode
 from gesa.messages.events import Action, ActionEvent, fold
@@ -111,6 +112,7 @@ def repeat(
 ) -> Recommendation:
     """Returns the reply to a query that has been answered before. Its events are the same to the letter."""
     first, episode_id = given[0], episode_id_of(query, query_id)
+    query = replace(query, context=with_features(query.context, msgspec.json.decode(first.features or "{}")))
     actions = [read_action(each.action) for each in given if each.action]
     slots = (_slot(query, episode_id, *each, first.temperature, first.held_out, ()) for each in enumerate(actions))
     options = [Option(each, None, each.confidence or 0, 0, each.probability or 0) for each in actions[:1]]

@@ -7,8 +7,11 @@ from itertools import islice
 
 import numpy as np
 from more_itertools import chunked, map_reduce
+from msgspec.structs import replace
 
 from gesa.errors import Refused
+from gesa.features.reading import Reader, remarks_on, remember_all
+from gesa.features.values import need_of, with_features
 from gesa.installation import Installation
 from gesa.learning.dataset import Floats
 from gesa.messages import times
@@ -52,7 +55,8 @@ def score(
     [(scope, domain, as_of)] = kinds
     key, own, time = (scope, domain), settings.domain(domain), times.to_micros(as_of) if as_of else times.now()
     models, book = DomainCache(stores, settings), read_book(stores.cold, key, own, time, is_for_deciding=False)
-    warnings = [*models.choose(queries[0]).warnings, *_unmapped(models.index(*key), queries)]
+    queries, remarks = _filled_in(stores, settings, queries, time)
+    warnings = [*remarks, *models.choose(queries[0]).warnings, *_unmapped(models.index(*key), queries)]
     table = _Table(queries, book, time, cache(partial(models.usual_parameter, key)))
     for some in map_reduce(
         range(len(queries)), lambda at: encode([queries[at].candidates, queries[at].default])
@@ -69,6 +73,19 @@ def score(
             "invalid", f"{domain!r} has too few episodes to know its actions; give candidates. Domains: {known}"
         )
     return table.scores(warnings)
+
+
+def _filled_in(
+    stores: Installation, settings: Settings, queries: Sequence[RecommendQuery], time: int
+) -> tuple[Sequence[RecommendQuery], list[str]]:
+    """Returns the queries with their subjects' features, and what there is to say of those."""
+    needs = [need_of(settings, each.scope, each.context, each.subject, time, "") for each in queries]
+    if not any(needs):
+        return queries, []
+    found = remember_all(Reader(stores.cold, settings).read, needs)
+    pairs = zip(queries, found, strict=True)
+    filled = [replace(query, context=with_features(query.context, each.features)) for query, each in pairs]
+    return filled, remarks_on(stores.cold, needs, found)
 
 
 def _unmapped(index: DomainIndex, queries: Sequence[RecommendQuery]) -> Iterator[str]:

@@ -19,7 +19,7 @@ from more_itertools import constrained_batches, map_reduce
 
 from gesa import metrics
 from gesa.admin.overlap import OverlapGuard
-from gesa.blocking import WouldBlock, holding, unlocked
+from gesa.blocking import WouldBlock, holding, may_block, unlocked
 from gesa.conversations.replayer import Replayer
 from gesa.conversations.rows import GoalRow
 from gesa.credentials import redact
@@ -28,8 +28,10 @@ from gesa.decoding.envelopes import parse, unwrap
 from gesa.decoding.forms import refuse
 from gesa.decoding.limits import check_nesting, check_record, check_size
 from gesa.errors import GesaError, NoEmbeddingModel, Refused, Unavailable
+from gesa.features.active import ActiveSubjects
 from gesa.installation import Installation
 from gesa.join.exposures import exposures_of
+from gesa.join.facts.rows import Entry
 from gesa.join.rows import EpisodeRow
 from gesa.meaning.embedder import Embedder
 from gesa.meaning.meanings import has_meaning
@@ -47,6 +49,7 @@ from gesa.query.jobs import READABLE_NESTING, Answered, Asked, Job, Result, erro
 from gesa.query.keepers import Keepers
 from gesa.query.plan import Plan
 from gesa.query.recommend import episode_id_of, plan_recommend, repeat, unit_of
+from gesa.query.remembering import fetch_timelines, filled_in, note_need, told_of
 from gesa.query.retrieve import find_similar, plan_retrieve
 from gesa.query.standing import Watcher
 from gesa.retrieval.reader import Fetched
@@ -86,6 +89,7 @@ class QueryService:
         self._claims = Claims(self._lock)
         self.cache = DomainCache(stores, settings, embedder, background, self._claims.is_taken)
         self._keepers, self._is_mine = Keepers(settings, stores, background, self._claims.is_taken), is_mine
+        self._subjects = ActiveSubjects(settings, stores, self._lock, background.recalling if background else None)
         self.getter = Getter(stores.hot)
         self._holdouts = Holdouts(stores.cold.clickhouse)
         self.watcher = Watcher(settings, self.cache, self._claims, stores)
@@ -100,10 +104,12 @@ class QueryService:
     @property
     def holds_nothing(self) -> bool:
         with self._lock:
-            return self.cache.is_empty and self._replayer.is_empty and not self._keepers
+            return self.cache.is_empty and self._replayer.is_empty and self._subjects.is_empty and not self._keepers
 
-    def apply(self, rows: Sequence[EpisodeRow], goals: Sequence[GoalRow] = ()) -> None:
+    def apply(self, rows: Sequence[EpisodeRow], goals: Sequence[GoalRow] = (), entries: Sequence[Entry] = ()) -> None:
         with self._lock:
+            self._subjects.hear_of_episodes(rows)
+            self._subjects.hear(entries)
             self.cache.apply(rows)
             self._keepers.apply(rows)
             self._replayer.apply(rows)
@@ -115,6 +121,7 @@ class QueryService:
             self._settings = settings
             self.cache.configure(settings)
             self._keepers.configure(settings)
+            self._subjects.configure(settings)
             self._replayer.configure(settings)
             self.watcher = Watcher(settings, self.cache, self._claims, self._stores)
 
@@ -123,6 +130,7 @@ class QueryService:
         with self._lock:
             self.cache.clear(in_scope)
             self._keepers.clear(in_scope)
+            self._subjects.clear(in_scope)
             self._replayer.clear(in_scope)
             metrics.TEMPERATURE.clear()
 
@@ -177,10 +185,12 @@ class QueryService:
                     is_abandoned,
                     is_overdue,
                     bool(id),
+                    source_time,
+                    has_facts,
                 )
                 for item, query in enumerate(_queries_in(record, self._settings))
             ]
-            for record, position, time, is_abandoned, is_overdue, id in records
+            for record, position, time, is_abandoned, is_overdue, id, source_time, has_facts in records
         ]
         for job in chain.from_iterable(jobs):
             self._attempt(job, self._read)
@@ -203,6 +213,7 @@ class QueryService:
 
         now = time.monotonic()
         self._outages = {key: outage for key, outage in self._outages.items() if now < outage[1]}
+        fetch_timelines([job for job in chain.from_iterable(jobs) if self._may_recall(job, waiting)], self._subjects)
         planned = self._planned(chain.from_iterable(jobs), set(waiting))
         for batch in constrained_batches(planned, _MOST_FETCHED, get_len=_wanted, strict=False):
             began, fetched = time.perf_counter(), None
@@ -217,6 +228,14 @@ class QueryService:
             self._keepers.of(key).run(min(job.time for job in some), partial(self._decide, some))
         return list(results_of(jobs))
 
+    def _may_recall(self, job: Job, waiting: Collection[DomainKey]) -> bool:
+        """Returns False for a job that will be set aside in any case."""
+        if not (job.need and job.domain) or job.awaits_facts or job.domain in waiting:
+            return False
+        return not self._claims.is_taken(job.domain) and (
+            may_block() or not self._needs_book(cast(RecommendQuery, job.query))
+        )
+
     def _decide(self, jobs: Sequence[Job], book: Book) -> None:
         """Each is rendered before the next is drawn, as that may depend on all of what this one was given."""
         for job in jobs:
@@ -225,12 +244,15 @@ class QueryService:
             self._attempt(job, partial(self._rule, book))
 
     def _rule(self, book: Book, job: Job) -> None:
-        query, is_paused = cast(RecommendQuery, job.query), job.domain and job.domain[1] in self._settings.paused
+        asked, is_paused = cast(RecommendQuery, job.query), job.domain and job.domain[1] in self._settings.paused
+        query = filled_in(job, self._subjects, self._settings)
         id, usual = query.id or job.unnamed_id, partial(self.cache.usual_parameter, cast(DomainKey, job.domain))
-        ruling = Ruling(query, id, job.time if query.as_of else times.now(), book, usual, is_paused=bool(is_paused))
+        time = job.time if query.as_of else times.now()
+        ruling = Ruling(query, id, time, book, usual, is_paused=bool(is_paused), given_features=asked.context.features)
         given, advice = ruling.given_before()
         if given:
-            self._finish(job, repeat(query, id, given, advice, is_paused=bool(is_paused)))
+            job.remembered = None
+            self._finish(job, repeat(asked, id, given, advice, is_paused=bool(is_paused)))
             return
         plan = self._plan_recommend(job, query, book.own, ruling)
         read = partial(Fetched, self._stores, plan.cited)
@@ -252,6 +274,7 @@ class QueryService:
     def _finish(self, job: Job, reply: Reply) -> None:
         job.reply, query = reply, job.query
         if isinstance(reply, Recommendation) and isinstance(query, RecommendQuery):
+            job.reply = told_of(reply, job, self._subjects)
             own = self._settings.domain(reply.domain)
             if own.holdout and not (own.apprentice or reply.paused or reply.dry_run):
                 id = reply.event.id if reply.event else episode_id_of(query, reply.query_id)
@@ -263,7 +286,7 @@ class QueryService:
                 continue
             if job.domain in waiting or ((claim := job.claim) and self._claims.is_taken(claim)):
                 job.would_block = True
-            elif not job.reply:
+            elif not (job.reply or job.would_block or job.awaits_facts):
                 self._attempt(job, self._plan)
             if job.would_block and job.domain:
                 waiting.add(job.domain)
@@ -322,6 +345,8 @@ class QueryService:
             job.time = times.to_micros(query.as_of) if query.as_of else job.time
             if self._needs_book(query) and not job.is_forwarded and not self._is_mine(job.domain):
                 job.is_misdirected = True
+            else:
+                note_need(job, query, self._settings)
 
     def _needs_book(self, query: RecommendQuery) -> bool:
         """A query that is recorded must get the same event if it is read again."""
@@ -342,7 +367,8 @@ class QueryService:
             with unlocked(when=self._background is not None):  # it will wait for a store
                 job.is_ruled = True
         elif isinstance(query, RecommendQuery):
-            job.plan = self._plan_recommend(job, query, settings.domain(fold(query.context.domain)))
+            own = settings.domain(fold(query.context.domain))
+            job.plan = self._plan_recommend(job, filled_in(job, self._subjects, settings), own)
         else:
             job.reply = ReplayReply(
                 id, "replay", *self._unless_failing(job.domain, partial(self._replayer.replay, query))

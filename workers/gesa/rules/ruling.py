@@ -15,7 +15,7 @@ from gesa.join.allocations import Allocation
 from gesa.join.exposures import digest_of
 from gesa.learning.dataset import Floats
 from gesa.messages.base import encode, to_builtin
-from gesa.messages.events import Action, fold
+from gesa.messages.events import Action, Features, fold
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.replies import Blocked, Recommendation
 from gesa.policies.protocol import Choice, Evidence, Option, as_action, candidates_of, share_evenly
@@ -44,8 +44,19 @@ class Ruling:
     """Call `advised` or `unadvised` for each slot with the options drawn so far, and then `settle`."""
 
     def __init__(
-        self, query: RecommendQuery, query_id: str, time: int, book: Book, usual: Usual, *, is_paused: bool = False
+        self,
+        query: RecommendQuery,
+        query_id: str,
+        time: int,
+        book: Book,
+        usual: Usual,
+        *,
+        is_paused: bool = False,
+        given_features: Features | None = None,
     ) -> None:
+        """`given_features` are the query's own. Any others were filled in, and may differ when it is asked again."""
+        features = query.context.features or {}
+        self._filled_in = {name: value for name, value in features.items() if name not in (given_features or ())}
         self._query, self._time, self._book, self._own = query, time, book, book.own
         assumed: dict[tuple[str, str], float | None] = {}  # they must not change between the check and the reply
         self._usual: Usual = lambda type, name: assumed.setdefault((type, name), usual(type, name))
@@ -58,6 +69,8 @@ class Ruling:
         self._holder = xxh3_64_intdigest(holder.encode()) if holder else 0
         self._sticks = bool(holder) and not (is_paused or self._own.apprentice)
         asked = replace(query, id=None, reply_to=None, expires_at=None, echo=None, alternatives=None, record=False)
+        if self._filled_in:
+            asked = replace(asked, context=replace(query.context, features=given_features))
         self._names = xxh3_64_intdigest(query_id.encode()), xxh3_64_intdigest(_canonical([asked, is_paused]))
 
     @property
@@ -131,6 +144,7 @@ class Ruling:
             blocked += [(each.type, each.rule)] * (counts[each.rule] <= _MOST_KEPT)
         made = list(self._allocations(reply, given, is_preview=False))
         made[0].blocked = encode(blocked).decode() if blocked else ""
+        made[0].features = encode(self._filled_in).decode() if self._filled_in else ""
         if self._book.preview:
             ids = (f"{episode_id}:{at}" if at else episode_id for at in range(len(advice)))
             made += self._allocations(reply, list(zip(ids, advice, strict=True)), is_preview=True)

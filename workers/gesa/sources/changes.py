@@ -20,7 +20,7 @@ UNAVAILABLE = "__debezium_unavailable_value"
 PLACEHOLDERS = UNAVAILABLE.encode(), base64.b64encode(UNAVAILABLE.encode()), b"95,95,100,101,98,101,122,105"
 
 _REMOVALS = "d", "t"
-_OF_A_REMOVAL = {"op", "_op", "before", "__op", "__deleted"}
+OF_A_REMOVAL = {"op", "_op", "before", "__op", "__deleted"}
 _NUMBERS = {"$numberInt": int, "$numberLong": int, "$numberDouble": float, "$numberDecimal": float}
 
 
@@ -46,14 +46,16 @@ def is_change(record: Json) -> bool:
 
 def is_skipped(record: Json, headers: Headers, names: Collection[str]) -> bool:
     """Whether it is a truncated table, or a deleted row of which the names that a source uses take no account."""
-    if record.get("_op") == "t":
-        return True
-    is_removal = (
+    return record.get("_op") == "t" or (is_removal(record, headers) and OF_A_REMOVAL.isdisjoint(names))
+
+
+def is_removal(record: Json, headers: Headers) -> bool:
+    """Whether it says that a row was deleted, or a table truncated."""
+    return (
         (record["op"] in _REMOVALS if is_change(record) else record.get("__op") in _REMOVALS)
         or record.get("__deleted") in ("true", True)
         or (bool(headers) and ("__op", b"d") in headers)
     )
-    return is_removal and _OF_A_REMOVAL.isdisjoint(names)
 
 
 def check_row(record: Json, names: Collection[str]) -> None:

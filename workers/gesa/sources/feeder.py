@@ -18,7 +18,7 @@ from gesa.sources.checking import make_translator
 from gesa.sources.rejects import reject_of
 from gesa.sources.starts import Floors, identities
 
-Kind = Literal["action", "outcome", "turn", "query"]
+Kind = Literal["action", "outcome", "turn", "fact", "query"]
 _PIECE_BYTES = 8_000_000  # with `each`, a batch can grow manifold
 _encode = msgspec.json.Encoder().encode
 
@@ -81,7 +81,7 @@ def pack_fed(fed: Fed, publisher: Publisher, modulus: int) -> Outbox:
     outbox = Outbox()
     for kind, records in fed.events.items():
         topic = publisher.names.of(kind)
-        count = modulus if kind in ("action", "outcome") else publisher.topics[topic].partitions
+        count = modulus if kind in ("action", "outcome", "fact") else publisher.topics[topic].partitions
         for record, partition in zip(
             records, partitions([each[0] or b"" for each in records], count).tolist(), strict=True
         ):

@@ -21,6 +21,7 @@ from gesa.files.fields import Field, require_field
 from gesa.kafka.keys import domain_key
 from gesa.messages.base import Message, encode
 from gesa.messages.events import ActionEvent, Outcome, SubjectOutcome
+from gesa.messages.facts import Fact
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.times import from_micros, parse_end, parse_time, to_micros, zone_named
 from gesa.messages.turns import Control, Turn
@@ -33,6 +34,7 @@ _MESSAGES: dict[str, tuple[type[Message], ...]] = {
     "action": (ActionEvent,),
     "outcome": (Outcome, SubjectOutcome),
     "turn": (Turn, Control),
+    "fact": (Fact,),
     "query": (RecommendQuery,),
 }
 # Of each line, one choice must be given in full.
@@ -40,9 +42,10 @@ _REQUIRED = {
     "action": ["context.domain", "action.type"],
     "outcome": ["episodeId or domain and subject", "reward or success or metrics"],
     "turn": ["conversationId", "role or close or outcome"],
+    "fact": ["name", "subject"],
     "query": ["context.domain"],
 }
-_NAMES = {"id", "episodeId", "subject", "part", "scope", "sessionId", "conversationId", "type", "actionType"}
+_NAMES = {"id", "episodeId", "subject", "part", "scope", "sessionId", "conversationId", "type", "actionType", "name"}
 # What it would mean to leave each out.
 _NARROWING = dict.fromkeys(["candidates", "default", "actionType"], "any action would do")
 _NARROWING["scope"] = "it would belong to no tenant"
@@ -65,7 +68,7 @@ class Mapping:
     def __init__(self, source: SourceSettings, number: int, limits: Limits) -> None:
         self.source, self.name = source, f"sources[{number}]"
         self._limits, self._decode = limits, EventDecoder(limits).decode
-        self._where = None if source.where is None else Expression(source.where, f"{self.name}.where")
+        self.where = None if source.where is None else Expression(source.where, f"{self.name}.where")
         self._each = None if source.each is None else Expression(source.each, f"{self.name}.each")
         self.fields: dict[Field, Expression] = {}
         for path, text in _flatten(source.fields):
@@ -74,12 +77,15 @@ class Mapping:
         for line in _REQUIRED[source.kind]:
             if not any(given.issuperset(choice.split(" and ")) for choice in line.split(" or ")):
                 raise SettingsError(f"the setting {self.name}.fields lacks {line}, which every {source.kind} needs")
-        expressions = [each for each in (self._where, self._each, *self.fields.values()) if each]
+        expressions = [each for each in (self.where, self._each, *self.fields.values()) if each]
         self.names = {name for each in expressions for name in each.names}
         self.roots = {_root(path) for each in expressions for path in each.paths}
         self._makes_ids = "id" not in given and not (source.kind == "outcome" and "episodeId" in given)
         self._narrowing = [(field.name, each) for field, each in self.fields.items() if field.name in _NARROWING]
-        zone, is_by_subject = zone_named(source.timezone), source.kind == "outcome" and "episodeId" not in given
+        zone, is_by_subject = (
+            zone_named(source.timezone),
+            source.kind == "fact" or (source.kind == "outcome" and "episodeId" not in given),
+        )
         # Whole objects come first, so that single names can be added to them.
         self._steps = [
             (field.path[:-1], field.path[-1], each.evaluate, _converter(field, each, zone, is_by_subject), each)
@@ -101,14 +107,17 @@ class Mapping:
         for item, view in enumerate(views):
             mapped = Mapped(item, {})
             try:
-                if may_lack and self._where:
-                    _check_available(self._where, view)
-                if self._where and not is_true(self._where.value(view)):
+                if may_lack and self.where:
+                    check_available(self.where, view)
+                if self.where and not is_true(self.where.value(view)):
                     continue
                 for expression in self.fields.values() if may_lack else ():
-                    _check_available(expression, view)
-                self._fill(mapped.fields, view)
-                self._finish(mapped, position)
+                    check_available(expression, view)
+                self.fill(mapped.fields, view)
+                if self._makes_ids:
+                    domain = (mapped.fields.get("context") or mapped.fields).get("domain", "")
+                    mapped.fields["id"] = self.id_at(position, item, str(domain))
+                self.check(mapped)
             except Refused as refusal:
                 mapped.refusal = with_hint(refusal, record)
             yield mapped
@@ -119,7 +128,7 @@ class Mapping:
         for record in records:
             with suppress(Refused):
                 views += self._views(record)
-        paths = sorted(self._where.paths) if self._where and views else []
+        paths = sorted(self.where.paths) if self.where and views else []
         if not (absent := [".".join(path) for path in paths if not any(has(view, path) for view in views)]):
             return None
         names = ", ".join([*dict.fromkeys(name for view in views for name in view if name != "_timestamp")][:30])
@@ -148,17 +157,18 @@ class Mapping:
                 record | (item if isinstance(item, dict) else {}) | {"_item": item, "_index": index, "_record": record}
                 for index, item in enumerate(items)
             ]
-        is_unwanted = self._where and self._where.names <= record.keys() and not is_true(self._where.value(record))
+        is_unwanted = self.where and self.where.names <= record.keys() and not is_true(self.where.value(record))
         if is_unwanted or (items is None and self._each.text in record):
             return []
         raise Refused("invalid", f"{self._each.name} gives {encode(items).decode()[:80]}; expected a list")
 
-    def _fill(self, event: Json, view: Json) -> None:
+    def fill(self, event: Json, view: Json, *, is_partial: bool = False) -> None:
+        """A partial record, such as a delete, may lack what the expressions need."""
         for parents, name, evaluate, convert, expression in self._steps:
             try:
                 value = evaluate(view)
             except ERRORS:
-                value = expression.value(view)
+                value = None if is_partial else expression.value(view)
             if value is None or (convert and (value := convert(value)) is None):
                 continue
             holder = event
@@ -168,7 +178,12 @@ class Mapping:
                 holder = holder[parent]
             holder[name] = value
 
-    def _finish(self, mapped: Mapped, position: tuple[int, ...]) -> None:
+    def id_at(self, position: tuple[int, ...], item: int, domain: str) -> str:
+        """Facts of one time are ordered by their ids, so theirs rise with the offset."""
+        digest = xxh3_128_hexdigest(encode([self.source.topic, position, item, domain]))
+        return f"{position[1]:012x}{position[3]:04x}{item:04x}{digest[:16]}" if self.source.kind == "fact" else digest
+
+    def check(self, mapped: Mapped) -> None:
         """Checks it as its worker would, so that a reject keeps the record and not what was made of it."""
         fields, kind = mapped.fields, self.source.kind
         for name, expression in self._narrowing:
@@ -176,9 +191,6 @@ class Mapping:
                 raise Refused("invalid", f"{expression.name} gives null; expected a value, or {_NARROWING[name]}")
             if fields[name] is False:  # the source's own way to say that this record has none
                 del fields[name]
-        if self._makes_ids:
-            domain = (fields.get("context") or fields).get("domain", "")
-            fields["id"] = xxh3_128_hexdigest(encode([self.source.topic, position, mapped.item, str(domain)]))
         if kind == "query":
             fields = mapped.fields = {"kind": "recommend", "alternatives": _ALTERNATIVES} | fields
         try:
@@ -205,7 +217,8 @@ def _root(path: tuple[str, ...]) -> str:
     return next((name for name in path if name not in ("payload", "_record")), path[0])
 
 
-def _check_available(expression: Expression, view: Json) -> None:
+def check_available(expression: Expression, view: Json) -> None:
+    """Raises Refused if the expression meets Debezium's placeholder."""
     used = [reduce(getitem, path, view) for path in expression.paths if has(view, path)]
     if is_unavailable([expression.value(view), *(each for each in used if not isinstance(each, dict))]):
         raise Refused(

@@ -27,6 +27,7 @@ class Kept(msgspec.Struct):
     kinds: list[str]  # of the sources that refused it
     has_key: bool
     subject: str | None = None
+    is_null: bool = False
 
 
 def reject_of(
@@ -37,7 +38,12 @@ def reject_of(
     assert first.refusal
     fields, kinds = first.fields, sorted({each.source.kind for each, _ in refused})
     kept = Kept(
-        list(record.headers), record.timestamp, list(kinds), record.key is not None, _text(fields.get("subject"))
+        list(record.headers),
+        record.timestamp,
+        list(kinds),
+        record.key is not None,
+        _text(fields.get("subject")),
+        record.value is None,
     )
     origin = Origin(topic, partition, record.offset, 0, record.key, record.value or b"", msgspec.json.encode(kept))
     item = f", item {first.item}" * bool(mapping.source.each)
@@ -61,7 +67,11 @@ def kept_records(clickhouse: ClickHouse, topic: str) -> dict[tuple[int, int], tu
 def record_of(reject: Reject, key: bytes | None, kept: Kept) -> LocalRecord:
     """As it was first read."""
     return LocalRecord(
-        reject.offset, kept.timestamp, reject.original_base64, key if kept.has_key else None, kept.headers
+        reject.offset,
+        kept.timestamp,
+        None if kept.is_null else reject.original_base64,
+        key if kept.has_key else None,
+        kept.headers,
     )
 
 

@@ -6,12 +6,13 @@ from typing import NamedTuple
 
 import msgspec
 from aiokafka import TopicPartition
+from msgspec.structs import replace
 
 from gesa.errors import Unavailable
 from gesa.kafka.connection import admin_client, lone_consumer
 from gesa.kafka.progress import group_name, progress_of
 from gesa.kafka.topic_ids import topic_ids
-from gesa.kafka.topics import inputs_of
+from gesa.kafka.topics import inputs_of, read_config
 from gesa.settings import Settings
 from gesa.stores.clickhouse import ClickHouse
 from gesa.stores.meta import recall_all, remember
@@ -27,6 +28,17 @@ class Subscription(NamedTuple):
 
     topic_ids: dict[str, str]  # of those that exist
     sources: frozenset[Identity]
+    compacted: frozenset[str] = frozenset()  # of the topics of facts
+
+    def with_tables(self, settings: Settings) -> Settings:
+        """A source of facts on a compacted topic is a table, unless it says otherwise."""
+        sources = (
+            replace(each, table=True)
+            if each.kind == "fact" and each.table is None and each.topic in self.compacted
+            else each
+            for each in settings.sources
+        )
+        return replace(settings, sources=tuple(sources))
 
 
 class _Note(msgspec.Struct):
@@ -48,7 +60,10 @@ async def subscription_of(settings: Settings) -> Subscription:
     async with admin_client(settings) as admin:
         present = sorted(set(inputs_of("sources", settings)) & set(await admin.list_topics()))
         ids = await topic_ids(admin, present) if present else {}
-    return Subscription({topic: ids.get(topic, "") for topic in present}, frozenset(identities(settings)))
+        of_facts = sorted({each.topic for each in settings.sources if each.kind == "fact"}.intersection(present))
+        policies = await read_config(admin, of_facts, "cleanup.policy") if of_facts else {}
+    compacted = frozenset(topic for topic, policy in policies.items() if "compact" in policy)
+    return Subscription({topic: ids.get(topic, "") for topic in present}, frozenset(identities(settings)), compacted)
 
 
 async def settle_starts(settings: Settings, subscription: Subscription, clickhouse: ClickHouse) -> Floors:

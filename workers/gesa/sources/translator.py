@@ -9,6 +9,7 @@ from gesa.decoding.values import as_scalar
 from gesa.errors import Refused
 from gesa.settings import Settings
 from gesa.sources.changes import PLACEHOLDERS, is_skipped
+from gesa.sources.facts import FactMapping
 from gesa.sources.formats import RecordDecoder
 from gesa.sources.mapping import Json, Mapped, Mapping
 from gesa.sources.registry import Registry
@@ -24,15 +25,22 @@ class Translator:
         self._decoders: dict[Mapping, RecordDecoder] = {}
         alike: dict[tuple[object, ...], RecordDecoder] = {}
         for number, source in enumerate(settings.sources):
-            self.mappings[source.topic].append(mapping := Mapping(source, number, settings.limits))
+            self.mappings[source.topic].append(
+                mapping := (FactMapping if source.kind == "fact" else Mapping)(source, number, settings.limits)
+            )
             way = source.topic, source.format, source.schema_context, bool(source.timezone)
             self._decoders[mapping] = alike.setdefault(way, RecordDecoder(self.registry, source))
 
     def translate(
         self, mappings: Sequence[Mapping], partition: int, record: Record
     ) -> Iterator[tuple[Mapping, Mapped]]:
-        """A null value gives nothing. So does a row's deletion, unless the source looks for those."""
+        """A null value or a row's deletion gives nothing, unless the source is of facts or looks for deletions."""
+        # The time tells a record from one at the same offset of an earlier topic of this name.
+        place = partition, record.offset, record.timestamp
         if record.value is None:
+            for table in [each for each in mappings if isinstance(each, FactMapping)]:
+                key = self._decoders[table].key(record.key, record.headers)
+                yield from ((table, mapped) for mapped in table.tombstone(key, record, (*place, 0)))
             return
         decoder, may_lack = None, any(map(record.value.__contains__, PLACEHOLDERS))
         for mapping in mappings:
@@ -44,10 +52,14 @@ class Translator:
                 yield mapping, Mapped(0, {}, refusal=refusal.with_traceback(None))
                 continue
             for number, value in enumerate(values):
-                if not is_skipped(value, record.headers, mapping.roots):
-                    # The time tells a record from one at the same offset of an earlier topic of this name.
-                    position = partition, record.offset, record.timestamp, number
-                    for mapped in mapping.events(self._completed(value, mapping, record), position, may_lack=may_lack):
+                if isinstance(mapping, FactMapping) and mapping.is_a_change(value, record):
+                    value["_key"] = self._decoders[mapping].key(record.key, record.headers)
+                    whole = self._completed(value, mapping, record)
+                    for mapped in mapping.change(whole, record, (*place, number), may_lack=may_lack):
+                        yield mapping, mapped
+                elif not is_skipped(value, record.headers, mapping.roots):
+                    whole = self._completed(value, mapping, record)
+                    for mapped in mapping.events(whole, (*place, number), may_lack=may_lack):
                         yield mapping, mapped
 
     def values(self, mapping: Mapping, record: Record) -> list[Json]:

@@ -8,20 +8,28 @@ from aiokafka import TopicPartition
 
 from gesa.decoding.expressions import has
 from gesa.decoding.records import Record
+from gesa.join.store import JoinStore
 from gesa.kafka.connection import lone_consumer
 from gesa.kafka.progress import progress_of
 from gesa.settings import Settings
 from gesa.sources.checking import make_translator
 from gesa.sources.mapping import Mapping
+from gesa.sources.preview import Preview
+from gesa.sources.starts import subscription_of
 from gesa.sources.translator import Translator
 
 _SURVEYED = 100  # records of each topic
 _MARKERS = 10  # offsets of transactions' markers that may lie among the last records
 
 
-def try_sources(settings: Settings, count: int) -> Iterator[dict[str, Any]]:
-    """For each source and record: its `event`, why it is `refused`, or that it is `skipped`; and any `warning`."""
+def try_sources(settings: Settings, count: int, cold: JoinStore | None = None) -> Iterator[dict[str, Any]]:
+    """For each source and record: its `event`, why it is `refused`, or that it is `skipped`; and any `warning`.
+
+    A query or fact also has the `features` that its subject would get.
+    """
+    settings = asyncio.run(subscription_of(settings)).with_tables(settings)
     translator, found = make_translator(settings), asyncio.run(_last_records(settings, max(count, _SURVEYED)))
+    preview = Preview(settings, cold, make_translator(settings), found)
     for topic, mappings in translator.mappings.items():
         for mapping in mappings:
             about = {"source": mapping.name, "topic": topic, "kind": mapping.source.kind}
@@ -39,7 +47,16 @@ def try_sources(settings: Settings, count: int) -> Iterator[dict[str, Any]]:
                 for mapped in results:
                     absent = [field.name for field in mapping.fields if not has(mapped.fields, field.path)]
                     result = {"refused": str(mapped.refusal)} if mapped.refusal else {"event": mapped.fields}
-                    yield here | result | ({"givesNothing": absent} if absent and mapped.fields else {})
+                    result |= {} if mapped.refusal else preview.of(mapping, mapped, record)
+                    yield (
+                        here
+                        | result
+                        | (
+                            {"givesNothing": absent}
+                            if absent and mapped.fields and not mapped.fields.keys() & {"deleted", "clears"}
+                            else {}
+                        )
+                    )
 
 
 def doubts(settings: Settings, translator: Translator) -> list[str]:

@@ -26,9 +26,9 @@ _MOST_EVENTS = 10_000
 routes = web.RouteTableDef()
 
 
-@routes.post("/v1/{kind:actions|outcomes|turns}")
+@routes.post("/v1/{kind:actions|outcomes|turns|facts}")
 async def send(request: web.Request) -> web.Response:
-    """POST /v1/actions, outcomes or turns. The events have the time of their arrival."""
+    """POST /v1/actions, outcomes, turns or facts. The events have the time of their arrival."""
     kind, body = cast(InputKind, request.match_info["kind"].removesuffix("s")), await read_body(request)
     now = times.now()
     taken = await _take(request, lambda: [(kind, now, [event]) for event in unwrap(body)])

@@ -29,7 +29,7 @@ _ERRORS = {
 
 def document() -> Json:
     """The OpenAPI description of the routes."""
-    paths = {f"/v1/{name}s": {"post": _send(name)} for name in ("action", "outcome", "turn")}
+    paths = {f"/v1/{name}s": {"post": _send(name)} for name in ("action", "outcome", "turn", "fact")}
     paths["/v1/events"] = {"post": _send_entries()}
     kinds = {kind: f"answer.{each.__name__}" for kind, each in REPLY_KINDS.items()}
     kinds["recommend"] = "recommendation.Recommendation"
@@ -107,6 +107,7 @@ def _whole_store() -> Json:
         "/v1/episodes": read(
             "export", "Export the complete episodes.", lines, *span, "actionType", "success", "pending"
         ),
+        "/v1/facts": read("exportFacts", "Export the facts.", lines, "scope"),
         "/v1/lifecycle": read("lifecycle", "Export the conversations' lifecycle events.", lines, "scope"),
         "/v1/rejects": read("rejects", "Export the refused events.", lines, "scope"),
         "/v1/evaluations": read("evaluate", "Say whether the advice pays.", listed, *span, "policy"),
@@ -167,9 +168,9 @@ def _acknowledgement() -> Json:
 
 def _send_entries() -> Json:
     fields = {
-        "kind": {"enum": ["action", "outcome", "turn"]},
+        "kind": {"enum": ["action", "outcome", "turn", "fact"]},
         "recordedAtMicros": {"type": "integer", "description": "The time of an undated event, since 1970."},
-        "event": {"anyOf": [_ref("action"), _ref("outcome"), _ref("turn")]},
+        "event": {"anyOf": [_ref("action"), _ref("outcome"), _ref("turn"), _ref("fact")]},
         "eventBase64": {"type": "string", "description": "In place of event, for bytes that are not JSON."},
     }
     entry = {"type": "object", "properties": fields, "required": ["kind", "recordedAtMicros"]}

@@ -46,15 +46,17 @@ class Reconfigure(Message, frozen=True):
     tables: dict[str, Any] | None = None
 
 
-@routes.get("/v1/{what:episodes|lifecycle|rejects}", allow_head=False)
+@routes.get("/v1/{what:episodes|facts|lifecycle|rejects}", allow_head=False)
 async def export(request: web.Request) -> web.StreamResponse:
-    """GET /v1/episodes, lifecycle or rejects, as JSON Lines. One that fails midway is cut off, and never just ends."""
+    """GET /v1/episodes, facts, lifecycle or rejects, as JSON Lines. One that fails is cut off, and never just ends."""
     scope, what, client = scope_asked(request), request.match_info["what"], request.app[CLIENT]
     selection = forms.read({**request.query, "scope": scope}, Selection)
 
     def begin(client: Client) -> Iterator[bytes]:
         if what == "episodes":
             return client.admin().export(selection)
+        if what == "facts":
+            return client.admin().facts(scope)
         found = client.lifecycle() if what == "lifecycle" else client.rejects()
         return (encode(each) for each in found if scope in (None, each.scope))
 

@@ -51,6 +51,9 @@ class HttpAdmin(Admin):
     def export(self, selection: Selection) -> Iterator[bytes]:
         return self._calls.lines("/v1/episodes", selection.to_dict())
 
+    def facts(self, scope: str | None) -> Iterator[bytes]:
+        return self._calls.lines("/v1/facts", Selection(scope).to_dict())
+
     def lifecycle(self) -> Iterator[LifecycleEvent]:
         return (self._calls.decode(line, LifecycleEvent) for line in self._calls.lines("/v1/lifecycle"))
 

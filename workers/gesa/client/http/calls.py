@@ -17,7 +17,7 @@ Query = Mapping[str, Any] | None
 
 _TYPES_OF_LINES = "application/x-ndjson", "text/event-stream"
 _PATIENT_SECONDS = 3600
-_PATIENT = "/v1/episodes", "/v1/lifecycle", "/v1/rejects", "/v1/evaluations", "/v1/erasures"
+_PATIENT = "/v1/episodes", "/v1/facts", "/v1/lifecycle", "/v1/rejects", "/v1/evaluations", "/v1/erasures"
 _STREAM_SECONDS = 60  # the server writes to an idle stream more often
 
 

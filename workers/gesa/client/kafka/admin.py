@@ -82,7 +82,7 @@ class KafkaAdmin(StoreAdmin):
     def _modulus(self) -> int:
         return settle_modulus(self.cold().clickhouse, self._publisher.input_partitions)
 
-    def _await_workers(self) -> int:
+    def await_workers(self) -> int:
         return self._wait_for(await_workers(self.config.as_workers_have_it()))
 
     def _erase(self, target: Target) -> Erasure:

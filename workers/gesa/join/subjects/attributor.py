@@ -36,8 +36,8 @@ class Attributor:
         self._cold = cold
         self._modulus = modulus
 
-    def add_actions(self, episodes: Iterable[EpisodeEvents]) -> list[Review]:
-        """Of episodes whose actions are stored. Returns the outcomes that they may win or lose."""
+    def add_actions(self, episodes: Iterable[EpisodeEvents]) -> tuple[list[Review], list[SubjectAction]]:
+        """Their actions are stored. Returns the outcomes that they may win or lose, and the places they have left."""
         rows, changes, domains = list[SubjectAction](), list[SubjectAction](), set[str]()
         for episode in episodes:
             if episode.earlier or episode.outrun:
@@ -48,8 +48,11 @@ class Attributor:
                 changes.append(row)
                 rows.append(row)
         if not changes:
-            return []
+            return [], []
         self._cold.subjects.add_actions(rows)
+        return self._contested(changes, domains), [row for row in rows if row.has_moved]
+
+    def _contested(self, changes: Sequence[SubjectAction], domains: set[str]) -> list[Review]:
         windows = self._windows(domains)
         claims = self._cold.subjects.claims(
             spans_of([(row.subject, row.timestamp) for row in changes]), max(windows.values())

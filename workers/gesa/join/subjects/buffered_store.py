@@ -1,6 +1,6 @@
 """The subjects' tables for embedded mode, whose writes wait in memory."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from operator import attrgetter
 
 from gesa.join.row_cache import RowCache
@@ -74,6 +74,10 @@ class BufferedSubjectStore(SubjectStore):
     def actions(self, spans: Mapping[int, Span], window: int) -> Iterator[Placed]:
         yield from super().actions({subject: spans[subject] for subject in self._with_actions.among(spans)}, window)
         yield from (row.placed for subject in spans for row in self._actions.get(subject, ()))
+
+    def timelines(self, subjects: Collection[int], most: int) -> list[SubjectAction]:
+        stored = super().timelines(self._with_actions.among(subjects), most)
+        return stored + [row for subject in subjects for row in self._actions.get(subject, ())]
 
     def claims(self, spans: Mapping[int, Span], window: int) -> list[Claim]:
         known = {key: each for key, each in self._recent_claims.get(spans).items() if each.since <= spans[key][0]}

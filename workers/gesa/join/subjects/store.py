@@ -59,6 +59,12 @@ class SubjectStore:
             WHERE subject IN {_SUBJECTS} AND rank % 2 = 0 ORDER BY timestamp DESC LIMIT {most} BY subject"""
         return [SubjectAction(*row) for row in self._rows(sql, subjects)]
 
+    def timelines(self, subjects: Collection[int], most: int) -> list[SubjectAction]:
+        """Returns up to that many rows of each subject, the replaced and the moved ones too."""
+        sql = f"""SELECT {", ".join(_ACTIONS)} FROM $db.subject_actions
+            WHERE subject IN {_SUBJECTS} LIMIT {most} BY subject"""
+        return [SubjectAction(*row) for some in chunked(subjects, NUMBERS_PER_QUERY) for row in self._rows(sql, some)]
+
     def latest_claims(self, subjects: Collection[int], most: int) -> list[Claim]:
         """Returns up to that many of each subject."""
         sql = f"""SELECT subject, time, action_type, slot, part, domain FROM $db.subject_outcomes

@@ -1,0 +1,127 @@
+"""When each of a subject's entries held. It depends on the set of entries, and not on their order."""
+
+from array import array
+from bisect import bisect_left
+from collections.abc import Callable, Hashable, Iterable
+from operator import attrgetter
+
+import numpy as np
+from numpy.typing import NDArray
+
+from gesa.join.facts.rows import ALWAYS, BOUNDS, CLEARS, Entry
+
+MOST_ENTRIES = 500_000  # of one subject
+
+_FOR_GOOD = 2**63 - 1
+_ENTRY_BYTES = 500  # beside its values
+
+
+class Series:
+    """The entries of one name. A new one costs the same however many there are, and a look is one pass of NumPy."""
+
+    def __init__(self) -> None:
+        self.entries: list[Entry] = []
+        self._places: dict[str, list[int]] = {}  # by id, in the order of revisions
+        self._times, self._starts, self._ends = array("q"), array("q"), array("q")
+        self._clearing: list[int] = []
+        self._columns: dict[Hashable, array[float]] = {}
+
+    def add(self, entry: Entry) -> bool:
+        """Returns whether it is new."""
+        entries, places = self.entries, self._places.setdefault(entry.id, [])
+        at = bisect_left(places, entry.revision, key=lambda place: entries[place].revision) if places else 0
+        if at < len(places) and entries[places[at]].revision == entry.revision:
+            return False
+        if entry.role == CLEARS:
+            self._clearing.append(len(entries))
+        places.insert(at, len(entries))
+        entries.append(entry)
+        self._times.append(entry.time)
+        self._starts.append(entry.time)
+        self._ends.append(ALWAYS if entry.role == BOUNDS else _FOR_GOOD)
+        if len(places) > 1:
+            self._settle(places, at)
+        return True
+
+    def held(self, time: int, after: int, but: str = "") -> NDArray[np.intp]:
+        """Returns the places of those that held at the time, and are dated after `after`. One id may be left out."""
+        for place in self._clearing:
+            if self._starts[place] <= time < self._ends[place]:
+                after = max(after, self._times[place])
+        are_held = (_view(self._starts) <= time) & (time < _view(self._ends)) & (after < _view(self._times))
+        if but in self._places:
+            are_held[self._places[but]] = False
+        return are_held.nonzero()[0]
+
+    def latest(self, places: NDArray[np.intp]) -> Entry:
+        """Ties go to the greater id."""
+        times = _view(self._times)[places]
+        return max(map(self.entries.__getitem__, places[times == times.max()].tolist()), key=attrgetter("id"))
+
+    def column(self, name: Hashable, read: Callable[[bytes], float], places: NDArray[np.intp]) -> NDArray[np.float64]:
+        """Returns a number for each of the places. It reads each entry's values only once for that name."""
+        numbers = self._columns.setdefault(name, array("d"))
+        numbers.extend(read(each.payload) if each.payload else 0 for each in self.entries[len(numbers) :])
+        return np.frombuffer(numbers)[places]
+
+    def _settle(self, places: list[int], at: int) -> None:
+        """A revision ends where the next one starts, or any later one of this subject, so at most one ever holds."""
+        entries, top, bound = self.entries, min(at + 1, len(places) - 1), _FOR_GOOD
+        for later in range(top + 1, len(places)):
+            if entries[places[later]].role != BOUNDS:
+                bound = min(self._start(places, later), self._ends[places[later]])
+                break
+        for number in range(top, -1, -1):
+            if entries[place := places[number]].role == BOUNDS:
+                continue
+            start, end = self._start(places, number), min(bound, self._start(places, number + 1))
+            if number < at and end == self._ends[place]:
+                return
+            self._starts[place], self._ends[place], bound = max(start, self._times[place]), end, min(start, end)
+
+    def _start(self, places: list[int], number: int) -> int:
+        """A timestamp dates a change only if it has moved on. Otherwise it tells when the row was made."""
+        if number == len(places):
+            return _FOR_GOOD
+        entry = self.entries[places[number]]
+        has_moved_on = not number or entry.time > self._times[places[number - 1]]
+        return min(entry.time, entry.changed) if has_moved_on else entry.changed
+
+
+class Timeline:
+    """A subject's facts by name, or its episodes in one domain under the empty name."""
+
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        self.series: dict[str, Series] = {}
+        self.size = self.nbytes = 0
+        self.add(entries)
+
+    @property
+    def is_too_long(self) -> bool:
+        return self.size > MOST_ENTRIES
+
+    def add(self, entries: Iterable[Entry]) -> None:
+        for entry in entries if not self.is_too_long else ():
+            series = self.series.get(entry.name) or self.series.setdefault(entry.name, Series())
+            if series.add(entry):
+                self.size += 1
+                self.nbytes += _ENTRY_BYTES + len(entry.payload)
+        if self.is_too_long:
+            self.give_up()
+
+    def give_up(self) -> None:
+        """From now on it holds nothing, and says that it is too long."""
+        self.series, self.size, self.nbytes = {}, MOST_ENTRIES + 1, 0
+
+    def entries(self) -> list[Entry]:
+        """Returns them in an order that every process agrees on."""
+        return in_order(entry for series in self.series.values() for entry in series.entries)
+
+
+def in_order(entries: Iterable[Entry]) -> list[Entry]:
+    """In this order, each is the cheapest to add."""
+    return sorted(entries, key=attrgetter("name", "id", "revision"))
+
+
+def _view(numbers: "array[int]") -> NDArray[np.int64]:
+    return np.frombuffer(numbers, np.int64)

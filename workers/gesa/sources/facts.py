@@ -1,0 +1,133 @@
+"""A source of facts. Its topic is a stream of things that happened, or a table's changes.
+
+A table's row is one fact, and each of its records is a revision that says when it changed the row. Revisions go by the
+records' times and then their offsets, so they still rise on a topic that was made anew.
+"""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+from xxhash import xxh3_128_hexdigest
+
+from gesa.decoding.expressions import is_true
+from gesa.decoding.limits import Limits
+from gesa.decoding.records import Record
+from gesa.errors import Refused
+from gesa.messages.times import from_micros, parse_time
+from gesa.settings import SourceSettings
+from gesa.sources.changes import OF_A_REMOVAL, check_row, is_change, is_removal, with_hint
+from gesa.sources.mapping import Json, Mapped, Mapping, check_available
+from gesa.sources.rejects import time_of
+
+_OFFSET_BITS = 20
+_LONGEST_KEY = 100
+_OF_AN_ENVELOPE = {"source", "ts_ms", "ts_us", "ts_ns", "op", "transaction", "_timestamp"}
+
+
+class FactMapping(Mapping):
+    """Debezium's changes are a table's unless `table` says otherwise, as are records whose key is mapped as the id."""
+
+    def __init__(self, source: SourceSettings, number: int, limits: Limits) -> None:
+        super().__init__(source, number, limits)
+        id = next((each for field, each in self.fields.items() if field.name == "id"), None)
+        self.is_table = True if source.table is None and id and id.text == "_key" else source.table
+        # An id of several parts is likely that of the change. On a compacted topic, the key is the row's in any case.
+        self._is_named_by_id = bool(id and len(id.paths) == 1 and not (self.is_table or id.names & _OF_AN_ENVELOPE))
+        self._removed: dict[int, bytes | None] = {}  # the key of each partition's last record, if that was a delete
+
+    def is_a_change(self, value: Json, record: Record) -> bool:
+        if self.is_table is not None:
+            return self.is_table
+        return is_change(value) or "__op" in value or "__deleted" in value or "__op" in dict(record.headers)
+
+    def change(self, value: Json, record: Record, position: tuple[int, ...], *, may_lack: bool) -> Iterator[Mapped]:
+        """A row that no longer meets `where` is deleted. `value` must have the record's `_key`."""
+        mapped, is_gone = Mapped(0, {}), is_removal(value, record.headers)
+        self._removed[position[0]] = record.key if is_gone else None
+        try:
+            if value.get("_op") == "t":
+                raise Refused("invalid", "the table was truncated, which names no rows to end; delete them instead")
+            if self.source.each or position[3]:
+                raise Refused(
+                    "invalid", "a table's record is one fact, and no list; leave `each` out, or set table = false"
+                )
+            if "_op" in value and is_change(value):
+                check_row(value, self.roots)
+            is_new = value.get("_op", value.get("__op")) in ("c", "r")
+            if self.where and (not is_gone or self.where.names & OF_A_REMOVAL):
+                if may_lack:
+                    check_available(self.where, value)
+                if not is_true(self.where.value(value)):
+                    if is_new or self.where.names & OF_A_REMOVAL:
+                        return
+                    is_gone = True
+            for expression in self.fields.values() if may_lack and not is_gone else ():
+                check_available(expression, value)
+            self.fill(mapped.fields, value, is_partial=is_gone)
+            self._revise(mapped, value, record, position, is_gone=is_gone, is_new=is_new)
+        except Refused as refusal:
+            mapped.refusal = with_hint(refusal, value)
+        yield mapped
+
+    def tombstone(self, key: Any, record: Record, position: tuple[int, ...]) -> Iterator[Mapped]:
+        """In a stream, it ends the facts of the subject that its key gives. Debezium sends one after each delete."""
+        if self.is_table is False or record.key is None or self._removed.pop(position[0], None) == record.key:
+            return
+        view = (key if isinstance(key, dict) else {}) | {"_key": key, "_timestamp": time_of(record)}
+        mapped = Mapped(0, {})
+        try:
+            self.fill(mapped.fields, view, is_partial=True)
+            is_by_subject = str(mapped.fields.get("subject")) == _name_of(key)
+            if self.is_table or (isinstance(key, dict) and not is_by_subject):
+                self._revise(mapped, view, record, position, is_gone=True, is_new=False)
+            elif is_by_subject:
+                kept = {name: value for name, value in mapped.fields.items() if name in ("name", "scope", "subject")}
+                mapped.fields = kept | {"id": self.id_at(position, 0, ""), "clears": True}
+                self.check(mapped)
+            else:
+                remedy = "set table = true if it does, and otherwise table = false"
+                raise Refused("invalid", f"a null record may delete a row, but the topic is not compacted; {remedy}")
+        except Refused as refusal:
+            mapped.refusal = refusal.with_traceback(None)
+        yield mapped
+
+    def _revise(
+        self, mapped: Mapped, value: Json, record: Record, position: tuple[int, ...], *, is_gone: bool, is_new: bool
+    ) -> None:
+        fields = mapped.fields
+        if is_gone:  # the rest may be placeholders
+            kept: Json = {name: fields[name] for name in ("id", "name", "scope") if name in fields}
+            for name in fields.keys() & {"timestamp", "changedAt"}:
+                with suppress(ValueError, OverflowError):
+                    kept[name] = fields[name] if hasattr(fields[name], "tzinfo") else parse_time(fields[name])
+            fields = mapped.fields = kept | {"deleted": True}
+        if value["_key"] is not None and not (self._is_named_by_id and "id" in fields):
+            fields["id"] = _name_of(value["_key"])
+        elif "id" not in fields and is_new:
+            fields["id"] = self.id_at(position, 0, "")
+        elif "id" not in fields:
+            raise Refused("invalid", "the record has no key, so it does not say which row it changes; map id")
+        fields["revision"] = (time_of(record) << _OFFSET_BITS | record.offset % (1 << _OFFSET_BITS)) % 2**63 or 1
+        fields.setdefault("changedAt", _time_of_change(value, record))
+        self.check(mapped)
+
+
+def _name_of(key: Any) -> str:
+    """A key of one column stands for that column's value."""
+    if isinstance(key, dict):
+        columns = key["payload"] if isinstance(key.get("payload"), dict) else key
+        key = next(iter(columns.values())) if len(columns) == 1 else columns
+    name = key if isinstance(key, str) and key.strip() else msgspec.json.encode(key, order="sorted").decode()
+    return name if len(name.encode()) <= _LONGEST_KEY else xxh3_128_hexdigest(name.encode())
+
+
+def _time_of_change(value: Json, record: Record) -> Any:
+    """Debezium tells when the database made it, and when the connector read it."""
+    told = [value.get("__source_ts_ms"), value.get("__ts_ms")]
+    if "_op" in value and isinstance(source := value.get("source") or {}, dict):
+        told += source.get("ts_ms"), value.get("ts_ms")
+    return from_micros(
+        1000 * next((each for each in told if type(each) is int and 10**11 < each < 10**14), time_of(record))
+    )
