@@ -28,7 +28,7 @@ _ALLOCATIONS = """INSERT INTO allocations
     FROM numbers({size:UInt32})"""
 
 
-def _history(dice):
+def history(dice):
     people, start = Subscribers(dice, _HISTORY), time.time() - 135 * DAY
     for at, taken in enumerate(dice.integers(5, size=_HISTORY).tolist()):
         action, reward = CANDIDATES[taken], people.payments[at, taken] * (dice.random() < people.chances[at, taken])
@@ -43,7 +43,7 @@ def measure_decisions(stack, options):
     people = Subscribers(dice, _QUERIES)
     with installation_on(stack) as installation:
         joiner, client = installation.start("join"), installation.client()
-        installation.send("actions", *_history(dice))
+        installation.send("actions", *history(dice))
         installation.settle(600)
         joiner.stop(30)
         action = json.dumps({"type": "reminder", "source": "gesa_recommended", "probability": 0.9, "queryId": "q" * 36})
@@ -85,7 +85,7 @@ def measure_score(stack, options):
         data, table = Path(folder, "data"), Path(folder, "list.csv")
         with gesa.open(data) as memory:
             memory.config.set("domains.renewal", SETTINGS)
-            for event in _history(dice):
+            for event in history(dice):
                 memory.record_action(event)
             memory.recommend(people.context(0), CANDIDATES, dry_run=True)
             began = time.perf_counter()

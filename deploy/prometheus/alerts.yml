@@ -74,6 +74,13 @@ groups:
         annotations:
           summary: A fit has failed on {{ $labels.instance }}, so a domain is not learning. Its log has the error.
 
+      - alert: GesaFeaturesLacking
+        expr: rate(gesa_lacked_features_total[5m]) > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: Decisions on {{ $labels.instance }} are made without features. The replies' warnings say why.
+
       - alert: GesaGuardrailBroken
         expr: max by (scope, domain, metric) (gesa_guardrail_broken) == 1
         for: 5m

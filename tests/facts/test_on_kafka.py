@@ -23,7 +23,7 @@ def copies(installation):
 def test_an_active_subject_needs_no_clickhouse_and_no_state_of_redis_makes_it_wrong(installation, proxy):
     installation.configure(CONFIG)
     start(installation, "join")
-    start(installation, "query", env={"GESA_CLICKHOUSE_URL": f"http://127.0.0.1:{proxy.port}"})
+    start(installation, "query", env={"GESA_CLICKHOUSE_URL": proxy.address})
     client = installation.client()
     for partition in range(8):
         installation.send("facts", fact("1"), fact(f"p{partition}"), b"junk", partition=partition)

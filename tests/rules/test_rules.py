@@ -46,6 +46,17 @@ def test_the_default_is_bound_too(store, mode):
     assert store.clickhouse().rows("SELECT count() FROM $db.exposures") == [(5 * (mode == {"holdout": 1}),)]
 
 
+@pytest.mark.parametrize("mode", [{"holdout": 1}, {"apprentice": True}, "paused"])
+@pytest.mark.parametrize("default", ["mail", "unlisted"])
+def test_the_default_stands_where_another_candidate_is_blocked(store, mode, default):
+    with_rules(store, CALLS | {"max": 0}, **({} if mode == "paused" else mode))
+    if mode == "paused":
+        store.pause("d")
+    reply = ask(store, ["ad", "call", "none", "mail"], default=default, count=2)
+    assert [each.strategy.type for each in reply.slots] == [default, "ad"]
+    assert taken(ask(store, ["ad", "call", "mail"], default=default)) == default
+
+
 def test_each_slot_counts_against_the_next(store):
     with_rules(store, {"name": "one ad", "actions": ["ad-*"], "max": 1, "per": "1h", "by": "subject"})
     for subject in "abcdef":

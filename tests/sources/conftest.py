@@ -2,7 +2,7 @@ import base64
 
 import pytest
 
-from examples.shop.registry import Registry
+from examples.renewals.registry import Registry
 
 
 class GuardedRegistry(Registry):

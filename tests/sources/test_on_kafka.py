@@ -1,9 +1,4 @@
-import json
-import os
-import re
 import signal
-import subprocess
-import sys
 from contextlib import closing
 from pathlib import Path
 
@@ -11,15 +6,13 @@ import pytest
 from confluent_kafka import Consumer, Producer
 from confluent_kafka.admin import AdminClient, NewTopic
 
-from gesa.local.servers import free_port
 from tests.local.test_local_stack import running_stack
-from tests.support.commands import call_gesa, json_lines, run_gesa
+from tests.support.commands import call_gesa, json_lines
 from tests.support.erasure import tables_that_hold
 from tests.support.events import action, at, exported
 from tests.support.serialisers import avro, record_schema
 from tests.support.waiting import until
 
-SHOP = Path(__file__).parents[2] / "examples" / "shop"
 ORDER = record_schema("Order", customer="string", total=["null", "double"], sum="double")
 
 
@@ -114,26 +107,3 @@ def test_a_query_source_takes_what_is_written_as_soon_as_up_is_ready():
         with closing(Consumer(servers | {"group.id": "shop", "auto.offset.reset": "earliest"})) as consumer:
             consumer.subscribe(["gesa.recommendations"])
             until(lambda: (record := consumer.poll(0.1)) is not None and record.key() == b"ann")
-
-
-def test_the_shop_earns_more_with_nothing_but_a_file_between_them(stack, monkeypatch):
-    port = free_port()
-    Path("gesa.toml").write_text((SHOP / "gesa.toml").read_text().replace(":8081", f":{port}"))
-    with running_stack(signal.SIGTERM) as env:
-        command = [
-            sys.executable,
-            SHOP / "shop.py",
-            env["GESA_KAFKA"],
-            "gesa.recommendations",
-            f"--registry-port={port}",
-        ]
-        told = subprocess.run(command, capture_output=True, text=True, env=os.environ)
-        assert told.returncode == 0, told.stderr
-        until(lambda: (status := json.loads(run_gesa("status", env=env).stdout))["lag"] == status["pending"] == 0)
-        [evaluation] = json_lines(run_gesa("evaluate", "--json", env=env).stdout)
-        status = json.loads(run_gesa("status", env=env).stdout)
-
-    revenues = list(map(float, re.findall(r"([\d.]+) a visitor", told.stdout)))
-    assert sum(revenues[-3:]) / 3 > 1.5 * revenues[0], revenues
-    assert (status["complete"], status["rejects"], status["unattributed"]) == (200 * len(revenues), 0, 0)
-    assert evaluation["verdict"] == "pays" and evaluation["uplift"]["difference"]["low"] > 0, evaluation["summary"]

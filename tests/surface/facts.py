@@ -44,7 +44,7 @@ def facts():
         schema, name = json.loads(file.read_text()), file.name.partition(".")[0]
         for fact in leaves(schema.pop("$defs", {}) | schema, f"schema {name}"):
             # What gesa sends may gain a field that is always there.
-            if ".required = " not in fact or name in ("action", "outcome", "turn", "query"):
+            if ".required = " not in fact or name in ("action", "outcome", "turn", "fact", "query"):
                 yield fact.replace(".properties.", ".").replace(".anyOf", "")
 
 

@@ -209,7 +209,7 @@ def _unadvised(query: RecommendQuery, choice: Choice, *, uniform: bool) -> Choic
     default = as_action(query.default)
     listed = next((option for option in options if option.action.type == default.type), Option(default))
     taken = replace(listed, action=listed.action if isinstance(query.default, str) else default, probability=1.0)
-    places = {type: at for at, type in enumerate(candidates_of(query))}
+    places = {type: at for at, type in enumerate(candidates_of(query))} | {default.type: -1}
 
     def share(some: Sequence[Option]) -> None:
         first = min(some, key=lambda each: (places.get(each.action.type, 0), each.action.type))
