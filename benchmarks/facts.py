@@ -31,8 +31,9 @@ _STORED = f"""WITH xxh3(number) AS hash, xxh3(concat('c', toString(intDiv(number
     '{{"plan":"pro","amount":12.5}}' AS json, toInt64(-9223372036854775807) - 1 AS always"""
 _INSERTS = [
     f"""INSERT INTO facts (slot, revision, identity, subject, time, changed, digest, scope_key, name, body) {_STORED}
-    SELECT bitShiftLeft(toUInt64(hash % 8), 48) + bitShiftRight(hash, 16), 1, hash, whose, moment, always, hash, xxh3(''),
-        kind, concat('{{"id":"', hex(hash), '","values":', json, '}}') FROM numbers({{first:UInt64}}, {{size:UInt64}})""",
+    SELECT bitShiftLeft(toUInt64(hash % 8), 48) + bitShiftRight(hash, 16), 1, hash, whose, moment, always, hash,
+        xxh3(''), kind, concat('{{"id":"', hex(hash), '","values":', json, '}}')
+    FROM numbers({{first:UInt64}}, {{size:UInt64}})""",
     f"""INSERT INTO subject_facts {_STORED} SELECT xxh3(''), whose, kind, hex(hash), 1, moment, always, 0, json, hash
     FROM numbers({{first:UInt64}}, {{size:UInt64}})""",
 ]
@@ -77,11 +78,10 @@ def _measure_intake(stack, installation, joiner, options, subjects):
         for name, send, topic in ("an action", send_actions, "actions"), ("a fact", send_facts, "facts"):
             costs[name].append(drain(stack, installation, joiner, send, names=(topic,))[0])
     usual = np.median([each.all_in for each in costs["an action"][1:]])
-    rows = [
-        [name, *(spread(getattr(each, part) for each in own[1:]) for part in ("worker", "engine", "all_in"))]
-        + [f"{np.median([each.all_in for each in own[1:]]) / usual:.2f}"]
-        for name, own in costs.items()
-    ]
+    rows = []
+    for name, (_, *own) in costs.items():
+        parts = [spread(getattr(each, part) for each in own) for part in ("worker", "engine", "all_in")]
+        rows.append([name, *parts, f"{np.median([each.all_in for each in own]) / usual:.2f}"])
     print_table(["To take in", "Worker, µs", "ClickHouse", "With Redis", "against an action"], rows)
 
 

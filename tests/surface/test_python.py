@@ -20,6 +20,7 @@ RECORDING_AND_ASKING = [
     ("record_action", 1, ""),
     ("record_outcome", 1, ""),
     ("record_turn", 1, ""),
+    ("record_fact", 1, ""),
     ("flush", 0, ""),
     ("status", 0, ""),
     ("ask", 1, ""),
@@ -28,6 +29,7 @@ RECORDING_AND_ASKING = [
 ]
 ADMINISTRATION = [
     ("export", 0, "domain scope since until"),
+    ("facts", 0, "scope"),
     ("lifecycle", 0, ""),
     ("rejects", 0, ""),
     ("evaluate", 0, ""),
