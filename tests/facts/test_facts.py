@@ -51,6 +51,7 @@ def test_a_subject_gets_its_features_over_every_transport(transport, request):
         assert features_of(client, features={"plan": "own", "x": 1}) == expected | {"plan": "own", "x": 1}
         assert features_of(client, subject=None) == {}
         assert (client.status().facts, len(list(client.facts())), list(client.facts(scope="acme"))) == (9, 9, [])
+        assert [len(list(client.facts(subject=each))) for each in ("ann", "bob")] == [9, 0]
         erasure = client.forget(subject="ann")
         assert (erasure.facts, erasure.episodes, client.status().facts) == (9, 4, 0)
         until(lambda: features_of(client) == NOTHING)
@@ -79,6 +80,7 @@ def test_a_repeat_changes_nothing_a_revision_corrects_and_other_content_is_a_con
         ({"subject": " "}, "subject is"),
         ({"timestamp": "soon"}, "timestamp is"),
         ({"timestamp": None, "observedAt": at()}, "observedAt is not a field of a fact; expected timestamp"),
+        ({"timestamp": None, "created_at": "2026-01-01"}, "created_at is not a field of a fact; expected timestamp"),
         ({"value": 3}, "expected values"),
         ({"values": [3]}, "expected an object"),
         ({"id": "x" * 300}, "id has 300 bytes"),
@@ -111,6 +113,9 @@ def test_a_feature_that_cannot_be_worked_out_is_left_out_and_said_so(open_store,
     assert "Decided without spent, as the amount of one of its facts named payment is no number." in reply.warnings
     assert "none of its facts named payment has the value amount" in ask(store, subject="bob").warnings[-1]
     assert "No fact is named ticket; there are account, payment." in ask(store, subject="cy", dry_run=True).warnings
+    store.record_fact(fact("2", "account", subject="cy", values={"Plan": "pro"}))
+    assert "The last account has no value plan; it has Plan." in ask(store, subject="cy", dry_run=True).warnings
+    assert not ask(store, subject="cy").warnings
     monkeypatch.setattr(timeline, "MOST_ENTRIES", 2)
     store.record_fact(fact("1"))
     assert "Decided without plan, tickets, spent, as the subject has over" in ask(store).warnings[-1]
@@ -180,6 +185,8 @@ def test_facts_expire_by_the_longest_retention_that_reads_them_but_a_row_stands_
         *[("ticket", "20", 1), ("ticket", "5", 1)],
     ]
     assert dict(store.recommend("a", ["x"], subject="ann").event.context.features) == {"n": 2, "p": "changed"}
+    store.record_fact(fact("40", timestamp=now, revision=2))
+    assert store.recommend("a", ["x"], subject="ann").event.context.features["n"] == 3
 
 
 def test_facts_go_through_a_backup_an_export_and_a_table(store):
@@ -195,10 +202,11 @@ def test_facts_go_through_a_backup_an_export_and_a_table(store):
     for folder in "data", "copy":
         call_gesa("send", "facts", "facts.jsonl", "--data", folder)
         assert call_gesa("export", "--facts", "--data", folder)[0] == exported
-    Path("payments.csv").write_text("Payments\n\nKunde;Tag;Betrag\ncy;02.03.2026;12,50\ncy;03.03.2026;1,25\n")
+    Path("payments.csv").write_text("Payments\n\nKunde;Tag;Betrag\ncy;02.03.2026;12,50\ncy;03.03.2026;1,25\ncy;;7\n")
     maps = [f"--map={each}" for each in ("subject=Kunde", "timestamp=Tag", "values.amount=Betrag")]
     assert "--set name=NAME" in call_gesa("import", "payments.csv", "--kind=fact", *maps, "--data=data", code=2)[1]
-    call_gesa("import", "payments.csv", "--kind=fact", "--set=name=payment", *maps, "--data=data")
+    said = call_gesa("import", "payments.csv", "--kind=fact", "--set=name=payment", *maps, "--data=data", code=1)[1]
+    assert 'timestamp is ""' in said
     with gesa.open("data") as store:
         assert [features_of(store, days, "cy")["spent"] for days in (0, 1)] == [12.5, 13.75]
 

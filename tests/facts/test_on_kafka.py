@@ -49,6 +49,28 @@ def test_an_active_subject_needs_no_clickhouse_and_no_state_of_redis_makes_it_wr
     assert features_of(client) == NOTHING
 
 
+def test_facts_survive_failing_inserts_and_a_replay_and_their_topic_comes_with_an_upgrade(installation, proxy):
+    installation.admin.delete_topics([installation.topic("facts")])[installation.topic("facts")].result()
+    until(lambda: installation.topic("facts") not in installation.admin.list_topics(timeout=10).topics)
+    installation.configure(f"partitions = 3\n{CONFIG}")
+    [join] = start(installation, "join", env={"GESA_CLICKHOUSE_URL": proxy.address})
+    assert len(installation.partitions("facts")) == 8
+    proxy.mode = "amnesic"
+    moves = [fact(str(at), subject="bob", revision=2) for at in range(20)]
+    installation.send("facts", *(fact(str(at), timestamp=None) for at in range(50)), *moves, fact("49", days=-2))
+    until(lambda: proxy.requests["lied to"] > 2)
+    proxy.mode = "up"
+    client = installation.client()
+    until(lambda: client.status().lag == 0)
+    stored = list(client.facts())
+    join.stop(30)
+    installation.set_offsets(0, names=("facts",))
+    start(installation, "join", "query")
+    until(lambda: client.status().lag == 0)
+    assert (len(stored), list(client.facts()), client.status().rejects) == (70, stored, 1)
+    assert (features_of(client, None)["tickets"], features_of(client, 0, "bob")["tickets"]) == (30, 20)
+
+
 def test_a_backlog_of_queries_waits_for_the_facts_of_its_time_but_not_for_ever(installation):
     accounts, tickets, due = map(installation.topic, ["accounts", "tickets", "due"])
     topics = [NewTopic(accounts, 2, config={"cleanup.policy": "compact"}), NewTopic(tickets, 2), NewTopic(due, 1)]

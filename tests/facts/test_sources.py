@@ -29,7 +29,7 @@ class Topic:
         for offset, (key, value, day) in enumerate(records):
             key = key if isinstance(key, bytes | None) else json.dumps(key).encode()
             record = LocalRecord(offset, START + day * DAY, value and json.dumps(value).encode(), key)
-            for _, mapped in translator.translate(translator.mappings["t"], 0, record):
+            for _, mapped in translator.translate(translator.mappings[source["topic"]], 0, record):
                 if mapped.refusal:
                     self.refusals.append(str(mapped.refusal))
                 else:
@@ -65,6 +65,19 @@ def test_a_row_passes_to_another_subject_and_leaves_where_it_no_longer_meets_the
     topic = Topic(*changes, change("c", 0, id=2, plan="off"), fields={"timestamp": "made"}, where="plan != 'off'")
     assert topic.on(1, 2, 4) == [("a", 1), (None, 0), (None, 0)]
     assert topic.on(1, 2, 4, subject="bob") == [(None, 0), ("b", 1), (None, 0)]
+
+
+def test_a_row_counts_from_when_it_meets_the_condition_and_until_it_loses_its_subject():
+    changes = change("c", 0, plan="off"), change("u", 3, plan="a"), change("u", 5, plan="a", customer=None)
+    topic = Topic(*changes, fields={"timestamp": "made"}, where="plan != 'off'")
+    assert (topic.on(2, 3, 5), topic.refusals) == ([(None, 0), ("a", 1), (None, 0)], [])
+
+
+def test_a_row_is_told_by_its_whole_key_and_its_topic():
+    lines = [({"id": 1, "line": line}, *change("c", 0, plan="a")[1:]) for line in (1, 2)]
+    one, other = Topic(*lines, fields={"id": "id"}), Topic(lines[0], topic="other")
+    one.entries += other.entries
+    assert one.on(0) == [("a", 3)]
 
 
 def test_a_condition_on_op_takes_only_those_changes():

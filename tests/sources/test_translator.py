@@ -47,6 +47,7 @@ def test_json_is_filtered_and_mapped_with_its_key_headers_and_time():
     for framing in b"", b"\0\0\0\0\7", b"\xef\xbb\xbf":
         value = framing + json.dumps(PLAIN).encode()
         assert translated(settings, value, key=b"k", headers=[("tenant", b"acme")]) == [EXPECTED | more]
+    assert translated(settings, PLAIN, key=b'"k"', headers=[("tenant", b"acme")]) == [EXPECTED | more]
     assert translated(settings, PLAIN | {"total": 0}) == translated(settings, None) == []
 
 

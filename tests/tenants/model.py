@@ -305,7 +305,7 @@ class Model:
             readers = {name for name, each in FEATURES.items() if fact[1] in str(each)}
             old = [key for key, each in own.items() if each["timestamp"] < before and readers <= set(domains)]
             if fact[1] == "ticket":
-                facts |= {fact} if max(own) in old else set()
+                facts |= set(own) if max(own) in old else set()
             elif old:
                 facts |= set(old if own[old[-1]].get("deleted") else old[:-1])
         return self._erase(episodes, chats, orders, rejects, exposures, facts)

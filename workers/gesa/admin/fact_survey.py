@@ -35,10 +35,11 @@ def facts_of(clickhouse: ClickHouse, target: Target) -> set[FactKey]:
 def expired_facts(clickhouse: ClickHouse, cutoffs: dict[str, int], most: int) -> set[FactKey]:
     """The cutoffs are by name, and the empty name has that of all others.
 
-    A fact expires by its highest revision. A table's row is true until it is changed, so only its past states expire.
+    A fact expires by its highest revision, and may get a higher one later. A table's row is true until it is changed,
+    so only its past states expire.
     """
     old = f"NOT is_erased AND time < {_CUTOFF}"
-    sql = f"""SELECT slot, identity, arrayJoin(if(is_plain, if(is_old, {_WHOLE}, []), {_UP_TO_LAST}))
+    sql = f"""SELECT slot, identity, arrayJoin(if(is_plain, if(is_old, revisions, []), {_UP_TO_LAST}))
         FROM (SELECT slot, identity, groupArray(revision) AS revisions,
                 argMax(changed, revision) = {ALWAYS} AS is_plain, argMax(time < {_CUTOFF}, revision) AS is_old,
                 maxIf(toInt64(revision) - (NOT is_deleted), changed != {ALWAYS} AND changed < {_CUTOFF}) AS last

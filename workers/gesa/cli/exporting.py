@@ -60,6 +60,7 @@ def export(
         bool, typer.Option("--lifecycle", help="The conversations' lifecycle events instead.")
     ] = False,
     facts: Annotated[bool, typer.Option("--facts", help="The facts instead.")] = False,
+    subject: Annotated[str | None, typer.Option(help="Only this subject's facts.")] = None,
     data: Data = None,
 ) -> None:
     """Write out every current complete episode."""
@@ -69,15 +70,23 @@ def export(
     selection = Selection(
         scope, domain, read_time("--since", since), read_time("--until", until), action_type, success, pending
     )
-    if (lifecycle or facts) and (lifecycle == facts or format is not Format.jsonl or selection != Selection(scope)):
-        raise GesaError(f"--{'facts' if facts else 'lifecycle'} writes JSON Lines, and takes no filter but --scope")
+    if lifecycle and (facts or format is not Format.jsonl or selection != Selection(scope)):
+        raise GesaError("--lifecycle writes JSON Lines, and takes no filter but --scope")
+    if facts and (format is not Format.jsonl or selection != Selection(scope)):
+        raise GesaError(
+            "--facts writes only JSON Lines"
+            if format is not Format.jsonl
+            else "--facts takes no filter but --scope and --subject"
+        )
+    if subject is not None and not facts:
+        raise GesaError("--subject chooses among facts; add --facts")
     if format is Format.parquet and output is None and sys.stdout.isatty():
         raise GesaError("Parquet is not text; add --output FILE")
     with open_client(data) as client, writing(output) as file:
         if lifecycle:
             file.writelines(encode(event) + b"\n" for event in client.lifecycle() if scope in (None, event.scope))
         elif format is Format.jsonl:
-            bodies = client.admin().facts(scope) if facts else client.admin().export(selection)
+            bodies = client.admin().facts(scope, subject) if facts else client.admin().export(selection)
             file.writelines(body + b"\n" for body in bodies)
         else:
             (write_csv if format is Format.csv else write_parquet)(client.admin().export(selection), file)

@@ -48,7 +48,7 @@ class Admin(ABC):
         """Gives each episode as JSON."""
 
     @abstractmethod
-    def facts(self, scope: str | None) -> Iterator[bytes]:
+    def facts(self, scope: str | None, subject: str | None) -> Iterator[bytes]:
         """Gives each as JSON."""
 
     @abstractmethod
@@ -94,8 +94,8 @@ class StoreAdmin(Admin):
         cold, _, modulus = self.installation()
         return select_episodes(cold, modulus, selection)
 
-    def facts(self, scope: str | None) -> Iterator[bytes]:
-        return self.cold().facts.export(scope)
+    def facts(self, scope: str | None, subject: str | None) -> Iterator[bytes]:
+        return self.cold().facts.export(scope, subject)
 
     def lifecycle(self) -> Iterator[LifecycleEvent]:
         chains = ConversationStore(self.cold().clickhouse, MemoryStore(0, 0)).every_chain()

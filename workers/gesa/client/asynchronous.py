@@ -116,9 +116,11 @@ class AsyncClient:
         """As `Client.export`."""
         return Listing(self, lambda client: client.export(**filters), timeout)
 
-    def facts(self, *, scope: str | None = None, timeout: float | None = math.inf) -> "Listing[Fact]":
+    def facts(
+        self, *, scope: str | None = None, subject: str | None = None, timeout: float | None = math.inf
+    ) -> "Listing[Fact]":
         """As `Client.facts`."""
-        return Listing(self, lambda client: client.facts(scope=scope), timeout)
+        return Listing(self, lambda client: client.facts(scope=scope, subject=subject), timeout)
 
     def lifecycle(self, *, timeout: float | None = math.inf) -> "Listing[LifecycleEvent]":
         """As `Client.lifecycle`."""

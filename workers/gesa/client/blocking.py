@@ -117,9 +117,11 @@ class Client:
         """The current complete episodes, by scope, domain and time. The filters are the fields of a Selection."""
         return (freeze(read_episode(body)) for body in self.admin().export(selection_of(filters)))
 
-    def facts(self, *, scope: str | None = None) -> Iterator[Fact]:
-        """Every stored revision of every fact, of one scope or of all."""
-        return (freeze(read_fact(body)) for body in self.admin().facts(scope))
+    def facts(self, *, scope: str | None = None, subject: str | None = None) -> Iterator[Fact]:
+        """Every stored revision of every fact, or of those of one scope or subject."""
+        return (
+            freeze(read_fact(body)) for body in self.admin().facts(scope, None if subject is None else str(subject))
+        )
 
     def lifecycle(self) -> Iterator[LifecycleEvent]:
         """Every stored lifecycle event, in order within each conversation."""

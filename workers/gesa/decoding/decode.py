@@ -40,8 +40,9 @@ _MESSAGES: dict[EventKind, tuple[type[Message], ...]] = {
 _MAY_BE_ROUNDED = re.compile(rb'[eE]\+\d\d"')
 _MOST_BYTES_A_CHARACTER = 4
 _YEARS_THAT_CONVERT_TO_UTC = range(2, 9999)
-_MEANT_IN_A_FACT = {name.lower(): name for name in Fact.__struct_encode_fields__} | {"value": "values"}
-_MEANT_IN_A_FACT |= dict.fromkeys(["observedat", "time"], "timestamp")
+_MEANT_IN_A_FACT = {name.lower(): name for name in Fact.__struct_encode_fields__}
+_MEANT_IN_A_FACT |= dict.fromkeys(["value", "properties", "attributes", "data"], "values")
+_OF_A_TIME = re.compile(r"(?:^|_)(?:at|on|ts|day)$|(?:At|On|Ts)$|(?i:time|date|stamp)$")
 _ADDED_BY_THE_JOIN = ("actionRevision", "outcomeRevision")
 
 
@@ -369,8 +370,10 @@ def _read_fact(fields: dict[str, Any]) -> Fact:
     fact = forms.read(fields, Fact)
     if fact.subject is None and (fact.clears or not fact.deleted):
         raise Refused("invalid", "subject is missing; it is required")
-    for name in fields.keys() - {*Fact.__struct_fields__, *Fact.__struct_encode_fields__}:
+    for name in sorted(fields.keys() - {*Fact.__struct_fields__, *Fact.__struct_encode_fields__}):
         meant = _MEANT_IN_A_FACT.get(name.replace("_", "").lower())
+        if not (meant or fact.timestamp or fact.changed_at) and _OF_A_TIME.search(name):
+            meant = "timestamp" if forms.fits(fields[name], Fact, "timestamp") else None
         if meant and fields[name] is not None and fields.get(meant) is None:
             raise Refused("invalid", f"{name} is not a field of a fact; expected {meant}")
     return fact

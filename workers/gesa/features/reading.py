@@ -93,7 +93,7 @@ def remember_all(
     read: Callable[[Collection[Want]], dict[Want, Timeline]], needs: Sequence[Need | None], more: Iterable[Entry] = ()
 ) -> list[Remembered]:
     """For a list that is not in a hurry. Each subject is read once. `more` are entries that are not stored yet."""
-    unstored, found = map_reduce(more, attrgetter("scope_key", "subject")), [Remembered({}, [])] * len(needs)
+    unstored, found = map_reduce(more, attrgetter("scope_key", "subject")), [Remembered({}, [], [])] * len(needs)
     by_subject = map_reduce(((at, need) for at, need in enumerate(needs) if need), lambda each: each[1].subject)
     for lot in chunked(by_subject.values(), _SUBJECTS_AT_ONCE):
         timelines = read({want for some in lot for _, need in some for want in need.wants})
@@ -118,6 +118,6 @@ def unheard_of(needs: Iterable[Need | None], names_in: Callable[[str], Collectio
 
 def remarks_on(cold: JoinStore, needs: Sequence[Need | None], found: Iterable[Remembered]) -> list[str]:
     """Returns the commonest warnings of a list, each with the number of its rows."""
-    counts = Counter(warning for each in found for warning in each.warnings).most_common(5)
+    counts = Counter(warning for each in found for warning in (*each.warnings, *each.hints)).most_common(5)
     unheard = unheard_of(needs, lambda scope: cold.facts.names(scope_key(scope)))
     return [*unheard, *(f"{warning[:-1]} ({count:,} rows)." for warning, count in counts)]

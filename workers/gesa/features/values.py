@@ -57,10 +57,15 @@ class Remembered(NamedTuple):
 
     features: dict[str, Any]
     warnings: list[str]
+    hints: list[str]  # of what may be misspelt, for somebody who is trying the definitions out
 
 
 class _Unusable(Exception):
     """The message goes on from "as"."""
+
+
+class _Absent(Exception):
+    """The message is a hint."""
 
 
 def need_of(settings: Settings, scope: str, context: Context, subject: str | None, time: int, id: str) -> Need | None:
@@ -79,7 +84,7 @@ def with_features(context: Context, features: Mapping[str, Any]) -> Context:
 
 def remember(need: Need, timelines: Mapping[Want, Timeline]) -> Remembered:
     """A timeline that is not given could not be had in time."""
-    features, causes = {}, dict[str, list[str]]()
+    features, causes, hints = {}, dict[str, list[str]](), []
     for name, definition in need.definitions.items():
         try:
             if (timeline := timelines.get(need.want_for(definition))) is None:
@@ -90,7 +95,10 @@ def remember(need: Need, timelines: Mapping[Want, Timeline]) -> Remembered:
                 features[name] = value
         except _Unusable as cause:
             causes.setdefault(str(cause), []).append(name)
-    return Remembered(features, [f"Decided without {', '.join(names)}, as {why}." for why, names in causes.items()])
+        except _Absent as hint:
+            hints.append(str(hint))
+    warnings = [f"Decided without {', '.join(names)}, as {why}." for why, names in causes.items()]
+    return Remembered(features, warnings, hints)
 
 
 def _value_of(definition: Definition, series: Series | None, need: Need) -> Any:
@@ -114,6 +122,9 @@ def _value_of(definition: Definition, series: Series | None, need: Need) -> Any:
     if take == "days_since":
         return round((time - first_instant(latest.time)) / DAY, 6)
     value = _pick(latest.payload, definition.value or "type")
+    if value is None:
+        others = ", ".join([*_decode(latest.payload)][:10]) or "none"
+        raise _Absent(f"The last {definition.fact} has no value {definition.value}; it has {others[:200]}.")
     if type(value) not in SCALARS and not forms.fits({"": value}, Context, "features"):
         raise _Unusable(f"the {definition.value} of its last {definition.fact} is a list, and not one of texts")
     return value

@@ -142,7 +142,7 @@ class Facts:
         return []
 
     def finish(self, fields: Json, cells: Cells) -> Json:
-        return fields
+        return fields if "changedAt" in fields else {"timestamp": ""} | fields  # which the decoder refuses
 
     def identity(self, fields: Json) -> Json:
         return fields

@@ -50,7 +50,7 @@ def with_facts(rows: Iterable[Row], cold: JoinStore, settings: Settings, say: Ca
         for remark in remarks_on(cold, needs, found) + [f"{unnamed:,} rows have no subject."] * bool(unnamed):
             say(remark)
         waiting.seek(0)
-        for line, json, (features, _) in zip(lines, waiting, found, strict=True):
+        for line, json, (features, *_) in zip(lines, waiting, found, strict=True):
             fields = msgspec.json.decode(json)
             if features:
                 given = {

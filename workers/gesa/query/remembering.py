@@ -49,10 +49,10 @@ def filled_in(job: Job, subjects: ActiveSubjects, settings: Settings) -> Recomme
         return query
     if not query.as_of:  # the decisions before it in the batch are in its past
         need.time = times.now()
-    job.remembered = features, warnings = remember(need, job.timelines)
+    job.remembered = features, warnings, hints = remember(need, job.timelines)
     metrics.LACKED_FEATURES.inc(bool(warnings))
     if query.dry_run and not warnings:
-        warnings += unheard_of([need], subjects.names)
+        warnings += *hints, *unheard_of([need], subjects.names)
     context = with_features(query.context, features)
     check_size("context.features", len(flatten(context.features)), settings.limits.features, "features, with gesa's")
     return replace(query, context=context)
@@ -68,7 +68,7 @@ def told_of(reply: Recommendation, job: Job, subjects: ActiveSubjects) -> Recomm
         subjects.hear(entries)
         if timeline := job.timelines.get(Want(need.scope, need.domain, need.subject)):
             timeline.add(entries)
-    features, warnings = job.remembered
+    features, warnings, _ = job.remembered
     if not (warnings or query.dry_run):
         return reply
     return replace(reply, warnings=(*reply.warnings, *warnings), features=features if query.dry_run else None)

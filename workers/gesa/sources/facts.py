@@ -11,7 +11,7 @@ from typing import Any
 import msgspec
 from xxhash import xxh3_128_hexdigest
 
-from gesa.decoding.expressions import is_true
+from gesa.decoding.expressions import has, is_true
 from gesa.decoding.limits import Limits
 from gesa.decoding.records import Record
 from gesa.errors import Refused
@@ -22,7 +22,7 @@ from gesa.sources.mapping import Json, Mapped, Mapping, check_available
 from gesa.sources.rejects import time_of
 
 _OFFSET_BITS = 20
-_LONGEST_KEY = 100
+_LONGEST_ID = 200
 _OF_AN_ENVELOPE = {"source", "ts_ms", "ts_us", "ts_ns", "op", "transaction", "_timestamp"}
 
 
@@ -34,7 +34,9 @@ class FactMapping(Mapping):
         id = next((each for field, each in self.fields.items() if field.name == "id"), None)
         self.is_table = True if source.table is None and id and id.text == "_key" else source.table
         # An id of several parts is likely that of the change. On a compacted topic, the key is the row's in any case.
-        self._is_named_by_id = bool(id and len(id.paths) == 1 and not (self.is_table or id.names & _OF_AN_ENVELOPE))
+        is_a_column = id and len(id.paths) == 1 and not (self.is_table or id.names & _OF_AN_ENVELOPE)
+        self._id_names = id.names if id and is_a_column else set()
+        self._subject = next(each for field, each in self.fields.items() if field.name == "subject")
         self._removed: dict[int, bytes | None] = {}  # the key of each partition's last record, if that was a delete
 
     def is_a_change(self, value: Json, record: Record) -> bool:
@@ -43,7 +45,7 @@ class FactMapping(Mapping):
         return is_change(value) or "__op" in value or "__deleted" in value or "__op" in dict(record.headers)
 
     def change(self, value: Json, record: Record, position: tuple[int, ...], *, may_lack: bool) -> Iterator[Mapped]:
-        """A row that no longer meets `where` is deleted. `value` must have the record's `_key`."""
+        """A row that fails `where`, or has lost its subject, is deleted. `value` must have the `_key`."""
         mapped, is_gone = Mapped(0, {}), is_removal(value, record.headers)
         self._removed[position[0]] = record.key if is_gone else None
         try:
@@ -60,9 +62,11 @@ class FactMapping(Mapping):
                 if may_lack:
                     check_available(self.where, value)
                 if not is_true(self.where.value(value)):
-                    if is_new or self.where.names & OF_A_REMOVAL:
+                    if self.where.names & OF_A_REMOVAL:
                         return
-                    is_gone = True
+                    is_gone = True  # a new row too, or the change that lets it in would pass for its beginning
+            if self._subject.paths and all(has(value, path) for path in self._subject.paths):
+                is_gone = is_gone or self._subject.value(value) is None
             for expression in self.fields.values() if may_lack and not is_gone else ():
                 check_available(expression, value)
             self.fill(mapped.fields, value, is_partial=is_gone)
@@ -103,12 +107,18 @@ class FactMapping(Mapping):
                 with suppress(ValueError, OverflowError):
                     kept[name] = fields[name] if hasattr(fields[name], "tzinfo") else parse_time(fields[name])
             fields = mapped.fields = kept | {"deleted": True}
-        if value["_key"] is not None and not (self._is_named_by_id and "id" in fields):
-            fields["id"] = _name_of(value["_key"])
+        key = value["_key"]
+        is_named_by_id = (
+            "id" in fields and self._id_names and not (isinstance(key, dict) and self._id_names & key.keys())
+        )
+        if key is not None and not is_named_by_id:
+            fields["id"] = _name_of(key)
         elif "id" not in fields and is_new:
             fields["id"] = self.id_at(position, 0, "")
         elif "id" not in fields:
             raise Refused("invalid", "the record has no key, so it does not say which row it changes; map id")
+        name = f"{fields['id']}@{self.source.topic}"  # two tables may give facts of one name
+        fields["id"] = name if len(name.encode()) <= _LONGEST_ID else xxh3_128_hexdigest(name.encode())
         fields["revision"] = (time_of(record) << _OFFSET_BITS | record.offset % (1 << _OFFSET_BITS)) % 2**63 or 1
         fields.setdefault("changedAt", _time_of_change(value, record))
         self.check(mapped)
@@ -119,8 +129,7 @@ def _name_of(key: Any) -> str:
     if isinstance(key, dict):
         columns = key["payload"] if isinstance(key.get("payload"), dict) else key
         key = next(iter(columns.values())) if len(columns) == 1 else columns
-    name = key if isinstance(key, str) and key.strip() else msgspec.json.encode(key, order="sorted").decode()
-    return name if len(name.encode()) <= _LONGEST_KEY else xxh3_128_hexdigest(name.encode())
+    return key if isinstance(key, str) else msgspec.json.encode(key, order="sorted").decode()
 
 
 def _time_of_change(value: Json, record: Record) -> Any:

@@ -74,6 +74,8 @@ class RecordDecoder:
         with suppress(ValueError, KeyError, TypeError):
             if isinstance(found := _read_json(key), dict):
                 return opened(found, self._types)
+            if isinstance(found, str):  # as Connect's JsonConverter writes one
+                return found
         if key[:1] == b"\0" and len(key) in (4, 8):  # as Kafka's own serialisers write numbers
             return int.from_bytes(key)
         return as_scalar(key)

@@ -66,7 +66,10 @@ class Preview:
             return {}
         found = remember_all(self._read, wanted, self._entries)
         by_domain = {need.domain: each.features for need, each in zip(wanted, found, strict=True)}
-        warnings = [*(warning for each in found for warning in each.warnings), *unheard_of(wanted, self._names)]
+        warnings = [
+            *(warning for each in found for warning in each.warnings + each.hints),
+            *unheard_of(wanted, self._names),
+        ]
         features = found[0].features if mapping.source.kind == "query" else by_domain
         return {"features": features} | ({"warning": " ".join(warnings)} if warnings else {})
 

@@ -107,7 +107,7 @@ def _whole_store() -> Json:
         "/v1/episodes": read(
             "export", "Export the complete episodes.", lines, *span, "actionType", "success", "pending"
         ),
-        "/v1/facts": read("exportFacts", "Export the facts.", lines, "scope"),
+        "/v1/facts": read("exportFacts", "Export the facts.", lines, "scope", "subject"),
         "/v1/lifecycle": read("lifecycle", "Export the conversations' lifecycle events.", lines, "scope"),
         "/v1/rejects": read("rejects", "Export the refused events.", lines, "scope"),
         "/v1/evaluations": read("evaluate", "Say whether the advice pays.", listed, *span, "policy"),

@@ -50,13 +50,13 @@ class Reconfigure(Message, frozen=True):
 async def export(request: web.Request) -> web.StreamResponse:
     """GET /v1/episodes, facts, lifecycle or rejects, as JSON Lines. One that fails is cut off, and never just ends."""
     scope, what, client = scope_asked(request), request.match_info["what"], request.app[CLIENT]
-    selection = forms.read({**request.query, "scope": scope}, Selection)
+    selection = forms.read({**request.query, "scope": scope}, Selection) if what != "facts" else Selection()
 
     def begin(client: Client) -> Iterator[bytes]:
         if what == "episodes":
             return client.admin().export(selection)
         if what == "facts":
-            return client.admin().facts(scope)
+            return client.admin().facts(scope, request.query.get("subject"))
         found = client.lifecycle() if what == "lifecycle" else client.rejects()
         return (encode(each) for each in found if scope in (None, each.scope))
 

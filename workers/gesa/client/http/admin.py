@@ -51,8 +51,10 @@ class HttpAdmin(Admin):
     def export(self, selection: Selection) -> Iterator[bytes]:
         return self._calls.lines("/v1/episodes", selection.to_dict())
 
-    def facts(self, scope: str | None) -> Iterator[bytes]:
-        return self._calls.lines("/v1/facts", Selection(scope).to_dict())
+    def facts(self, scope: str | None, subject: str | None) -> Iterator[bytes]:
+        return self._calls.lines(
+            "/v1/facts", Selection(scope).to_dict() | ({} if subject is None else {"subject": subject})
+        )
 
     def lifecycle(self) -> Iterator[LifecycleEvent]:
         return (self._calls.decode(line, LifecycleEvent) for line in self._calls.lines("/v1/lifecycle"))

@@ -75,7 +75,11 @@ def _as_first_filed(incoming: IncomingFact, first: StoredFact, bodies: Mapping[F
     stored, new = read_fact(body), read_fact(incoming.row.body)
     if stored.timestamp is None and new.timestamp == from_micros(first.time):  # as an export has it
         new = replace(new, timestamp=None)
-    if difference := first_difference(stored, new):
+    if (
+        difference := "it is deleted; expected it whole"
+        if new.deleted > stored.deleted
+        else first_difference(stored, new)
+    ):
         raise Refused(
             "conflict", f"{difference}, as revision {new.revision} of this fact has; to change it, send a higher one"
         )

@@ -6,7 +6,7 @@ from more_itertools import chunked
 from msgspec.structs import replace
 
 from gesa.decoding.decode import read_fact
-from gesa.join.facts.rows import EVERY_REVISION, Entry, FactKey, StoredFact
+from gesa.join.facts.rows import EVERY_REVISION, Entry, FactKey, StoredFact, subject_hash
 from gesa.join.ownership import scope_key
 from gesa.join.subjects.timelines import Span
 from gesa.messages.base import encode
@@ -84,9 +84,10 @@ class FactStore:
         """Each revision counts."""
         return int(self._clickhouse.rows("SELECT count() FROM $db.facts FINAL WHERE NOT is_erased", patient=True)[0][0])
 
-    def export(self, scope: str | None) -> Iterator[bytes]:
+    def export(self, scope: str | None, subject: str | None) -> Iterator[bytes]:
         """Yields every revision as JSON, with its time filled in."""
         where, after = "1" if scope is None else f"scope_key = {scope_key(scope)}", (0, 0, 0)
+        where += f" AND subject = {subject_hash(subject)}" if subject is not None else ""
         while page := self._clickhouse.rows(
             f"""SELECT slot, revision, identity, time, body FROM $db.facts
             WHERE slot >= {after[0]} AND (slot, revision, identity) > {after} AND NOT is_erased AND {where}
