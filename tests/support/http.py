@@ -29,9 +29,9 @@ class Http:
 
 
 @contextmanager
-def serving(folder, **env):
+def serving(folder, port=0, **env):
     """Yields the server's process and its address."""
-    command = [sys.executable, "-m", "gesa", "serve", "--port=0", "--data", str(folder / "data")]
+    command = [sys.executable, "-m", "gesa", "serve", f"--port={port}", "--data", str(folder / "data")]
     (folder / "serve.log").unlink(missing_ok=True)
     server = Child("serve", command, os.environ | env, folder / "serve.log")
     try:

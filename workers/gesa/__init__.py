@@ -9,6 +9,7 @@ from gesa.messages.erasures import Erasure
 from gesa.messages.evaluations import Evaluation
 from gesa.messages.events import Action, ActionEvent, Context, Episode, Outcome, Range, SubjectOutcome
 from gesa.messages.facts import Fact
+from gesa.messages.models import KeptModel
 from gesa.messages.queries import GetQuery, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.messages.rejects import Reject
 from gesa.messages.replies import ErrorReply, GetReply, Match, Recommendation, ReplayReply, RetrieveReply
@@ -32,6 +33,7 @@ __all__ = [
     "GesaError",
     "GetQuery",
     "GetReply",
+    "KeptModel",
     "LifecycleEvent",
     "Match",
     "Outcome",

@@ -32,7 +32,7 @@ Reward = Annotated[float, Meta(ge=-1e300, le=1e300)]
 Cooling = Literal["fast", "standard", "slow", "adaptive"]
 
 # The settings that an installation can keep, so that every process has the same.
-SHARED = "defaults", "domains", "watch", "sources", "schema_registry_url", "unique_ids", "paused"
+SHARED = "defaults", "domains", "watch", "sources", "schema_registry_url", "unique_ids", "paused", "pinned"
 SHAPING = "combine", "attribution_window"  # a domain's settings that decide what its stored episodes hold
 
 _TAU_DAYS = {
@@ -203,6 +203,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     http_rate: Positive = 500
     unique_ids: bool = False
     paused: tuple[str, ...] = ()  # domains; only the installation holds this, so no file can outrank it
+    pinned: dict[str, str] = {}  # the same: ids of models, by a hash of the scope and the domain
     limits: Limits = Limits()
     defaults: DomainSettings = DomainSettings()
     domains: dict[str, DomainSettings] = {}
@@ -251,7 +252,16 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> Settings:
     """Arguments outrank the environment, which outranks the file."""
     path = Path(overrides.pop("config", None) or environ.get("GESA_CONFIG") or "gesa.toml")
-    names = set(Settings.__struct_fields__) - {"limits", "defaults", "domains", "watch", "sources", "paused", "layers"}
+    names = set(Settings.__struct_fields__) - {
+        "limits",
+        "defaults",
+        "domains",
+        "watch",
+        "sources",
+        "paused",
+        "pinned",
+        "layers",
+    }
     variables = {name: value for name in names if (value := environ.get(f"GESA_{name.upper()}"))}
     given = {
         str(path): read_file(path) if path != Path("gesa.toml") or path.exists() else {},
@@ -261,6 +271,8 @@ def load_settings(environ: Mapping[str, str] = os.environ, **overrides: Any) -> 
     values = reduce(merged, given.values())
     if "paused" in values:
         raise SettingsError("paused is kept in the installation alone; use `gesa pause DOMAIN`")
+    if "pinned" in values:
+        raise SettingsError("pinned is kept in the installation alone; use `gesa model pin DOMAIN ID`")
     values["limits"] = _convert(_table(values, "limits"), Limits, "limits.")
     shared = _read_shared(shared_part(values), values["limits"], str(values.get("prefix", "gesa")))
     layers = tuple(Layer(origin, shared_part(own), tuple(own)) for origin, own in given.items() if own)
@@ -304,6 +316,7 @@ def _read_shared(values: dict[str, Any], limits: Limits, prefix: str) -> dict[st
     inherited = {name: value for name, value in defaults.items() if name != "rules"}
     return {
         "paused": read_paused(values),
+        "pinned": _convert({"pinned": _table(values, "pinned")}, Settings, "").pinned,
         "unique_ids": _convert({"unique_ids": values.get("unique_ids", False)}, Settings, "").unique_ids,
         "defaults": usual,
         "domains": {

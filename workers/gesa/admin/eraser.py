@@ -5,7 +5,7 @@ import uuid
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
-from itertools import islice, product
+from itertools import islice, product, starmap
 from operator import attrgetter, or_, sub
 from typing import NamedTuple
 
@@ -33,8 +33,10 @@ from gesa.join.subjects.notes import OutcomeKey
 from gesa.join.waiting_actions import waiting_key
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
+from gesa.models.store import ModelStore
 from gesa.stores.clickhouse import in_pieces
 from gesa.stores.hot import Key
+from gesa.stores.meta import domain_digest
 from gesa.stores.tombstones import conversation_digest, mark
 
 log = logging.getLogger(__name__)
@@ -206,7 +208,9 @@ class Eraser:
         self._hot.delete([*self._store.doomed_versions(), *map(trace_key, self._store.doomed_links())])
         timelines = self._store.doomed_timelines()
         self._hot.delete(copies := [timeline_key(*each) for each in timelines])
+        (models := ModelStore(self._cold.clickhouse)).bar(starmap(domain_digest, self._store.doomed_domains()))
         self._store.delete(self._store.doomed_tables())
+        models.lift_bars()
         deleted({scope for scope, _ in timelines})
         self._hot.delete(copies)  # a reader may have made one again meanwhile
         for erasure in records:

@@ -97,6 +97,10 @@ class ErasureStore:
         """Id and version of the erased episodes that are still stored, maybe without their events."""
         return self._clickhouse.rows(f"SELECT id, version FROM $db.episodes WHERE {_DOOMED['episodes']}", patient=True)
 
+    def doomed_domains(self) -> list[tuple[str, str]]:
+        sql = f"SELECT DISTINCT scope, domain FROM $db.episodes WHERE {_DOOMED['episodes']}"
+        return self._clickhouse.rows(sql, patient=True)
+
     def doomed_links(self) -> list[int]:
         rows = self._clickhouse.rows(f"SELECT link FROM $db.traces WHERE {_DOOMED['traces']}", patient=True)
         return [link for (link,) in rows]
@@ -160,5 +164,4 @@ class ErasureStore:
     @cached_property
     def _clock_lead(self) -> int:
         """It is read once, so that one erasure's steps stay in order whichever replica answers."""
-        before = times.now()
-        return int(self._clickhouse.rows(f"SELECT {_NOW}")[0][0]) - before
+        return self._clickhouse.clock_lead()

@@ -79,6 +79,7 @@ class QueryWorker(Worker):
         self.spawn(self._tend())
         self.spawn(self._every(_RETRY_SECONDS, self._retry_failed))
         self.spawn(self._every(_RETRY_SECONDS, partial(asyncio.to_thread, self._queries.cache.save_embeddings)))
+        self.spawn(self._every(_RETRY_SECONDS, partial(asyncio.to_thread, self._queries.cache.models.keeping.save)))
         metrics.INDEX_BYTES.labels("query").set_function(lambda: self._queries.cache.nbytes)
         metrics.DOMAINS_LOADED.labels("query").set_function(lambda: len(self._queries.cache))
         self.spawn(self._every(self.settings.watch_interval, self._watch))

@@ -11,7 +11,7 @@ from typing import Annotated, Any, NoReturn
 import typer
 from typer.core import TyperCommand, TyperOption
 
-from gesa.cli import config, data, exporting, running, upkeep
+from gesa.cli import config, data, exporting, models, running, upkeep
 from gesa.cli.common import Data, say
 from gesa.cli.evaluate import evaluate
 from gesa.cli.forget import forget
@@ -62,6 +62,7 @@ _COMMANDS += [upkeep.migrate, upkeep.doctor, upkeep.backup, upkeep.restore]
 for command in _COMMANDS:
     app.command(command.__name__.rstrip("_"), cls=_Command)(command)
 app.add_typer(config.app, name="config")
+app.add_typer(models.app, name="model")
 
 
 def _show_version(wanted: bool) -> None:

@@ -22,13 +22,18 @@ from gesa.installation import Installation
 from gesa.join.store import JoinStore
 from gesa.messages.erasures import Erasure, Target
 from gesa.messages.evaluations import Evaluation
+from gesa.messages.events import fold
+from gesa.messages.models import KeptModel
 from gesa.messages.queries import RecommendQuery, Selection
 from gesa.messages.rejects import Reject
 from gesa.messages.rules import Scores
 from gesa.messages.turns import LifecycleEvent
+from gesa.models.pins import hold_for_pin, list_models, pin_of
+from gesa.models.store import ModelStore
 from gesa.overview.service import Overview
 from gesa.query.scoring import score
 from gesa.stores.hot import MemoryStore
+from gesa.stores.meta import domain_digest
 
 Confirm = Callable[[Target, Extent], bool]
 
@@ -66,6 +71,13 @@ class Admin(ABC):
 
     @abstractmethod
     def erasures(self) -> list[Erasure]: ...
+
+    @abstractmethod
+    def models(self, scope: str, domain: str) -> list[KeptModel]: ...
+
+    @abstractmethod
+    def pin(self, scope: str, domain: str, id: str | None) -> None:
+        """Without an id, it unpins."""
 
     @abstractmethod
     def direct(self) -> "StoreAdmin":
@@ -128,6 +140,20 @@ class StoreAdmin(Admin):
 
     def erasures(self) -> list[Erasure]:
         return ErasureStore(self.cold().clickhouse).history()
+
+    def models(self, scope: str, domain: str) -> list[KeptModel]:
+        return list_models(self._model_store(), self.config.current(), (scope, fold(domain)))
+
+    def pin(self, scope: str, domain: str, id: str | None) -> None:
+        key, settings = (scope, fold(domain)), self.config.current()
+        hold_for_pin(self._model_store(), settings, key, id)
+        if id:
+            self.config.set(f"pinned.{domain_digest(*key)}", id)
+        elif pin_of(settings, key):
+            self.config.unset(f"pinned.{domain_digest(*key)}")
+
+    def _model_store(self) -> ModelStore:
+        return ModelStore(self.cold().clickhouse)
 
     def score(self, queries: Sequence[RecommendQuery], advance: Advance) -> Scores:
         """It fits a model of its own, in this process."""

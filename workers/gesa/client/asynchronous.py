@@ -14,6 +14,7 @@ from gesa.admin.status import Status
 from gesa.client import requests
 from gesa.client.blocking import Client
 from gesa.client.keywords import naming_keywords
+from gesa.client.local import Local
 from gesa.client.requests import Candidates, ContextLike, Wire, expect, to_json
 from gesa.client.subscription import Subscription
 from gesa.config.service import Change, Value
@@ -25,6 +26,7 @@ from gesa.messages.erasures import Erasure
 from gesa.messages.evaluations import Evaluation
 from gesa.messages.events import ActionEvent, Episode, Outcome, SubjectOutcome
 from gesa.messages.facts import Fact
+from gesa.messages.models import KeptModel
 from gesa.messages.queries import Query, RecommendQuery
 from gesa.messages.rejects import Reject
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
@@ -91,6 +93,15 @@ class AsyncClient:
     async def ask(self, query: Query | Wire | bytes, *, timeout: float | None = None) -> Reply:
         """Any query. A failure comes back as a reply with an `error`; the shorter forms raise it instead."""
         json = query if isinstance(query, bytes) else to_json(query)
+        if begun := self.blocking.hurry(json):
+            if answer := begun[1]:
+                (waiting := asyncio.wrap_future(answer)).add_done_callback(
+                    lambda done: done.cancelled() or done.exception()
+                )
+                await asyncio.wait([waiting], timeout=begun[0].seconds_left)
+            if begun[0].query.record:  # which may have to wait for room in the buffer
+                return freeze(await self.run(lambda client: client.end_hurry(*begun), timeout))
+            return freeze(self.blocking.end_hurry(*begun))
         return freeze(await self._wait(self.blocking.ask_later(json, self._threads.of(query_scope(json))), timeout))
 
     async def get(self, episode_id: str, *, timeout: float | None = None, **fields: Any) -> GetReply:
@@ -111,6 +122,22 @@ class AsyncClient:
     async def replay(self, goal: str, *, timeout: float | None = None, **fields: Any) -> ReplayReply:
         """As `Client.replay`."""
         return expect(ReplayReply, await self.ask(requests.replay_query(goal, fields), timeout=timeout))
+
+    async def local(self, domain: str, scope: str = "", *, timeout: float | None = None) -> "AsyncLocal":
+        """As `Client.local`."""
+        return AsyncLocal(await self.run(lambda client: client.local(domain, scope), timeout, scope=scope))
+
+    async def models(self, domain: str, *, scope: str = "", timeout: float | None = None) -> list[KeptModel]:
+        """As `Client.models`."""
+        return await self.run(lambda client: client.models(domain, scope=scope), timeout)
+
+    async def pin(self, domain: str, id: str, *, scope: str = "", timeout: float | None = None) -> None:
+        """As `Client.pin`."""
+        await self.run(lambda client: client.pin(domain, id, scope=scope), timeout)
+
+    async def unpin(self, domain: str, *, scope: str = "", timeout: float | None = None) -> None:
+        """As `Client.unpin`."""
+        await self.run(lambda client: client.unpin(domain, scope=scope), timeout)
 
     def export(self, *, timeout: float | None = math.inf, **filters: Any) -> "Listing[Episode]":
         """As `Client.export`."""
@@ -199,6 +226,19 @@ class AsyncClient:
             raise
         except TimeoutError:
             raise TimedOut(f"no answer came within {seconds:g} s; are the servers and workers running?") from None
+
+
+class AsyncLocal:
+    """It decides on the loop's own thread, as that takes less time than a change of threads."""
+
+    def __init__(self, local: Local) -> None:
+        self.blocking = local
+
+    async def recommend(
+        self, context: ContextLike | None = None, candidates: Candidates = None, **fields: Any
+    ) -> Recommendation:
+        """As `Local.recommend`."""
+        return self.blocking.recommend(context, candidates, **fields)
 
 
 class Listing(Generic[T]):

@@ -7,8 +7,9 @@ import multiprocessing.util
 import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future
+from concurrent.futures import Executor, Future, wait
 from datetime import datetime
+from functools import partial
 from pathlib import Path
 from types import TracebackType
 from typing import Any, Self
@@ -20,7 +21,9 @@ from gesa.admin.status import Status
 from gesa.client import requests
 from gesa.client.admin import Admin, Confirm
 from gesa.client.buffer import Buffer
+from gesa.client.fallback import Hurried, Outstanding, in_a_thread, read_hurried
 from gesa.client.keywords import naming_keywords
+from gesa.client.local import Local
 from gesa.client.requests import Candidates, ContextLike, Wire, expect, selection_of, to_json
 from gesa.client.screening import screen
 from gesa.client.transport import Event, Listener, Transport
@@ -39,6 +42,7 @@ from gesa.messages.erasures import Erasure, Names, target_of
 from gesa.messages.evaluations import Evaluation
 from gesa.messages.events import ActionEvent, Episode, Outcome, SubjectOutcome, fold
 from gesa.messages.facts import Fact
+from gesa.messages.models import KeptModel
 from gesa.messages.queries import Query, RecommendQuery
 from gesa.messages.rejects import Receipt, Reject
 from gesa.messages.replies import GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
@@ -62,6 +66,7 @@ class Client:
         self._offsets = itertools.count(1)
         self._last_time = 0
         self._closed = self._exiting = False
+        self._locals: dict[tuple[str, str], Local] = {}
         self._reset()
         self._check_open()
         _clients.add(self)
@@ -86,6 +91,8 @@ class Client:
         """Returns once all that was recorded is durable. If it raises, the events are kept for the next try."""
         self._check_open()
         self._buffer.flush()
+        for each in list(self._locals.values()):
+            each.flush()
 
     def ask(self, query: Query | Wire) -> Reply:
         """Any query. A failure comes back as a reply with an `error`; the shorter forms raise it instead."""
@@ -106,6 +113,26 @@ class Client:
     def replay(self, goal: str, **fields: Any) -> ReplayReply:
         """Other fields are those of the query, in snake_case."""
         return expect(ReplayReply, self.ask(requests.replay_query(goal, fields)))
+
+    def local(self, domain: str, scope: str = "") -> Local:
+        """A copy of the domain's model, whose `recommend` decides in this process. Only this call needs the servers."""
+        key = scope or self.default_scope, fold(domain)
+        with self._copying:
+            if key not in self._locals:
+                self._locals[key] = Local(key[1], key[0], self.settings.limits, self._ask_one, self.record_action)
+            return self._locals[key]
+
+    def models(self, domain: str, *, scope: str = "") -> list[KeptModel]:
+        """The domain's kept models, the oldest first."""
+        return self.admin().models(scope, domain)
+
+    def pin(self, domain: str, id: str, *, scope: str = "") -> None:
+        """Within seconds this model decides everywhere, while learning goes on."""
+        self.admin().pin(scope, domain, str(id))
+
+    def unpin(self, domain: str, *, scope: str = "") -> None:
+        """Ends a pin. It does nothing to a domain that has none."""
+        self.admin().pin(scope, domain, None)
 
     def status(self) -> Status:
         """Counts of the whole store, and how much input is still unread."""
@@ -204,6 +231,8 @@ class Client:
                 self.flush()
             finally:
                 self._closed = True
+                for each in self._locals.values():
+                    each.close()
                 atexit.unregister(self._at_exit)
                 self._at_exit.cancel()
                 self._buffer.stop()
@@ -238,8 +267,25 @@ class Client:
 
     def ask_json(self, queries: Sequence[bytes]) -> Iterator[Reply]:
         """One reply for each query, in order."""
+        if any(b'"within"' in each for each in queries):
+            return map(self._ask_in_time, queries)
         self._prepare_to_read()
         return self._transport.ask(queries)
+
+    def hurry(self, query: bytes) -> tuple[Hurried, "Future[Reply] | None"] | None:
+        """Begins to ask a query that has a `within`. Give both to `end_hurry` once it is answered or overdue."""
+        if not (hurried := read_hurried(query, self.settings.limits, self.default_scope)):
+            return None
+        return hurried, self._outstanding.begin(
+            hurried, lambda json: self._transport.ask_later(json) or in_a_thread(partial(self._ask_one, json))
+        )
+
+    def end_hurry(self, hurried: Hurried, answer: "Future[Reply] | None") -> Reply:
+        """Records the reply's events, if the query asks for that."""
+        reply = hurried.reply(answer)
+        for slot in reply.slots if hurried.query.record and isinstance(reply, Recommendation) else ():
+            self.record_action(slot.event)
+        return reply
 
     def ask_later(self, query: bytes, threads: Executor) -> "Future[Reply]":
         """It takes one of the threads if the transport has no loop of its own."""
@@ -265,6 +311,16 @@ class Client:
             if self._listeners == {listener} and not self._closed:
                 self._transport.subscribe(None)
             self._listeners.discard(listener)
+
+    def _ask_one(self, query: bytes) -> Reply:
+        self._prepare_to_read()
+        return next(self._transport.ask([query]))
+
+    def _ask_in_time(self, query: bytes) -> Reply:
+        if not (begun := self.hurry(query)):
+            return self._ask_one(query)
+        wait([begun[1]] if begun[1] else [], begun[0].seconds_left)
+        return self.end_hurry(*begun)
 
     def _record(self, kind: InputKind, event: Message | Wire) -> None:
         now, json = times.now(), to_json(event)
@@ -295,7 +351,9 @@ class Client:
     def _reset(self) -> None:
         """A forked child starts from here again, and leaves what was buffered to its parent."""
         self._lock = threading.RLock()  # nothing is recorded between the last flush and the close
-        self._subscribing = threading.Lock()
+        self._subscribing, self._copying, self._outstanding = threading.Lock(), threading.Lock(), Outstanding()
+        for each in self._locals.values():
+            each.begin_anew()
         self._listeners: set[Listener] = set()
         self._is_connected = False
 
@@ -324,6 +382,8 @@ class Client:
         except (GesaError, OSError) as error:
             log.error("events that were recorded but not flushed are lost: %s", error)
         self._buffer.stop()
+        for each in self._locals.values():
+            each.close()
         self._transport.prepare_for_exit()
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from gesa.client.transport import Blocked, Event, Transport
-from gesa.errors import GesaError
+from gesa.errors import GesaError, Unavailable
 from gesa.messages.rejects import Receipt
 
 log = logging.getLogger(__name__)
@@ -27,11 +27,14 @@ class Buffer:
         self._sending = threading.RLock()
         self._blocked_keys: set[bytes | None] = set()
         self._blocked_until = 0.0
+        self._failure: str | None = None  # of the last attempt to send, if a server was unavailable
         self._stopped = threading.Event()
         threading.Thread(target=self._flush_now_and_then, name="gesa-flusher", daemon=True).start()
 
     def add(self, event: Event) -> None:
-        """A full buffer is sent first. If that fails, the event is not taken."""
+        """A full buffer is sent first. If that fails, or is known to, the event is not taken."""
+        if self._bytes > self._transport.buffer_bytes and (cause := self._failure):
+            raise Unavailable(f"the buffer is full, with {len(self._events):,} events that cannot be sent: {cause}")
         if self._bytes > self._transport.buffer_bytes:
             self.catch_up()
         if self._bytes > self._transport.buffer_bytes:  # it is full of blocked events
@@ -63,8 +66,13 @@ class Buffer:
             with self._lock:
                 events = [each for each in self._events.values() if each.key not in self._blocked_keys]
             try:
-                self._remove(events, self._transport.send(events) if events else Receipt())
+                receipt, self._failure = self._transport.send(events) if events else Receipt(), None
+                self._remove(events, receipt)
+            except Unavailable as error:
+                self._failure = str(error)
+                raise
             except Blocked as blocked:
+                self._failure = None
                 kept = {each.record.offset for each in blocked.events}
                 self._remove([each for each in events if each.record.offset not in kept], blocked.receipt)
                 self._blocked_keys |= {each.key for each in blocked.events}

@@ -14,12 +14,12 @@ from gesa.errors import QueryError, Refused
 from gesa.messages.base import Message, encode, to_builtin
 from gesa.messages.events import Action, Context
 from gesa.messages.queries import QUERY_KINDS, Selection
-from gesa.messages.replies import ErrorReply, GetReply, Recommendation, ReplayReply, Reply, RetrieveReply
+from gesa.messages.replies import ErrorReply, GetReply, ModelReply, Recommendation, ReplayReply, Reply, RetrieveReply
 
 Wire = Mapping[str, Any]
 ContextLike = Context | Wire | str
 Candidates = Iterable[Action | Wire | str] | None
-R = TypeVar("R", GetReply, RetrieveReply, Recommendation, ReplayReply)
+R = TypeVar("R", GetReply, RetrieveReply, Recommendation, ReplayReply, ModelReply)
 
 
 def get_query(episode_id: str, fields: Wire) -> Wire:

@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any
 
 import msgspec
+from humanfriendly import InvalidTimespan, parse_timespan
 
 from gesa.decoding import forms
 from gesa.decoding.limits import ECHO_BYTES, MOST_TUNED, Limits, check_size
@@ -15,6 +16,7 @@ from gesa.messages.features import flatten
 from gesa.messages.queries import RecommendQuery
 
 _LARGEST_END = 2**53
+_LONGEST_WAIT = 3600
 _CANDIDATES = tuple[Name | Action, ...]
 
 
@@ -41,6 +43,7 @@ def read_recommend(fields: dict[str, Any], limits: Limits) -> RecommendQuery:
         forms.refuse("alternatives", query.alternatives, "a whole number, at least 0")
     if query.dry_run and query.record:
         forms.refuse("record", True, "no record beside dryRun, as a dry run leaves nothing behind")
+    seconds_within(query)
     if query.echo:
         check_size("echo", len(encode(query.echo)), ECHO_BYTES, "bytes")
     check_size("tags", len(query.tags), limits.tags, "tags")
@@ -52,6 +55,19 @@ def read_recommend(fields: dict[str, Any], limits: Limits) -> RecommendQuery:
         last_id = f"{query.episode_id}:{query.count - 1}" if query.count > 1 else ""
         check_size("the last slot's id", len(last_id.encode()), limits.id_bytes, "bytes")
     return query
+
+
+def seconds_within(query: RecommendQuery) -> float | None:
+    """Raises Refused."""
+    if (given := query.within) is None:
+        return None
+    try:
+        seconds: float = parse_timespan(given) if isinstance(given, str) else given
+    except InvalidTimespan:
+        seconds = 0
+    if type(seconds) not in (int, float) or not 0 < seconds <= _LONGEST_WAIT:
+        forms.refuse("within", given, f"a duration such as 20ms, or seconds; above 0 and up to {_LONGEST_WAIT} s")
+    return seconds
 
 
 def _plain(candidates: Any) -> tuple[str | Action, ...]:

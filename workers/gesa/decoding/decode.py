@@ -19,7 +19,7 @@ from gesa.messages.base import Message, encode
 from gesa.messages.events import ASSUMED_REVISION, ActionEvent, Context, JsonObject, Outcome, SubjectOutcome
 from gesa.messages.facts import Fact
 from gesa.messages.features import flatten, is_flat
-from gesa.messages.queries import QUERY_KINDS, GetQuery, Query, RecommendQuery, ReplayQuery, RetrieveQuery
+from gesa.messages.queries import QUERY_KINDS, GetQuery, ModelQuery, Query, RecommendQuery, ReplayQuery, RetrieveQuery
 from gesa.messages.turns import Control, Turn
 
 E = TypeVar("E")
@@ -280,6 +280,11 @@ def read_query(fields: dict[str, Any], limits: Limits) -> Query:
         _check_situation(query.scope, query.context, limits)
     if isinstance(query, RetrieveQuery | ReplayQuery):
         check_size("tags", len(query.tags), limits.tags, "tags")
+    if isinstance(query, ModelQuery):
+        check_size("domain", len(query.domain.encode()), limits.name_bytes, "bytes")
+        for each in query.exposures:
+            check_size("an exposure's id", len(each.id.encode()), limits.id_bytes, "bytes")
+            check_size("an exposure's subject", len(each.subject.encode()), limits.name_bytes, "bytes")
     check_size("scope", len(query.scope.encode()), limits.name_bytes, "bytes")
     return query
 

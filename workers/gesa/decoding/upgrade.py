@@ -13,7 +13,7 @@ from gesa.messages.events import Action, ActionEvent, Context, Outcome
 _NAMES: dict[type[Message], tuple[str, ...]] = {
     ActionEvent: ("holdout", "subject"),
     Context: ("text", "vector"),
-    Action: ("candidates", "features", "slot", "tune", "sticky", "wouldChoose", "would_choose"),
+    Action: ("candidates", "features", "slot", "tune", "sticky", "wouldChoose", "would_choose", "model"),
     Outcome: ("part", "scope"),
 }
 _INSIDE_AN_ACTION: dict[str, type[Message]] = {"context": Context, "action": Action}

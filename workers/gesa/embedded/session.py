@@ -77,6 +77,10 @@ class Session:
             self.store.cold.flush()
             return self.store.stores.modulus
 
+    def keep_models(self) -> None:
+        with self._working():
+            self.store.keep_models()
+
     def forget(self, target: Target) -> Erasure:
         with self._working():
             self.settle()
@@ -85,6 +89,7 @@ class Session:
     def backup(self, folder: Path) -> None:
         with self._working():
             self.settle()
+            self.store.keep_models()
             write_backup(self.store.cold.clickhouse, folder, [])
 
     def sql(self, method: str, *arguments: Any, **keywords: Any) -> Any:

@@ -115,6 +115,7 @@ class EmbeddedStore:
     def leave(self, view: View) -> None:
         view.users -= 1
         if not view.users and view is not self.views[0]:
+            view.queries.cache.models.keeping.save(now=True)
             self.views.remove(view)
 
     def prepare(self) -> None:
@@ -149,6 +150,11 @@ class EmbeddedStore:
                 self._apply(timers.sweep(_ONLY_OWNER, horizon))
         (self.erasures.expire_briefly if for_a_query else self.erasures.expire)(self._joiner.settings)
 
+    def keep_models(self) -> None:
+        """Stores those that wait, for somebody who is about to look."""
+        for view in self.views:
+            view.queries.cache.models.keeping.save(now=True)
+
     def tell(self, reply: Reply) -> None:
         """It needs no lock."""
         if isinstance(reply, Recommendation) and not reply.dry_run:
@@ -163,6 +169,7 @@ class EmbeddedStore:
                 for view in self.views:
                     view.queries.cache.finish_embedding()
                     view.queries.cache.save_embeddings(now=True)
+                self.keep_models()
         finally:
             self._closing.set()
             self.cold.clickhouse.close()
@@ -180,6 +187,7 @@ class EmbeddedStore:
         for view in self.views if threading.main_thread().is_alive() else ():  # else no thread pool takes work
             view.queries.tend()
             view.queries.cache.save_embeddings()
+            view.queries.cache.models.keeping.save()
 
     def _watch(self) -> None:
         """Only while somebody listens, as there is no topic to keep the news."""

@@ -44,11 +44,20 @@ def digest_of(scope: str, domain: str, subject: str, id: str) -> int:
     return xxh3_64_intdigest(encode([scope, domain, subject, id]))
 
 
+def exposure_of(
+    scope: str, domain: str, time: int, id: str, subject: str, held_out: bool, share: float, unit: str, query_id: str
+) -> Exposure:
+    """Returns the row, with its hashes."""
+    hashes = xxh3_64_intdigest(unit.encode()), xxh3_64_intdigest(query_id.encode())
+    return Exposure(scope, domain, time, id, subject, held_out, share, *hashes, digest_of(scope, domain, subject, id))
+
+
+def exposed_ids(reply: Recommendation, episode_id: str) -> list[str]:
+    """Returns one for each slot. A reply that the rules left without an action has entered its group all the same."""
+    return [slot.event.id for slot in reply.slots] or [episode_id] * bool(reply.blocked)
+
+
 def exposures_of(reply: Recommendation, time: int, share: float, unit: str, episode_id: str) -> list[Exposure]:
-    """Returns one for each slot. One that the rules left without an action has entered its group all the same."""
-    scope, domain, subject = reply.scope, reply.domain, reply.subject or ""
-    hashes = xxh3_64_intdigest(unit.encode()), xxh3_64_intdigest(reply.query_id.encode())
-    return [
-        Exposure(scope, domain, time, id, subject, reply.holdout, share, *hashes, digest_of(scope, domain, subject, id))
-        for id in [slot.event.id for slot in reply.slots] or [episode_id] * bool(reply.blocked)
-    ]
+    """Returns the reply's."""
+    about = reply.subject or "", reply.holdout, share, unit, reply.query_id
+    return [exposure_of(reply.scope, reply.domain, time, id, *about) for id in exposed_ids(reply, episode_id)]

@@ -14,6 +14,7 @@ class _Addressed(msgspec.Struct, rename="camel"):
     kind: Any = None
     scope: Any = None
     context: dict[str, Any] | None = None
+    domain: Any = None
     episode_id: Any = None
     snake_case_id: Any = msgspec.field(default=None, name="episode_id")
 
@@ -32,7 +33,7 @@ def query_key(query: bytes) -> bytes:
         return _within(scope, "")
     if asked.kind == "get":
         return _within(scope, _as_text(asked.episode_id or asked.snake_case_id))
-    return domain_key(scope, _as_text((asked.context or {}).get("domain")))
+    return domain_key(scope, _as_text(asked.domain if asked.kind == "model" else (asked.context or {}).get("domain")))
 
 
 def query_scope(query: bytes) -> str:

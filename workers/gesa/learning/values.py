@@ -4,6 +4,7 @@ import io
 import json
 import zipfile
 from collections.abc import Iterator
+from functools import cache
 from types import UnionType
 from typing import Any, TypeVar, get_args, get_origin, get_type_hints
 
@@ -33,17 +34,16 @@ def freeze(value: T) -> T:
 
 def encode(value: object) -> bytes:
     """Equal values give equal bytes."""
-    arrays: list[NDArray[Any]] = []
+    arrays: dict[int, tuple[int, NDArray[Any]]] = {}  # one that is held twice is written once
 
     def refer(each: NDArray[Any] | np.generic) -> object:
         if isinstance(each, np.generic):
             return each.item()
-        arrays.append(each)
-        return {"array": len(arrays) - 1}
+        return {"array": arrays.setdefault(id(each), (len(arrays), each))[0]}
 
     with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
         archive.writestr(zipfile.ZipInfo("value"), json.dumps([FORMAT, value], default=refer))
-        for number, array in enumerate(arrays):
+        for number, array in arrays.values():
             with archive.open(zipfile.ZipInfo(str(number)), "w", force_zip64=True) as file:
                 np.save(file, array, allow_pickle=False)
     return packed.getvalue()
@@ -52,9 +52,13 @@ def encode(value: object) -> bytes:
 def decode(packed: bytes, kind: type[T]) -> T:
     """The annotations of `kind` say what to build, so the bytes name no class. Raises ValueError."""
 
+    @cache
+    def load(number: int) -> Any:
+        return np.load(archive.open(str(number)), allow_pickle=False)
+
     def build(plain: Any, hint: Any) -> Any:
         if isinstance(plain, dict):
-            return np.load(archive.open(str(plain["array"])), allow_pickle=False)
+            return load(plain["array"])
         if not isinstance(plain, list):
             return plain
         hint = get_args(hint)[0] if isinstance(hint, UnionType) else hint

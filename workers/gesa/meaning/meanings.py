@@ -53,7 +53,7 @@ def may_have_text(row: EpisodeRow) -> bool:
 class Meanings:
     """Holds the latest embeddings, and notes for `save` those that ClickHouse lacks. Threads may share it."""
 
-    def __init__(self, embedder: Embedder, clickhouse: ClickHouse, capacity: int = 8192) -> None:
+    def __init__(self, embedder: Embedder, clickhouse: ClickHouse | None, capacity: int = 8192) -> None:
         self.embedder = embedder
         self._unsaved: list[VectorRow] = []
         self._saved_at = time.monotonic()
@@ -89,7 +89,7 @@ class Meanings:
             if not context.vector and self.embedder.available
         }
         wanted = [each for each in texts.values() if len(texts) > _FEW or each.digest not in self._latest]
-        stored, found = read_vectors(self._clickhouse, wanted), {}
+        stored, found = read_vectors(self._clickhouse, wanted) if self._clickhouse else {}, {}
         for at, each in texts.items():
             if values := stored.get((each.id, each.digest)) or self._latest.get(each.digest):
                 found[at] = Meaning(TEXT, values)

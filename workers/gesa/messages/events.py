@@ -69,6 +69,7 @@ class Action(Message, frozen=True):
     tune: Mapping[str, Range] | None = None  # only in a candidate
     sticky: bool | None = None  # it repeats the subject's or session's last action, and is no new draw
     would_choose: Name | None = None  # in apprentice mode, the type that gesa would have advised
+    model: Name | None = None  # the id of the model that decided
 
 
 class Outcome(Message, frozen=True):

@@ -6,6 +6,7 @@ from msgspec import Meta
 
 from gesa.messages.base import UNLISTED, Message
 from gesa.messages.events import Action, Context, JsonObject, Name, Probability, Time
+from gesa.messages.models import LocalExposure
 
 Polarity = Literal["success", "failure"]
 
@@ -56,6 +57,7 @@ class RecommendQuery(BaseQuery, frozen=True, tag="recommend"):
     alternatives: int | None = None  # the most that the reply lists
     dry_run: bool = False  # answered to the asker alone, never held out, and it uses nothing up
     record: bool = False  # gesa records the reply's events itself
+    within: float | str | None = None  # a duration, after which a gesa client or `gesa serve` replies with the default
 
     @property
     def excludes_everything(self) -> bool:
@@ -74,6 +76,16 @@ class ReplayQuery(BaseQuery, frozen=True, tag="replay"):
     tags: tuple[str, ...] = ()
 
 
+class ModelQuery(BaseQuery, frozen=True, tag="model"):
+    """Get a piece of the domain's model, for `client.local`, and report what was given from it."""
+
+    domain: Name
+    have: str | None = None  # the version that the client holds whole
+    version: str | None = None  # of which it holds the bytes before `offset`
+    offset: Annotated[int, Meta(ge=0)] = 0
+    exposures: tuple[LocalExposure, ...] = ()
+
+
 class Selection(Message, frozen=True):
     """Which episodes to export. `until` is not included."""
 
@@ -86,10 +98,11 @@ class Selection(Message, frozen=True):
     pending: bool = False  # whether those without an outcome are wanted too
 
 
-Query = GetQuery | RetrieveQuery | RecommendQuery | ReplayQuery
+Query = GetQuery | RetrieveQuery | RecommendQuery | ReplayQuery | ModelQuery
 QUERY_KINDS: dict[str, type[Query]] = {
     "get": GetQuery,
     "retrieve": RetrieveQuery,
     "recommend": RecommendQuery,
     "replay": ReplayQuery,
+    "model": ModelQuery,
 }

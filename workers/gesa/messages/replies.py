@@ -6,6 +6,7 @@ import msgspec
 
 from gesa.messages.base import UNLISTED, Message
 from gesa.messages.events import Action, ActionEvent, Episode, EpisodeOutcome, JsonObject, Time
+from gesa.messages.models import Terms
 from gesa.messages.turns import Step
 
 EpisodeStatus = Literal["complete", "pending", "orphan", "unknown"]
@@ -151,6 +152,8 @@ class Recommendation(Answer, frozen=True):
     dry_run: bool = False
     paused: bool = False
     features: JsonObject | None = None  # in a dry run, those that gesa has filled in
+    model: str | None = None
+    fallback: bool = False  # no answer came within the query's time, so this is its default
 
 
 class Replay(Message, frozen=True):
@@ -176,12 +179,23 @@ class ReplayReply(Answer, frozen=True):
     warnings: tuple[str, ...] = ()
 
 
-Reply = GetReply | RetrieveReply | Recommendation | ReplayReply | ErrorReply
+class ModelReply(Answer, frozen=True):
+    """The piece is empty if the client has this version, and begins at 0 if the one that it asked for is gone."""
+
+    terms: Terms
+    version: str
+    size: int = 0
+    offset: int = 0
+    piece: bytes = b""
+
+
+Reply = GetReply | RetrieveReply | Recommendation | ReplayReply | ModelReply | ErrorReply
 REPLY_KINDS: dict[str, type[Reply]] = {
     "get": GetReply,
     "retrieve": RetrieveReply,
     "recommend": Recommendation,
     "replay": ReplayReply,
+    "model": ModelReply,
 }
 
 

@@ -12,7 +12,15 @@ from gesa.messages.events import ActionEvent, Episode, Outcome, SubjectOutcome
 from gesa.messages.facts import Fact
 from gesa.messages.queries import Query
 from gesa.messages.rejects import Reject
-from gesa.messages.replies import REPLY_KINDS, ErrorReply, GetReply, Recommendation, ReplayReply, RetrieveReply
+from gesa.messages.replies import (
+    REPLY_KINDS,
+    ErrorReply,
+    GetReply,
+    ModelReply,
+    Recommendation,
+    ReplayReply,
+    RetrieveReply,
+)
 from gesa.messages.turns import Control, LifecycleEvent, Turn
 
 
@@ -33,7 +41,9 @@ CHANNELS = {
     "queries": Channel("query", Query, True, "anything; scope/domain is best, or the domain where there is no scope"),
     "episodes": Channel("episode", Episode, False, "the episode id"),
     "recommendations": Channel("recommendation", Recommendation | ErrorReply, False, "the subject, or else the domain"),
-    "answers": Channel("answer", GetReply | RetrieveReply | ReplayReply | ErrorReply, False, "the query id"),
+    "answers": Channel(
+        "answer", GetReply | RetrieveReply | ReplayReply | ModelReply | ErrorReply, False, "the query id"
+    ),
     "lifecycle": Channel("lifecycle", LifecycleEvent, False, "the conversation id"),
     "rejects": Channel("reject", Reject, False, "the key of the refused record"),
 }

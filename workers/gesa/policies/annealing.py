@@ -8,18 +8,17 @@ import numpy as np
 
 from gesa.blocking import unlocked
 from gesa.join.rows import EpisodeRow
-from gesa.meaning.meanings import has_meaning
 from gesa.messages import times
 from gesa.messages.events import fold
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, Completion, steady_temperature
 from gesa.policies.protocol import Choice, Estimates, cold_start
 from gesa.policies.signals import COLD_START_EPISODES, VELOCITY_EPISODES, Velocity, gap_velocity
-from gesa.policies.unfamiliar import unfamiliar_features
+from gesa.policies.unfamiliar import warnings_of
 from gesa.policies.wording import out_of_range
 from gesa.retrieval.index import Block, DomainIndex
 from gesa.retrieval.search import recent_drifts
-from gesa.retrieval.texts import NO_MODEL, check_vector, text_warnings
+from gesa.retrieval.texts import check_vector
 from gesa.settings import DomainSettings
 
 _VELOCITIES_KEPT = 64
@@ -39,6 +38,8 @@ class AnnealingPolicy(ABC):
 
     def __init__(self, settings: DomainSettings, index: DomainIndex, history: History) -> None:
         self.index = index
+        self.is_resumed = False  # whether it began from a kept model
+        self.changes = 0  # rows that were news to it
         self._settings = settings
         self._history = history
         self._cooling: AdaptiveCooling | None = None
@@ -63,20 +64,17 @@ class AnnealingPolicy(ABC):
         episodes, temperature, velocity, choice = self.index.count_complete(as_of), 100.0, Velocity(), None
         if self._may_choose(episodes):
             temperature = self._temperature(episodes, as_of)
-            velocity = self._velocity(fold(query.context.dimension or ""), as_of)
+            velocity = self.velocity(fold(query.context.dimension or ""), as_of)
             choice = None if query.excludes_everything else self._choose(query, episodes, temperature, velocity)
         is_cold = choice is None and episodes < COLD_START_EPISODES
         choice = choice or cold_start(query)
         if bounds := self._settings.reward_range:
             count = sum(block.totals.out_of_range for block in self.index.blocks if block.totals)
             choice.warnings += [out_of_range(count, bounds)] * bool(count)
-        if not is_cold:
-            choice.warnings += unfamiliar_features(query, self.index)
-            choice.warnings += text_warnings(query.context, self.index) if has_meaning(query.context) else []
-        elif query.context.text and not query.context.vector and not self.index.meanings.embedder.available:
-            choice.warnings.append(NO_MODEL)
+        choice.warnings += warnings_of(query, self.index, is_cold=is_cold)
         if not self.index.is_whole:
-            choice.warnings.append("The domain is still being loaded, so this rests on its latest episodes alone.")
+            basis = "its last kept model" if self.is_resumed and not choice.is_past else "its latest episodes alone"
+            choice.warnings.append(f"The domain is still being loaded, so this rests on {basis}.")
         choice.episodes, choice.temperature, choice.velocity = episodes, temperature, velocity
         choice.pending, choice.is_cold = self.index.count_pending, is_cold
         return choice
@@ -102,6 +100,7 @@ class AnnealingPolicy(ABC):
     def _note(self, row: EpisodeRow) -> None:
         """Of each row that is news to the index."""
         self._velocities.clear()
+        self.changes += 1
         if self._cooling and row.body:
             self._cooling.add(row)
         elif self._cooling and (row.state == "void" or row.is_withdrawn) and self._cooling.holds(row.id):
@@ -115,7 +114,7 @@ class AnnealingPolicy(ABC):
                 self._cooling = AdaptiveCooling(self._history.first_completed(FOLLOWED))
         return self._cooling.temperature(episodes, as_of)
 
-    def _velocity(self, dimension: str, as_of: int | None) -> Velocity:
+    def velocity(self, dimension: str, as_of: int | None) -> Velocity:
         if (dimension, as_of) not in self._velocities:
             if len(self._velocities) == _VELOCITIES_KEPT:
                 self._velocities.clear()

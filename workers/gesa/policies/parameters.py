@@ -54,13 +54,22 @@ def shares_of(log_scores: Sequence[float]) -> list[float]:
 class Filler:
     """Values come from the `nearest` precedents that did well. All of them show whether a number matters."""
 
-    def __init__(self, precedents: Sequence[Precedent], nearest: int, heat: float, dice: random.Random) -> None:
-        """The precedents are the most similar first. The heat is from 0 to 1."""
+    def __init__(
+        self,
+        precedents: Sequence[Precedent],
+        nearest: int,
+        heat: float,
+        dice: random.Random,
+        *,
+        is_strict: bool = False,
+    ) -> None:
+        """The precedents are the most similar first. The heat is from 0 to 1. A strict one takes only what all have."""
         self.left_out: list[str] = []
         self._precedents, self._heat, self._dice = precedents, heat, dice
         pool = [at for at, each in enumerate(precedents) if each.success] or list(range(len(precedents)))
         middle = sorted(precedents[at].reward for at in pool)[len(pool) // 2] if pool else 0
         self._good = [at for at in pool if precedents[at].reward >= middle][: max(nearest, _LEAST_AGREEING)]
+        self._good, self._is_strict = list(range(len(precedents))) if is_strict else self._good, is_strict
         self._tested = 0
         self._tuned: Container[str] = ()
 
@@ -87,9 +96,9 @@ class Filler:
             return {name: value for name, value in inner.items() if value is not None} or None
         spelt = [msgspec.json.encode(value, order="sorted") for value in good]
         [(commonest, count)] = Counter(spelt).most_common(1)
-        if count >= max(_AGREEMENT * len(good), _LEAST_AGREEING):
+        if count >= max(len(values) if self._is_strict else _AGREEMENT * len(good), _LEAST_AGREEING):
             return good[spelt.index(commonest)]
-        if all(map(is_quantity, good)) and self._bears(path, values):
+        if not self._is_strict and all(map(is_quantity, good)) and self._bears(path, values):
             return self._blend(
                 [(values[at], self._precedents[at].log_score) for at in self._good if values[at] is not None]
             )

@@ -1,9 +1,9 @@
 """What a policy is: it learns from episodes, and gives a distribution over actions that explains itself."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from copy import copy
-from typing import NamedTuple, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import msgspec
 
@@ -11,11 +11,15 @@ from gesa.join.rows import EpisodeRow
 from gesa.learning.dataset import Flags
 from gesa.learning.exploration import Bids
 from gesa.messages.events import Action
+from gesa.messages.models import Usual
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.signals import Velocity
 from gesa.policies.tuning import Box
 from gesa.retrieval.features import Floats
 from gesa.retrieval.reader import Citation
+
+if TYPE_CHECKING:
+    from gesa.policies.learned.fit import Fit
 
 SAMPLES = 48
 
@@ -71,6 +75,11 @@ class Choice(msgspec.Struct):
     # Draws a point of the ranges for an option. Without it, the similar episodes are annealed.
     tune: Tune | None = None
     failure: str | None = None  # why the fit that it should rest on has failed
+    fit: "Fit | None" = None  # that it rests on
+    is_past: bool = False  # whether later events were hidden from that
+    model: str | None = None  # its id
+    # By type, what to fill actions in with, where their episodes cannot be fetched.
+    usual: Mapping[str, Usual] | None = None
 
     def among(self, some: Iterable[Option]) -> "Choice":
         """Returns the choice that there would be if only these were on offer."""

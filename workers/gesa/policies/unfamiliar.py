@@ -4,23 +4,29 @@ from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
 
-import numpy as np
-
+from gesa.meaning.meanings import has_meaning
 from gesa.messages.events import Feature
 from gesa.messages.features import ITEM, flatten
 from gesa.messages.queries import RecommendQuery
-from gesa.retrieval.features import ACTION, as_numbers
-from gesa.retrieval.index import DomainIndex
+from gesa.retrieval.features import ACTION
+from gesa.retrieval.texts import NO_MODEL, Seen, text_warnings
 
 _MOST_WARNINGS = 10
 _MOST_COMPARED = 1000  # names
 _LONGEST = 100
 _CANDIDATES_CHECKED = 3
 _RARE = 0.05  # of the other type's episodes
-_BOOLEANS = [as_numbers({"": each})["", False] for each in (False, True)]
 
 
-def unfamiliar_features(query: RecommendQuery, index: DomainIndex) -> list[str]:
+def warnings_of(query: RecommendQuery, index: Seen, *, is_cold: bool) -> list[str]:
+    """Returns all that is to be said of a query's features, text and vector."""
+    context = query.context
+    if is_cold:
+        return [NO_MODEL] * bool(context.text and not context.vector and not index.meanings.embedder.available)
+    return unfamiliar_features(query, index) + (text_warnings(context, index) if has_meaning(context) else [])
+
+
+def unfamiliar_features(query: RecommendQuery, index: Seen) -> list[str]:
     """Those that the domain has never seen, or usually has as another type."""
     features = dict(flatten(query.context.features))
     for candidate in query.candidates[:_CANDIDATES_CHECKED]:
@@ -28,7 +34,7 @@ def unfamiliar_features(query: RecommendQuery, index: DomainIndex) -> list[str]:
     return list(islice(_warnings(features, index), _MOST_WARNINGS))
 
 
-def _warnings(features: Mapping[str, Feature], index: DomainIndex) -> Iterator[str]:
+def _warnings(features: Mapping[str, Feature], index: Seen) -> Iterator[str]:
     for name, value in features.items():
         is_number = not isinstance(value, (str, bool))
         own, other = index.features.get((name, is_number), 0), index.features.get((name, not is_number), 0)
@@ -37,19 +43,15 @@ def _warnings(features: Mapping[str, Feature], index: DomainIndex) -> Iterator[s
         shown = repr(name.removeprefix(ACTION)[:_LONGEST]) + " of the candidates" * name.startswith(ACTION)
         if not own and not other:
             yield f"The feature {shown} is ignored, as this domain has never seen it.{_hint(name, index)}"
-        elif own <= _RARE * other or (_may_be_boolean(value) and _is_boolean(name, index) == isinstance(value, str)):
+        elif own <= _RARE * other or (_may_be_boolean(value) and index.is_boolean(name) == isinstance(value, str)):
             usual = (
-                "a number"
-                if not is_number and own <= other
-                else "true or false"
-                if _is_boolean(name, index)
-                else "text"
+                "a number" if not is_number and own <= other else "true or false" if index.is_boolean(name) else "text"
             )
             given = "a number" if is_number else "text" if isinstance(value, str) else "true or false"
             yield f"The feature {shown} is {given} here, but usually {usual}; the two are not compared."
 
 
-def _hint(name: str, index: DomainIndex) -> str:
+def _hint(name: str, index: Seen) -> str:
     prefix, common = ACTION * name.startswith(ACTION), index.features.most_common(_MOST_COMPARED)
     names = (each.removeprefix(prefix) for (each, _), count in common if count and each.startswith(prefix))
     known = {each[:_LONGEST].lower(): each for each in names if each.isprintable()}
@@ -59,12 +61,3 @@ def _hint(name: str, index: DomainIndex) -> str:
 
 def _may_be_boolean(value: Feature) -> bool:
     return isinstance(value, bool) or (isinstance(value, str) and value.lower() in ("true", "false", "yes", "no"))
-
-
-def _is_boolean(name: str, index: DomainIndex) -> bool | None:
-    """By the latest block in memory that has it."""
-    for block in reversed(index.blocks):
-        if block.columns is not None and (held := block.columns.features.get((name, False))):
-            values = held[1][:200]
-            return bool(2 * np.count_nonzero((values == _BOOLEANS[0]) | (values == _BOOLEANS[1])) > len(values))
-    return None

@@ -3,9 +3,11 @@
 import logging
 import time
 from collections import OrderedDict, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+
+from msgspec.structs import replace
 
 from gesa.admin.overlap import OverlapGuard
 from gesa.blocking import locked, unlocked
@@ -18,13 +20,18 @@ from gesa.meaning.meanings import Meanings, may_have_text
 from gesa.meaning.store import write_vectors
 from gesa.messages.events import fold
 from gesa.messages.queries import RecommendQuery
-from gesa.messages.times import to_micros
+from gesa.messages.times import from_micros, now, to_micros
+from gesa.models.copy import Copy, Decider, copy_of
+from gesa.models.pins import pin_of
 from gesa.policies.annealing import AnnealingPolicy
 from gesa.policies.catalogue import make_policy
+from gesa.policies.learned.names import time_in
+from gesa.policies.learned.policy import LearnedPolicy
 from gesa.policies.protocol import Choice, Estimates
 from gesa.query.background import Background
 from gesa.query.embedding import Backlog
 from gesa.query.loading import STRETCH_ROWS, Load
+from gesa.query.named_models import NamedModels
 from gesa.retrieval.index import BLOCK_ROWS, DomainIndex
 from gesa.retrieval.store import DomainStore, list_domains, read_domains
 from gesa.settings import DomainSettings, Settings
@@ -60,6 +67,8 @@ class _Domain:
     nbytes: int = 0
     asked_at: float = 0.0
     rests_until: float = 0.0
+    read_at: int = field(default_factory=now)
+    may_resume: bool = True
 
 
 class DomainCache:
@@ -81,6 +90,7 @@ class DomainCache:
         self._cold = stores.cold
         self._meanings = Meanings(embedder or Embedder(settings.embedding_model), stores.cold.clickhouse)
         self._write_vectors = partial(write_vectors, stores, OverlapGuard(stores).run)
+        self.models = NamedModels(stores.cold.clickhouse, self._meanings)
         self._settings = settings
         self._background = background
         self._embedding = FairPool("embed", 4, 1)
@@ -106,17 +116,34 @@ class DomainCache:
         return self._read((scope, domain), lambda index, _: is_enough(index)).policy.index
 
     def choose(self, query: RecommendQuery) -> Choice:
-        """In a worker, a large domain answers from its latest episodes until the rest are read."""
-        return self._choose(self._read_for(query), query)
+        """In a worker, a large domain answers from its last kept model, or its latest episodes, until it is read."""
+        decider, query = self._pin(query)
+        return decider.choose(query) if decider else self._choose(self._read_for(query), query)
+
+    def copy(self, query: RecommendQuery) -> tuple[Choice, Hashable, Callable[[], Copy]]:
+        """Returns a choice, what tells whether its model has changed, and a way to copy that model at once."""
+        decider, query = self._pin(query)
+        if decider:
+            return decider.choose(query), decider, lambda: decider.copy
+        choice, as_of = self._choose(domain := self._read_for(query), query), _as_of(query)
+        return (
+            choice,
+            (domain.read_at, choice.model, domain.policy.changes),
+            partial(copy_of, domain.policy, choice, as_of),
+        )
 
     def estimate(self, queries: Sequence[RecommendQuery]) -> Estimates:
         """The queries must have the same domain, candidates, default and `asOf`."""
-        return self._read_for(queries[0]).policy.estimate(queries)
+        decider, first = self._pin(queries[0])
+        if decider:
+            return decider.estimate(queries)
+        queries = queries if first is queries[0] else [replace(each, as_of=first.as_of) for each in queries]
+        return self._read_for(first).policy.estimate(queries)
 
     def usual_parameter(self, key: DomainKey, action_type: str, name: str) -> float | None:
         """It never loads, as a paused domain must answer without its model."""
         if not (domain := self._domains.get(key)):
-            return None
+            return decider.usual_parameter(action_type, name) if (decider := self.models.held(key)) else None
         value, until = domain.usual.get((action_type, name), (None, 0.0))
         if value is None or until < time.monotonic():
             value = domain.policy.index.usual_parameter(action_type, name)
@@ -125,6 +152,9 @@ class DomainCache:
         return value
 
     def choose_if_whole(self, query: RecommendQuery) -> Choice | None:
+        decider, query = self._pin(query)
+        if decider:
+            return decider.choose(query)
         domain = self._read_for(query)
         return None if domain.load else self._choose(domain, query)
 
@@ -191,6 +221,7 @@ class DomainCache:
         for domain in [each for key, each in self._domains.items() if in_scope(key[0])]:
             self._forget(domain)
         self._meanings.clear(in_scope)
+        self.models.clear(in_scope)
         self._names = {scope: names for scope, names in self._names.items() if not in_scope(scope)}
 
     def configure(self, settings: Settings) -> None:
@@ -200,13 +231,29 @@ class DomainCache:
             if any(getattr(before.domain(name), each) != getattr(settings.domain(name), each) for each in _LEARNING):
                 self._forget(domain)
 
+    def _pin(self, query: RecommendQuery) -> tuple[Decider | None, RecommendQuery]:
+        """A pinned model that is not kept is fitted again, as of its time."""
+        if not (id := pin_of(self._settings, key := (query.scope, fold(query.context.domain)))):
+            return None, query
+        if decider := self.models.pinned(key, id, self._settings.domain(key[1])):
+            return decider, query
+        return None, replace(query, as_of=from_micros(time_in(id, key) or 0))
+
     def _choose(self, domain: _Domain, query: RecommendQuery) -> Choice:
-        choice = domain.policy.choose(query)
-        self._measure(domain.key)
+        key, policy, own = domain.key, domain.policy, self._settings.domain(domain.key[1])
+        if domain.may_resume and domain.load and own.policy == "learned" and isinstance(policy, LearnedPolicy):
+            self.models.resume(key, policy, own)
+        domain.may_resume, choice = False, policy.choose(query)
+        self.models.name(key, policy, choice, own, domain.read_at, _as_of(query))
+        if (id := pin_of(self._settings, key)) and choice.model != id:
+            choice.warnings.append(
+                f"The pinned model {id} is not kept, so it is fitted again on what is stored up to its time."
+            )
+        self._measure(key)
         return choice
 
     def _read_for(self, query: RecommendQuery) -> _Domain:
-        as_of = to_micros(query.as_of) if query.as_of else None
+        as_of = _as_of(query)
         return self._read(
             (query.scope, fold(query.context.domain)),
             lambda index, load: bool(self._background) and load.is_large and index.count_complete(as_of) >= _ENOUGH,
@@ -318,3 +365,7 @@ class DomainCache:
 def _take_long(rows: Sequence[EpisodeRow]) -> bool:
     """A text may need its stored vector, and the embedding model."""
     return len(rows) > _MANY_ROWS or any(map(may_have_text, rows))
+
+
+def _as_of(query: RecommendQuery) -> int | None:
+    return to_micros(query.as_of) if query.as_of else None

@@ -122,7 +122,7 @@ def _answered(job: Job) -> Answered | Misdirected:
     key = (_subject_named(job.fields) or "")[:4096] or _domain_named(job.fields)
     if not (isinstance(job.reply, Recommendation) and isinstance(job.query, RecommendQuery)):
         is_dry = any(job.fields.get(name) not in (None, False) for name in ("dryRun", "dry_run"))
-        return Answered(job.reply, job.reply_to, key, is_private=is_dry)
+        return Answered(job.reply, job.reply_to, key, job.exposures, is_private=is_dry)
     for rule in () if job.reply.dry_run else {each.rule for each in job.reply.blocked}:
         metrics.RULE_BLOCKS.count(job.reply.domain, rule)
     events = [each.event for each in job.reply.slots if job.query.record]

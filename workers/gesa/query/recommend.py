@@ -20,10 +20,9 @@ from gesa.messages.replies import Alternative, Blocked, Recommendation, Slot, Wo
 from gesa.policies import signals
 from gesa.policies.protocol import Choice, Evidence, Option, as_action, candidates_of, share_evenly, share_out
 from gesa.query.holdout import is_in_holdout
-from gesa.query.plan import Plan
 from gesa.query.reasoning import explain_draw
 from gesa.query.strategies import Strategies
-from gesa.retrieval.reader import Fetched
+from gesa.retrieval.reader import Citation, Fetched
 from gesa.rules.ruling import Ruling, read_action
 from gesa.settings import DomainSettings
 
@@ -39,6 +38,21 @@ class _Draw(NamedTuple):
     @property
     def refs(self) -> tuple[str, ...]:
         return tuple(each.id for each in self.evidence.citations)
+
+
+class Advice(NamedTuple):
+    """A Plan that can also be rendered where there are no episodes to fetch."""
+
+    render: Callable[[Fetched | None], Recommendation]
+    cited: Sequence[Citation]
+
+
+def exposure_unit(query: RecommendQuery, reply: Recommendation, own: DomainSettings) -> tuple[str, str] | None:
+    """Returns the unit and the first event's id, if the reply enters it in a group."""
+    if not own.holdout or own.apprentice or reply.paused or reply.dry_run:
+        return None
+    id = reply.event.id if reply.event else episode_id_of(query, reply.query_id)
+    return unit_of(query, id, own), id
 
 
 def episode_id_of(query: RecommendQuery, query_id: str) -> str:
@@ -60,7 +74,7 @@ def plan_recommend(
     ruling: Ruling | None = None,
     *,
     is_paused: bool = False,
-) -> Plan[Recommendation]:
+) -> Advice:
     """Draws an option for each slot. The episodes behind them are wanted only to fill in what the caller left open."""
     count = query.count or 1
     if count > max(len(choice.options), 1) and not is_paused:
@@ -81,7 +95,7 @@ def plan_recommend(
     def completed(action: Action, option: Option) -> Action:
         return ruling.completed(action, option.action) if ruling else action
 
-    def render(fetched: Fetched) -> Recommendation:
+    def render(fetched: Fetched | None) -> Recommendation:
         strategies = Strategies(query_id, own, fetched, dice)
         chosen = advice = [
             completed(strategies.advised(choice, each.option, each.evidence, at), each.option)
@@ -99,12 +113,13 @@ def plan_recommend(
         warnings = [*strategies.warnings, *(ruling.warnings if ruling else ())]
         reply = _write(query, query_id, taken[0], tuple(slots), warnings)
         reply = replace(reply, blocked=ruling.blocked if ruling else (), holdout=is_held_out, paused=is_paused)
+        reply = replace(reply, model=choice.model) if advice else reply
         reply = _explained(reply, query, own, advised, advice)
         if ruling:
             ruling.settle(reply, episode_id, advice)
         return reply
 
-    return Plan(render, [sample for each in advised for sample in each.evidence.samples])
+    return Advice(render, [sample for each in advised for sample in each.evidence.samples])
 
 
 def repeat(
@@ -122,6 +137,7 @@ def repeat(
         _write(query, query_id, draw, tuple(slots), []),
         reasoning="This query has been answered before, so it gets the same again, and uses nothing more up.",
         holdout=first.held_out,
+        model=next((each.model for each in actions + would), None),
         paused=is_paused,
         blocked=tuple(starmap(Blocked, msgspec.json.decode(first.blocked or "[]"))),
         would_choose=next((WouldChoose(each, each.probability or 0, each.confidence or 0, ()) for each in would), None),

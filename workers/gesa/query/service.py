@@ -37,18 +37,19 @@ from gesa.meaning.embedder import Embedder
 from gesa.meaning.meanings import has_meaning
 from gesa.messages import times
 from gesa.messages.events import fold
-from gesa.messages.queries import GetQuery, RecommendQuery, RetrieveQuery
+from gesa.messages.queries import GetQuery, ModelQuery, RecommendQuery, RetrieveQuery
 from gesa.messages.replies import Failure, Recommendation, ReplayReply, Reply
 from gesa.policies.protocol import cold_start
 from gesa.query.background import Background
 from gesa.query.claims import Claims
 from gesa.query.domain_cache import DomainCache, DomainKey
+from gesa.query.editions import Editions, exposures_in
 from gesa.query.get import Getter
 from gesa.query.holdout import Holdouts
 from gesa.query.jobs import READABLE_NESTING, Answered, Asked, Job, Result, error_reply, refuse_query, results_of
 from gesa.query.keepers import Keepers
 from gesa.query.plan import Plan
-from gesa.query.recommend import episode_id_of, plan_recommend, repeat, unit_of
+from gesa.query.recommend import Advice, exposure_unit, plan_recommend, repeat
 from gesa.query.remembering import fetch_timelines, filled_in, note_need, told_of
 from gesa.query.retrieve import find_similar, plan_retrieve
 from gesa.query.standing import Watcher
@@ -90,6 +91,7 @@ class QueryService:
         self.cache = DomainCache(stores, settings, embedder, background, self._claims.is_taken)
         self._keepers, self._is_mine = Keepers(settings, stores, background, self._claims.is_taken), is_mine
         self._subjects = ActiveSubjects(settings, stores, self._lock, background.recalling if background else None)
+        self._editions = Editions(self.cache, max_reply_bytes)
         self.getter = Getter(stores.hot)
         self._holdouts = Holdouts(stores.cold.clickhouse)
         self.watcher = Watcher(settings, self.cache, self._claims, stores)
@@ -131,6 +133,7 @@ class QueryService:
             self.cache.clear(in_scope)
             self._keepers.clear(in_scope)
             self._subjects.clear(in_scope)
+            self._editions.clear(in_scope)
             self._replayer.clear(in_scope)
             metrics.TEMPERATURE.clear()
 
@@ -261,7 +264,7 @@ class QueryService:
 
     def _plan_recommend(
         self, job: Job, query: RecommendQuery, own: DomainSettings, ruling: Ruling | None = None
-    ) -> Plan[Recommendation]:
+    ) -> Advice:
         """A paused domain answers without its model, which may be the very thing that is broken."""
         id, domain = query.id or job.unnamed_id, fold(query.context.domain)
         if domain in self._settings.paused:
@@ -276,9 +279,8 @@ class QueryService:
         if isinstance(reply, Recommendation) and isinstance(query, RecommendQuery):
             job.reply = told_of(reply, job, self._subjects)
             own = self._settings.domain(reply.domain)
-            if own.holdout and not (own.apprentice or reply.paused or reply.dry_run):
-                id = reply.event.id if reply.event else episode_id_of(query, reply.query_id)
-                job.exposures = exposures_of(reply, job.time, own.holdout, unit_of(query, id, own), id)
+            if entering := exposure_unit(query, reply, own):
+                job.exposures = exposures_of(reply, job.time, own.holdout, *entering)
 
     def _planned(self, jobs: Iterable[Job], waiting: set[DomainKey]) -> Iterator[Job]:
         for job in jobs:
@@ -339,6 +341,8 @@ class QueryService:
         job.query = query
         if isinstance(query, RetrieveQuery | RecommendQuery):
             job.domain = query.scope, fold(query.context.domain)
+        elif isinstance(query, ModelQuery):
+            job.domain = query.scope, fold(query.domain)
         elif not isinstance(query, GetQuery):
             job.domain = query.scope, _REPLAYS
         if isinstance(query, RecommendQuery) and job.domain:
@@ -368,7 +372,13 @@ class QueryService:
                 job.is_ruled = True
         elif isinstance(query, RecommendQuery):
             own = settings.domain(fold(query.context.domain))
-            job.plan = self._plan_recommend(job, filled_in(job, self._subjects, settings), own)
+            job.plan = Plan(*self._plan_recommend(job, filled_in(job, self._subjects, settings), own))
+        elif isinstance(query, ModelQuery):
+            seed, fetch = self._holdouts.seed(query.scope, fold(query.domain)), partial(Fetched, self._stores)
+            job.reply = self._unless_failing(
+                job.domain, partial(self._editions.answer, query, id, settings, seed, fetch)
+            )
+            job.exposures = exposures_in(query)
         else:
             job.reply = ReplayReply(
                 id, "replay", *self._unless_failing(job.domain, partial(self._replayer.replay, query))

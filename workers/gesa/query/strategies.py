@@ -5,6 +5,7 @@ import random
 from msgspec.structs import replace
 
 from gesa.messages.events import Action
+from gesa.messages.models import Usual
 from gesa.policies.parameters import Filler, precedent
 from gesa.policies.protocol import Choice, Evidence, Option
 from gesa.policies.tuning import Box, anneal
@@ -16,7 +17,7 @@ from gesa.settings import DomainSettings
 class Strategies:
     """Of one reply."""
 
-    def __init__(self, query_id: str, settings: DomainSettings, fetched: Fetched, dice: random.Random) -> None:
+    def __init__(self, query_id: str, settings: DomainSettings, fetched: Fetched | None, dice: random.Random) -> None:
         self._query_id, self._settings, self._fetched, self._dice = query_id, settings, fetched, dice
         self._left_out: dict[str, None] = {}
 
@@ -33,18 +34,34 @@ class Strategies:
         found = [
             precedent(episode, each.log_score, own.reward_weights)
             for each in evidence.samples
-            if (episode := self._fetched.episode(each))
+            if self._fetched and (episode := self._fetched.episode(each))
         ]
         filler = Filler(found, own.retrieved, heat, dice)
         action = filler.fill(option.action)
         self._left_out |= dict.fromkeys(filler.left_out)
+        if choice.usual is not None and evidence.samples:
+            action = self._as_usual(action, option.action, choice.usual.get(action.type))
         if option.action.tune:
             box = Box(option.action.tune)
             point = choice.tune(option, box, dice) if choice.tune else anneal(box, found, heat, dice)
             action = replace(action, parameters={**(action.parameters or {}), **box.parameters(point)})
         if option.expected_reward is not None:  # without evidence there is no claim to judge
             action = replace(action, confidence=min(option.confidence * choice.position(slot), 100))
-        return replace(action, source="gesa_recommended", probability=option.probability, query_id=self._query_id)
+        return replace(
+            action,
+            source="gesa_recommended",
+            probability=option.probability,
+            query_id=self._query_id,
+            model=choice.model,
+        )
+
+    def _as_usual(self, action: Action, offered: Action, usual: Usual | None) -> Action:
+        agreed, left_out = (usual.action, usual.left_out) if usual else (action, ("description", "parameters"))
+        for name in [each for each in left_out if each not in (offered.tune or ())]:
+            if (offered.description if name == "description" else offered.parameters) is None:
+                self._left_out[name] = None
+        parameters = agreed.parameters if action.parameters is None else action.parameters
+        return replace(action, description=action.description or agreed.description, parameters=parameters)
 
     def as_it_stands(self, option: Option) -> Action:
         """A parameter to tune keeps the value that the caller gave, or else is drawn uniformly."""

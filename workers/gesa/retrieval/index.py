@@ -15,7 +15,7 @@ from gesa.join.rows import EpisodeRow
 from gesa.meaning.meanings import Meanings
 from gesa.retrieval.columns import COMPLETE, PENDING, Columns, Counts, unpack_id
 from gesa.retrieval.events import Events, Totals, events_of, total_up
-from gesa.retrieval.features import PARAMETER, FeatureKey, Moments, moments_of, standard_deviation
+from gesa.retrieval.features import PARAMETER, FeatureKey, Moments, as_numbers, moments_of, standard_deviation
 from gesa.retrieval.sketch import Sketch, sketch_of
 from gesa.retrieval.store import Position
 from gesa.retrieval.summary import Summary, summarise
@@ -26,6 +26,7 @@ ReadRange = Callable[[Position | None, Position | None], Iterable[Sequence[Episo
 BLOCK_ROWS = 4096
 _BLOCK_OVERHEAD = 2500
 _EVENT_BYTES = 20
+_BOOLEANS = [as_numbers({"": each})["", False] for each in (False, True)]
 _AGREEING = 10
 _BEGINNING: Position = (-(2**63), "")
 
@@ -225,6 +226,14 @@ class DomainIndex:
         if len(set(latest[:_AGREEING])) != 1:
             return None
         return int(latest[0]) if latest[0].is_integer() else latest[0]
+
+    def is_boolean(self, name: str) -> bool | None:
+        """It goes by the latest block in memory that has the feature."""
+        for block in reversed(self.blocks):
+            if block.columns is not None and (held := block.columns.features.get((name, False))):
+                values = held[1][:200]
+                return bool(2 * np.count_nonzero((values == _BOOLEANS[0]) | (values == _BOOLEANS[1])) > len(values))
+        return None
 
     def _number_at(self, position: Position) -> int:
         return bisect_right(self.blocks, position, key=attrgetter("start")) - 1

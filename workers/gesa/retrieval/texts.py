@@ -1,21 +1,34 @@
 """A query's text or vector, against those of a domain."""
 
+from collections import Counter
+from typing import Protocol
+
 from gesa.errors import Refused
 from gesa.meaning.embedder import Vector
-from gesa.meaning.meanings import TEXT, WORDS
+from gesa.meaning.meanings import TEXT, WORDS, Meanings
 from gesa.messages.events import Context
-from gesa.retrieval.index import DomainIndex
+from gesa.retrieval.features import FeatureKey
 
 NO_MODEL = "Texts are compared by their words, as the embedding model cannot be loaded; the log says why."
 
 
-def vectors_for(context: Context, index: DomainIndex) -> dict[int, Vector]:
+class Seen(Protocol):
+    """What a domain's episodes have had. A DomainIndex knows it, and so does a copy of its model."""
+
+    features: Counter[FeatureKey]
+    spaces: Counter[int]
+    meanings: Meanings
+
+    def is_boolean(self, name: str) -> bool | None: ...
+
+
+def vectors_for(context: Context, index: Seen) -> dict[int, Vector]:
     """By space: the context's vector in each that the domain's episodes have."""
     found = (index.meanings.of_query(context, space) for space in +index.spaces)
     return {each.space: each.vector for each in found if each}
 
 
-def check_vector(context: Context, index: DomainIndex) -> None:
+def check_vector(context: Context, index: Seen) -> None:
     """Raises Refused unless it has the length that is commonest in the domain."""
     usual = usual_length(index)
     if context.vector and usual and len(context.vector) != usual:
@@ -25,12 +38,12 @@ def check_vector(context: Context, index: DomainIndex) -> None:
         raise Refused("invalid", message)
 
 
-def usual_length(index: DomainIndex) -> int:
+def usual_length(index: Seen) -> int:
     """0 if no episode has a vector."""
     return max((space for space in +index.spaces if space > 0), key=lambda each: (index.spaces[each], each), default=0)
 
 
-def text_warnings(context: Context, index: DomainIndex) -> list[str]:
+def text_warnings(context: Context, index: Seen) -> list[str]:
     """Of what keeps a text or a vector from counting in full."""
     spaces, usual, warnings = index.spaces, usual_length(index), []
     if odd := sum(count for space, count in spaces.items() if space > 0 and space != usual):

@@ -68,7 +68,9 @@ class Ruling:
         holder = self._own.sticky and (query.subject or (query.session_id and f"\0{query.session_id}"))
         self._holder = xxh3_64_intdigest(holder.encode()) if holder else 0
         self._sticks = bool(holder) and not (is_paused or self._own.apprentice)
-        asked = replace(query, id=None, reply_to=None, expires_at=None, echo=None, alternatives=None, record=False)
+        asked = replace(
+            query, id=None, reply_to=None, expires_at=None, echo=None, alternatives=None, record=False, within=None
+        )
         if self._filled_in:
             asked = replace(asked, context=replace(query.context, features=given_features))
         self._names = xxh3_64_intdigest(query_id.encode()), xxh3_64_intdigest(_canonical([asked, is_paused]))

@@ -2,6 +2,7 @@
 
 import re
 import threading
+import time
 from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, TypeVar
@@ -167,6 +168,11 @@ class ClickHouse:
 
     def load(self, table: str, dump: Generator[bytes, None, None]) -> None:
         self._insert(table, None, dump, patient=True)
+
+    def clock_lead(self) -> int:
+        """Returns how many microseconds the server's clock is ahead of this machine's."""
+        before = time.time_ns() // 1000
+        return int(self.rows("SELECT toUnixTimestamp64Micro(now64(6))")[0][0]) - before if self._timeout else 0
 
     def close(self) -> None:
         with self._turn:

@@ -96,7 +96,7 @@ def _whole_store() -> Json:
         parameters = [{"name": name, "in": "query", "schema": {"type": "string"}} for name in filters]
         return {"get": _operation(id, summary, content) | {"parameters": parameters}}
 
-    def change(id: str, summary: str, **fields: Json) -> Json:
+    def change(id: str, summary: str, /, **fields: Json) -> Json:
         body = {"type": "object", "properties": fields}
         return {"post": _operation(id, f"{summary} It needs http_admin.", _content({"type": "object"}), body)}
 
@@ -113,6 +113,12 @@ def _whole_store() -> Json:
         "/v1/evaluations": read("evaluate", "Say whether the advice pays.", listed, *span, "policy"),
         "/v1/erasures": read("erasures", "List the erasures.", listed)
         | change("forget", "Erase for good.", **names, dryRun={"type": "boolean"}),
+        "/v1/models": read("models", "List a domain's kept models.", listed, "scope", "domain")
+        | change(
+            "pin",
+            "Pin a model, or without an id unpin.",
+            **{each: {"type": "string"} for each in ("scope", "domain", "id")},
+        ),
         "/v1/config/history": read("configHistory", "List the changes of the stored settings.", listed),
         "/v1/config": change(
             "configure",

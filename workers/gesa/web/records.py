@@ -46,6 +46,14 @@ class Reconfigure(Message, frozen=True):
     tables: dict[str, Any] | None = None
 
 
+class Pin(Message, frozen=True):
+    """Without an id, the domain is unpinned."""
+
+    domain: str
+    id: str | None = None
+    scope: str | None = None
+
+
 @routes.get("/v1/{what:episodes|facts|lifecycle|rejects}", allow_head=False)
 async def export(request: web.Request) -> web.StreamResponse:
     """GET /v1/episodes, facts, lifecycle or rejects, as JSON Lines. One that fails is cut off, and never just ends."""
@@ -116,6 +124,25 @@ async def forget(request: web.Request) -> web.Response:
         return {"erasure": erasure} if erasure else {"extent": surveyed[0]._asdict()}
 
     return await _answer(request, erase)
+
+
+@routes.get("/v1/models")
+async def models(request: web.Request) -> web.Response:
+    """GET /v1/models."""
+    scope, domain = scope_asked(request) or "", request.query.get("domain")
+    if not domain:
+        raise Refused("invalid", "domain is missing; it is required")
+    return await _answer(request, lambda client: client.models(domain, scope=scope))
+
+
+@routes.post("/v1/models")
+async def pin(request: web.Request) -> web.Response:
+    """POST /v1/models."""
+    asked, bound = await _read_as_admin(request, Pin), request[BOUND_SCOPE]
+    if bound is not None and asked.scope not in (None, bound):
+        raise Denied(403, "forbidden", f"this token is for the scope {bound!r} alone")
+    await request.app[CLIENT].run(lambda client: client.admin().pin(asked.scope or bound or "", asked.domain, asked.id))
+    return json_response({})
 
 
 @routes.get("/v1/config/history")

@@ -14,6 +14,7 @@ from gesa.errors import StoreError
 from gesa.installation import Installation
 from gesa.join.store import JoinStore
 from gesa.messages.erasures import Erasure, Target
+from gesa.models.store import ModelStore
 from gesa.settings import Settings
 from gesa.stores.clickhouse import ClickHouse, Parameters
 from gesa.stores.hot import MemoryStore
@@ -54,6 +55,10 @@ class EmbeddedAdmin(StoreAdmin):
         check_restorable(clickhouse := session.store.cold.clickhouse)
         host.stop_serving()
         load_backup(clickhouse, folder, manifest)
+
+    def _model_store(self) -> ModelStore:
+        self._transport.call("keep_models")
+        return super()._model_store()
 
     def _erase(self, target: Target) -> Erasure:
         erasure: Erasure = self._transport.call("forget", target)

@@ -17,6 +17,7 @@ from gesa.evaluation.evaluator import NO_POLICY
 from gesa.evaluation.policies import Advance
 from gesa.messages.erasures import Erasure, Target
 from gesa.messages.evaluations import Evaluation
+from gesa.messages.models import KeptModel
 from gesa.messages.queries import Selection
 from gesa.messages.rejects import Reject
 from gesa.messages.turns import LifecycleEvent
@@ -79,6 +80,12 @@ class HttpAdmin(Admin):
 
     def erasures(self) -> list[Erasure]:
         return self._calls.get("/v1/erasures", list[Erasure])
+
+    def models(self, scope: str, domain: str) -> list[KeptModel]:
+        return self._calls.get("/v1/models", list[KeptModel], {"domain": domain} | ({"scope": scope} if scope else {}))
+
+    def pin(self, scope: str, domain: str, id: str | None) -> None:
+        self._calls.post("/v1/models", {"scope": scope or None, "domain": domain, "id": id}, _Configured)
 
     def direct(self) -> NoReturn:
         raise GesaError(

@@ -23,7 +23,7 @@ from gesa.settings import DomainSettings
 Arrays = dict[str, NDArray[Any]]
 
 # These count as features, under names that start with a zero byte.
-_DRIFT, _DIMENSION, _TAG = "\0drift", "\0dimension", "\0tag "
+DRIFT, _DIMENSION, _TAG = "\0drift", "\0dimension", "\0tag "
 _MOST_FEATURES = 320
 _MOST_VALUES = 8_000_000  # decisions times features
 _ONE_LOAD = 900 * times.SECOND
@@ -43,7 +43,7 @@ class Layout(NamedTuple):
     def contexts(self, context: Context, meaning: Meaning | None) -> Contexts:
         features = dict(flatten(context.features)) | {_TAG + tag: True for tag in context.tags}
         if (drift := signed_drift(context)) is not None:
-            features[_DRIFT] = drift
+            features[DRIFT] = drift
         if dimension := fold(context.dimension or ""):
             features[_DIMENSION] = dimension
         vector = meaning.vector if meaning and meaning.space == self.space else np.full(self.dimensions, np.nan)
@@ -214,7 +214,7 @@ def _features(block: Columns) -> Iterator[tuple[FeatureKey, NDArray[Any], Floats
     """Yields each with the rows that have it, under the names that `Layout.contexts` gives."""
     yield from ((key, *pair) for key, pair in block.features.items())
     drifting = np.flatnonzero(~np.isnan(block["drift"]))
-    yield (_DRIFT, True), drifting, block["drift"][drifting].clip(-LARGEST, LARGEST)
+    yield (DRIFT, True), drifting, block["drift"][drifting].clip(-LARGEST, LARGEST)
     hashes = [as_numbers({"": name})["", False] if name else np.nan for name in block.codes["dimension"]]
     dimensions = np.array(hashes)[block["dimension"]]
     yield (_DIMENSION, False), np.flatnonzero(dimensions == dimensions), dimensions[dimensions == dimensions]

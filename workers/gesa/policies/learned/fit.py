@@ -8,16 +8,19 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 from more_itertools import unique_everseen
+from numpy.typing import NDArray
 
 from gesa.blocking import unlocked
-from gesa.learning import Candidates, Contexts, Prediction, fit
+from gesa.learning import Candidates, Contexts, Model, Prediction, fit
 from gesa.learning.dataset import Flags, Floats
 from gesa.learning.tuning import Process, fit_tuner
-from gesa.learning.values import arrays_of
+from gesa.learning.values import arrays_of, freeze
+from gesa.meaning.meanings import Meaning, Meanings
 from gesa.messages import times
 from gesa.messages.events import Action, Features
-from gesa.policies.learned.datasets import Arrays, Gathered, gather, gather_later
-from gesa.policies.learned.line import Moment, Snapshot
+from gesa.messages.queries import RecommendQuery
+from gesa.policies.learned.datasets import DRIFT, Gathered, Layout, gather, gather_later
+from gesa.policies.learned.line import Line, Moment, Snapshot
 from gesa.policies.learned.threads import one_thread
 from gesa.policies.tuning import Box
 from gesa.retrieval.columns import DETAILED, Columns, Rows, unpack_id
@@ -36,37 +39,82 @@ class OwnModel(Protocol):
 
 
 class _Citable(NamedTuple):
-    """By row of a Dataset."""
+    """By the `rows` of a model's neighbours."""
 
-    arrays: Arrays
+    ids: NDArray[np.bytes_]
+    versions: NDArray[np.uint64]  # (3, rows): as a Citation has them
     are_answered: Flags
     drivers: Floats  # the values of the model's driving features
-    detailed: set[int]  # the actions that have had a description or parameters
+    detailed: tuple[int, ...]  # the actions that have had a description or parameters
+
+
+class FitState(NamedTuple):
+    """A Fit at one moment, as a value."""
+
+    line: Line
+    decisions: int
+    fitted: Model
+    model: Model  # with what has been heard since
+    names: tuple[tuple[str, ...], ...]  # of the layout's three kinds of feature
+    are_numbers: tuple[tuple[bool, ...], ...]
+    space: int | None
+    dimensions: int
+    citable: tuple[_Citable, ...]
+
+
+def fit_snapshot(snapshot: Snapshot, settings: DomainSettings, tuned: Sequence[tuple[str, Box]] = ()) -> "Fit":
+    """It touches nothing but the snapshot, so any thread may. `tuned` are what queries will probably name."""
+    began, is_own = time.monotonic(), settings.policy != "learned"
+    with one_thread():
+        dataset, layout, _ = gathered = gather(snapshot, settings)
+        model = fit(dataset)
+        own: OwnModel | None = pkgutil.resolve_name(settings.policy)(dataset) if is_own else None
+    rows = np.sort(model.neighbours.rows)  # no others can be cited
+    model = model._replace(neighbours=model.neighbours._replace(rows=freeze(rows.searchsorted(model.neighbours.rows))))
+    names, kinds = (tuple(tuple(key[at] for key in keys) for keys in layout[1:4]) for at in (0, 1))
+    moment, citable = snapshot.moment, _to_cite(gathered, model, rows)
+    state = FitState._make([moment.line, moment.decisions, model, model, names, kinds, *layout[4:], (citable,)])
+    made = Fit(state, settings, own, is_own=is_own)
+    if is_own:  # a learner that cannot predict must fail here, where the last model can stand in
+        first = Contexts(dataset.features.values[:, :1], dataset.embeddings[:1])
+        made.predict(first, layout.no_candidates(np.array([0, -1])))
+    for type, box in tuned:
+        made.tuner(type, box)
+    made.began, made.seconds = began, time.monotonic() - began
+    return made
+
+
+def _to_cite(gathered: Gathered, model: Model, rows: Rows | slice) -> _Citable:
+    dataset, arrays = gathered.dataset, gathered.arrays
+    versions = np.array([arrays[name][rows].astype(np.uint64) for name in Citation._fields[2:5]])
+    detailed = tuple(np.unique(dataset.actions[arrays["traits"] & DETAILED > 0]).tolist())
+    drivers = dataset.features.values[model.drivers][:, rows]
+    return _Citable(arrays["id"][rows], versions, dataset.are_answered[rows], drivers, detailed)
 
 
 class Fit:
-    """Making one touches nothing but its snapshot, so any thread may."""
+    """One thread at a time may use it."""
 
-    def __init__(self, snapshot: Snapshot, settings: DomainSettings, tuned: Sequence[tuple[str, Box]] = ()) -> None:
-        """`tuned` are the actions and ranges that queries will probably name."""
-        self._began, self._settings = time.monotonic(), settings
-        self.line, self.decisions = snapshot.moment.line, snapshot.moment.decisions
-        with one_thread():
-            gathered = gather(snapshot, settings)
-            self.model = self._fitted = fit(gathered.dataset)
-            self.is_own = is_own = settings.policy != "learned"
-            self._own: OwnModel | None = pkgutil.resolve_name(settings.policy)(gathered.dataset) if is_own else None
-        self.layout, self._citable = gathered.layout, [self._to_cite(gathered)]
-        self.places = {type: at for at, type in enumerate(self.layout.types)}
+    def __init__(
+        self, state: FitState, settings: DomainSettings, own: OwnModel | None = None, *, is_own: bool = False
+    ) -> None:
+        self.began = self.seconds = 0.0
+        self.line, self.decisions, self._fitted, self.model = state[:4]
+        self.is_own, self._own, self._settings, self._first = is_own, own, settings, state
+        context, action, parameters = (
+            {key: at for at, key in enumerate(zip(names, kinds, strict=True))}
+            for names, kinds in zip(state.names, state.are_numbers, strict=True)
+        )
+        self.layout = Layout(state.fitted.action_types, context, action, parameters, state.space, state.dimensions)
+        self.places = {type: at for at, type in enumerate(self.model.action_types)}
+        self._citable = list(state.citable)
         self._tuners: OrderedDict[tuple[str, object], tuple[Box, Process | None]] = OrderedDict()
         self._described: dict[str, tuple[Features, Floats]] = {}
-        self._nbytes = sum(each.nbytes for each in arrays_of((self.model, *gathered.arrays.values())))
-        if is_own:  # a learner that cannot predict must fail here, where the last model can stand in
-            first = Contexts(gathered.dataset.features.values[:, :1], gathered.dataset.embeddings[:1])
-            self.predict(first, self.layout.no_candidates(np.array([0, -1])))
-        for type, box in tuned:
-            self.tuner(type, box)
-        self._seconds = time.monotonic() - self._began
+        self._nbytes = sum(each.nbytes for each in arrays_of((state.fitted, state.citable)))
+
+    @property
+    def state(self) -> FitState:
+        return self._first._replace(decisions=self.decisions, model=self.model, citable=tuple(self._citable))
 
     @property
     def nbytes(self) -> int:
@@ -76,8 +124,15 @@ class Fit:
     def tuned(self) -> list[tuple[str, Box]]:
         return [(type, box) for (type, _), (box, _) in self._tuners.items()]
 
+    @property
+    def has_drift(self) -> bool:
+        return (DRIFT, True) in self.layout.context
+
+    def meaning(self, query: RecommendQuery, meanings: Meanings) -> Meaning | None:
+        return None if self.layout.space is None else meanings.of_query(query.context, self.layout.space)
+
     def rests_until(self, times_as_long: float) -> float:
-        return self._began + (1 + times_as_long) * self._seconds
+        return self.began + (1 + times_as_long) * self.seconds
 
     def follow(self, moment: Moment, later: Sequence[tuple[Columns, Rows]]) -> "Fit":
         """Learns the decisions that have events after the line. If that fails, it is as it was fitted."""
@@ -85,7 +140,7 @@ class Fit:
         if later:
             gathered = gather_later(later, self.layout, moment, self._settings)
             self.model = self._fitted.learn(gathered.dataset, (moment.newest - self.line.time) / times.SECOND)
-            self._citable.append(self._to_cite(gathered))
+            self._citable.append(_to_cite(gathered, self._fitted, slice(None)))
         self.places, self.decisions = {type: at for at, type in enumerate(self.model.action_types)}, moment.decisions
         return self
 
@@ -140,11 +195,17 @@ class Fit:
                 unshared = feature
         cited, places = [], np.flatnonzero(wanted)
         for at in np.sort(places[np.lexsort((-rows[places], -scores[places]))[: 2 * count]]).tolist():
-            id, *versions = (
-                found[sources[at]][0].arrays[name].item(rows[at]) for name in ("id", *Citation._fields[2:5])
-            )
+            citable = found[sources[at]][0]
+            id, versions = citable.ids.item(rows[at]), citable.versions[:, rows[at]].tolist()
             cited.append(Citation._make(["", unpack_id(id), *versions, float(scores[at])]))
         return sorted(unique_everseen(cited, lambda each: each.id), key=lambda each: -each.log_score)[:count], unshared
+
+    def latest(self, action: int, count: int) -> list[Citation]:
+        """Returns the action's latest answered episodes at the time of the fit."""
+        neighbours, citable = self._fitted.neighbours, self._citable[0]
+        rows = np.sort(neighbours.rows[(neighbours.actions == action) & citable.are_answered[neighbours.rows]])[-count:]
+        pairs = zip(citable.ids[rows].tolist(), citable.versions[:, rows].T.tolist(), strict=True)
+        return [Citation._make(["", unpack_id(id), *versions, 0.0]) for id, versions in pairs]
 
     def tuner(self, type: str, box: Box) -> Process | None:
         """It is fitted on first use."""
@@ -159,8 +220,3 @@ class Fit:
             if len(self._tuners) > _MOST_TUNERS:
                 self._tuners.popitem(last=False)
         return self._tuners[key][1]
-
-    def _to_cite(self, gathered: Gathered) -> _Citable:
-        dataset, drivers = gathered.dataset, gathered.dataset.features.values[self._fitted.drivers]
-        detailed = np.unique(dataset.actions[gathered.arrays["traits"] & DETAILED > 0])
-        return _Citable(gathered.arrays, dataset.are_answered, drivers, set(detailed.tolist()))

@@ -8,12 +8,11 @@ from functools import partial
 
 from gesa.blocking import unlocked
 from gesa.join.rows import EpisodeRow
-from gesa.meaning.meanings import Meaning
 from gesa.messages import times
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.annealing import AnnealingPolicy, History
 from gesa.policies.failures import FitFailures
-from gesa.policies.learned.fit import Fit
+from gesa.policies.learned.fit import Fit, fit_snapshot
 from gesa.policies.learned.line import Moment, Snapshot, locate, room_for, take_snapshot
 from gesa.policies.learned.selection import estimate, select
 from gesa.policies.protocol import Choice, Estimates, Option, Tune, cold_start
@@ -52,6 +51,10 @@ class LearnedPolicy(AnnealingPolicy):
         super().prepend(blocks)
         self._located, self._is_behind = None, True
 
+    def resume(self, fit: Fit) -> None:
+        """Goes on from a kept model, which serves until the whole domain has been read and fitted."""
+        self._present, self.is_resumed = fit, True
+
     def tend(self) -> bool:
         if not (self._is_behind and self._present and self._background):
             return False
@@ -67,10 +70,7 @@ class LearnedPolicy(AnnealingPolicy):
         moment = self._locate(None if first.as_of is None else times.to_micros(first.as_of))
         fit = moment and (self._fit_as_of(moment) if moment.hides else self._catch_up(moment))
         assert fit
-        return estimate(queries, [self._meaning(each, fit) for each in queries], fit, self._settings)
-
-    def _meaning(self, query: RecommendQuery, fit: Fit) -> Meaning | None:
-        return None if fit.layout.space is None else self.index.meanings.of_query(query.context, fit.layout.space)
+        return estimate(queries, [fit.meaning(each, self.index.meanings) for each in queries], fit, self._settings)
 
     def _may_choose(self, episodes: int) -> bool:
         return may_end_cold_start(episodes, self.index.counts.total())
@@ -84,7 +84,8 @@ class LearnedPolicy(AnnealingPolicy):
             return _without_a_model(query, failure)
         if not (ends_cold_start(fit.model, episodes) and fit.model.support.any()):
             return _with_nothing_left(query, episodes)
-        choice = select(query, self._meaning(query, fit), fit, temperature, velocity, self._settings)
+        choice = select(query, fit.meaning(query, self.index.meanings), fit, temperature, velocity, self._settings)
+        choice.is_past = moment.hides
         choice.tune = choice.tune and partial(self._tune, choice.tune, choice.warnings)
         if failure:
             choice.failure = failure
@@ -161,7 +162,7 @@ class LearnedPolicy(AnnealingPolicy):
 
     def _fit(self, snapshot: Snapshot, tuned: Sequence[tuple[str, Box]] = ()) -> Fit:
         with unlocked():
-            return Fit(snapshot, self._settings, tuned)
+            return fit_snapshot(snapshot, self._settings, tuned)
 
     def _snapshot(self, moment: Moment) -> Snapshot:
         with unlocked():

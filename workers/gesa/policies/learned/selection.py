@@ -108,6 +108,7 @@ def select(
     untried = [actions[at].type for at in order[are_untried[order]].tolist()]
     choice = Choice(options, explain, is_clear, tied, remark, warnings, "episode", share=share, bids=bids_of, tune=tune)
     choice.position = lambda slot: float(model.positions[min(slot, len(model.positions) - 1)])
+    choice.fit = fit
     choice.untried = frozenset(untried)
     return choice
 

@@ -1,0 +1,108 @@
+"""The query field `within`: where no answer has come in time, the reply is the query's default."""
+
+import threading
+import time
+import uuid
+from collections.abc import Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from gesa.decoding.candidates import seconds_within
+from gesa.decoding.decode import read_query
+from gesa.decoding.envelopes import parse
+from gesa.decoding.limits import Limits
+from gesa.errors import GesaError, Refused, Unavailable
+from gesa.messages import times
+from gesa.messages.base import encode
+from gesa.messages.queries import RecommendQuery
+from gesa.messages.replies import Recommendation, Reply
+from gesa.policies.protocol import cold_start
+from gesa.query.recommend import plan_recommend
+from gesa.settings import DomainSettings
+
+_MOST_OVERDUE = 64  # beyond, the servers are taken to be down, and no more is sent until one is answered or fails
+_CLOCK_SKEW = 5 * times.SECOND
+
+
+class Hurried(NamedTuple):
+    """A query that has a `within`."""
+
+    query: RecommendQuery
+    json: bytes  # to send. It lacks `record`, as only the caller knows which reply was acted on
+    deadline: float
+
+    @property
+    def seconds_left(self) -> float:
+        return max(self.deadline - time.monotonic(), 0)
+
+    def reply(self, answer: "Future[Reply] | None") -> Reply:
+        """An error that waiting could not have mended is still an error."""
+        cause = f"no answer came within {seconds_within(self.query):g} s"
+        if answer and answer.done():
+            try:
+                if not (error := (reply := answer.result()).error) or error.code not in ("unavailable", "internal"):
+                    return reply
+                cause = error.message
+            except Unavailable as failure:
+                cause = str(failure)
+        return _fallback(self.query, cause)
+
+
+def read_hurried(json: bytes, limits: Limits, scope: str) -> Hurried | None:
+    """Returns None for any other query. A wrong one is left for the worker to refuse. `scope` is a token's."""
+    began = time.monotonic()
+    if b'"within"' not in json:
+        return None
+    with suppress(Refused):
+        fields = parse(json, limits.nesting)
+        if isinstance(query := read_query(fields, limits), RecommendQuery) and (seconds := seconds_within(query)):
+            query = replace(query, id=query.id or str(uuid.uuid4()), scope=query.scope or scope)
+            expiry = query.expires_at or times.from_micros(times.now() + round(seconds * times.SECOND) + _CLOCK_SKEW)
+            sent = {name: value for name, value in fields.items() if name not in ("record", "within", "expires_at")}
+            return Hurried(query, encode(sent | {"id": query.id, "expiresAt": expiry}), began + seconds)
+    return None
+
+
+class Outstanding:
+    """Bounds the questions that nobody waits for any more. They are not cancelled, as the first one connects."""
+
+    def __init__(self) -> None:
+        self._deadlines: dict[Future[Reply], float] = {}
+
+    def begin(self, hurried: Hurried, ask_later: Callable[[bytes], "Future[Reply]"]) -> "Future[Reply] | None":
+        now = time.monotonic()
+        if (
+            len(self._deadlines) >= _MOST_OVERDUE
+            and sum(each < now for each in list(self._deadlines.values())) >= _MOST_OVERDUE
+        ):
+            return None
+        self._deadlines[answer := ask_later(hurried.json)] = hurried.deadline
+        answer.add_done_callback(self._deadlines.pop)
+        return answer
+
+
+def in_a_thread(work: Callable[[], Reply]) -> "Future[Reply]":
+    """Python's exit does not wait for it, as it would for a pool's."""
+    future = Future[Reply]()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except (GesaError, OSError) as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, name="gesa-asking", daemon=True).start()
+    return future
+
+
+def _fallback(query: RecommendQuery, cause: str) -> Recommendation:
+    """Its event has an id of its own, unless the caller gave one, as the late answer may be published too."""
+    query = replace(
+        query, episode_id=query.episode_id or str(uuid.uuid4()), count=query.count if query.candidates else None
+    )
+    reply = plan_recommend(query, query.id or "", cold_start(query), DomainSettings(), is_paused=True).render(None)
+    stands = f"the default, {reply.strategy.type}, stands" if reply.strategy else "there is no default to follow"
+    return replace(reply, paused=False, fallback=True, reasoning=f"Fallback, as {cause}: {stands}.")

@@ -1,0 +1,1 @@
+"""Models as values that are kept, pinned and copied to clients."""
