@@ -50,7 +50,7 @@ def play():
     """Returns a JSON text for each step, in the working folder."""
     steps = {}
     Path("gesa.toml").write_text(_CONFIG)
-    for chapter in _join, _decide, _rule, _remember, _show, _erase, _upgrade:
+    for chapter in _join, _decide, _rule, _remember, _pin, _show, _erase, _upgrade:
         for name, result in chapter():
             steps[f"{chapter.__name__[1:]}: {name}"] = _steady(result)
     return steps
@@ -179,6 +179,15 @@ def _remember():
         yield "lookups", sorted(each.revision for each in worker.facts.find({slots[0][0]: (3, 3)}))
 
 
+def _pin():
+    with gesa.open("data") as store:
+        store.pin("offers", id := store.recommend("offers", ["a", "b"], dry_run=True, **SCOPE).model, **SCOPE)
+    with gesa.open("data") as store:
+        reply = store.recommend("offers", ["a", "b"], dry_run=True, **SCOPE)
+        yield "pinned", [reply.model == id, reply.warnings, [each.pinned for each in store.models("offers", **SCOPE)]]
+        store.unpin("offers", **SCOPE)
+
+
 def _show():
     with gesa.open("data") as store:
         stores, clickhouse = store.admin().direct().installation(), store.clickhouse()
@@ -206,7 +215,7 @@ def _erase():
         for kind, names in targets.items():
             yield kind, store.forget(**{kind: names}, **SCOPE)
         yield "scope", store.forget(scope="initech")
-        yield "left", [list(store.export()), list(store.facts())]
+        yield "left", [list(store.export()), list(store.facts()), store.models("offers", **SCOPE)]
     with gesa.open("restored") as store:
         store.restore("backup")
     with gesa.open("restored") as store:

@@ -11,7 +11,7 @@ import gesa
 FIELDS = {
     "get": "scope history",
     "retrieve": "scope limit temperature polarity tags action_type cross_domain as_of",
-    "recommend": "scope id default episode_id max_exploration as_of subject count",
+    "recommend": "scope id default episode_id max_exploration as_of subject count within",
     "replay": "scope domain conversation_id limit min_similarity max_chars tags",
 }
 
@@ -29,7 +29,11 @@ RECORDING_AND_ASKING = [
 ]
 ADMINISTRATION = [
     ("export", 0, "domain scope since until"),
-    ("facts", 0, "scope"),
+    ("facts", 0, "scope subject"),
+    ("models", 1, "scope"),
+    ("pin", 2, "scope"),
+    ("unpin", 1, "scope"),
+    ("local", 1, "scope"),
     ("lifecycle", 0, ""),
     ("rejects", 0, ""),
     ("evaluate", 0, ""),

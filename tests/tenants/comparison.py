@@ -7,7 +7,10 @@ from itertools import product
 from gesa.admin.backup import TABLES
 from gesa.join.episodes import episode_of
 from gesa.join.store import JoinStore
+from gesa.models.store import ModelStore
+from gesa.retrieval.columns import unpack_id
 from gesa.retrieval.store import DomainStore, list_domains
+from gesa.stores.meta import domain_digest
 from tests.facts import brute_force
 from tests.tenants.events import DOMAINS, MARK, SCOPES, SUBJECTS
 from tests.tenants.model import FEATURES, qualified
@@ -37,6 +40,7 @@ class Comparison:
         self._check_rejects(client)
         self._check_exposures(client)
         self._check_facts(client)
+        self._check_models(client, expected)
         self._check_tables(client, expected)
 
     def note_what_is_stored(self, client):
@@ -112,6 +116,15 @@ class Comparison:
             reply = client.recommend(domain, ["b"], scope=scope, subject=subject, as_of=now, dry_run=True)
             expected = brute_force.features(FEATURES[domain], facts, actions, scope, domain, subject, now)
             _same(f"the features of {subject} in {scope!r}", reply.features, expected)
+
+    def _check_models(self, client, expected):
+        store, usable = ModelStore(client.clickhouse()), set()
+        for scope, domain in product(SCOPES, DOMAINS):
+            for row in store.kept(domain_digest(scope, domain)):
+                held = {(scope, unpack_id(id)) for each in store.read(row).fit.citable for id in each.ids.tolist()}
+                assert held and not held - expected.keys(), f"erased or foreign episodes in a model of {scope!r}"
+                usable.add((row.domain, row.id))
+        assert set(client.clickhouse().rows("SELECT domain, id FROM $db.models WHERE id != ''")) == usable
 
     def _check_tables(self, client, expected):
         clickhouse, held = client.clickhouse(), self._model.events()

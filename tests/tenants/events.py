@@ -42,6 +42,11 @@ class Events:
         event |= {"subject": dice.choice(SUBJECTS)} if dice.random() < 0.85 else {}
         return "action", event | ({"outcome": self._result()} if dice.random() < 0.15 else {})
 
+    def lesson(self, scope, number):
+        """Enough of these end a cold start."""
+        event = self._action({"scope": scope}, f"lesson-{number}", DOMAINS[0], self._dice.randrange(3, 40), revision=1)
+        return "action", event | {"outcome": self._result()}
+
     def ask(self):
         """The domain has a holdout and a rule. The reply is not published, though an action may have its id."""
         dice = self._dice

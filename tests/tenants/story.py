@@ -15,6 +15,7 @@ from gesa.decoding.decode import read_action
 from gesa.decoding.records import LocalRecord
 from gesa.messages.base import encode
 from gesa.personalizer.deferred import defer
+from gesa.policies.signals import COLD_START_EPISODES
 from tests.tenants.comparison import Comparison
 from tests.tenants.events import DOMAINS, HELD_OUT, SCOPES, SUBJECTS, Events
 from tests.tenants.model import COMBINE, DAY, FEATURES, WINDOW, Ambiguous, Counts, Model
@@ -61,6 +62,7 @@ class Story:
         self.client = self._open()
 
     def tell(self):
+        self.teach()
         for _ in ERASURES:
             self.send_a_round()
             self.erase()
@@ -68,6 +70,13 @@ class Story:
         self.send_a_round()
         self._check()
         self.replay()
+
+    def teach(self):
+        """Leaves a kept model in each of two scopes."""
+        for scope, number in itertools.product(SCOPES[1:], range(COLD_START_EPISODES + 2)):
+            self._send(*self._events.lesson(scope, number))
+        assert all(each.model for each in self._advice(SCOPES[1:]))
+        self.reopen()
 
     def send_a_round(self):
         dice = self._dice
