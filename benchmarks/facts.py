@@ -85,11 +85,19 @@ def _measure_intake(stack, installation, joiner, options, subjects):
     print_table(["To take in", "Worker, µs", "ClickHouse", "With Redis", "against an action"], rows)
 
 
+def _history(dice):
+    """Its episodes have the five features, as they would, or every reply would warn of them."""
+    for at, event in enumerate(history(dice)):
+        features = {name: int(dice.integers(4)) for name in _FEATURES} | {"tier": ["pro", "free"][dice.integers(2)]}
+        event["context"]["features"] |= features
+        yield event | {"subject": f"c{at % _QUERIES}"}
+
+
 def _measure_decisions(stack, installation, options, dice):
     """A query worker drains backlogs. The cases take turns, as the machine's speed wanders."""
     people, client, unseen = Subscribers(dice, _QUERIES), installation.client(), itertools.count(_QUERIES)
     client.config.set("domains.renewal.features", _FEATURES)
-    installation.send("actions", *(each | {"subject": f"c{at % _QUERIES}"} for at, each in enumerate(history(dice))))
+    installation.send("actions", *_history(dice))
     _send(installation, ["-long"] * _LONG)
     until(lambda: client.status().lag == 0, 600)
     worker = installation.start("query", env={"GESA_SESSION_TIMEOUT": "60"})
