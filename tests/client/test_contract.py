@@ -193,5 +193,5 @@ def test_untidy_events_and_standing_advice(request, transport):
 
 def test_the_asyncio_client_lacks_no_method(store):
     for_gesa_itself = {"admin", "clickhouse", "record_json", "send", "ask_json", "ask_later", "settings"}
-    for_gesa_itself |= {"default_scope", "add_listener", "remove_listener"}
+    for_gesa_itself |= {"default_scope", "add_listener", "remove_listener", "hurry", "end_hurry"}
     assert {name for name in dir(store) if name[0] != "_"} - for_gesa_itself - set(dir(AsyncClient)) == set()

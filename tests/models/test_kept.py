@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 import gesa
 from gesa.meaning.embedder import Embedder
@@ -15,11 +16,16 @@ from gesa.stores.meta import domain_digest
 from tests.models.support import CONTEXT, ask, leader, teach
 from tests.support.commands import call_gesa, json_lines
 from tests.support.erasure import files_that_hold, tables_that_hold
-from tests.support.events import action
+from tests.support.events import action, at
 from tests.support.transports import TRANSPORTS, client_over
 from tests.support.waiting import until
 
 HOUR = 3600 * 10**6
+PINNED = " This model is pinned, so it learns nothing new."
+
+
+def as_if_unpinned(reply):
+    return replace(reply, reasoning=reply.reasoning.removesuffix(PINNED)) if PINNED in reply.reasoning else None
 
 
 @pytest.mark.parametrize("transport", TRANSPORTS)
@@ -33,7 +39,7 @@ def test_a_reply_names_its_model_which_can_be_pinned_while_learning_goes_on(tran
         teach(client, "b", 200, 400)
         until(lambda: leader(ask(client)) == "b")
         client.pin("d", monday.model)
-        until(lambda: ask(client) == monday)
+        until(lambda: as_if_unpinned(ask(client)) == monday)
         assert [(each.id, each.episodes) for each in client.models("d") if each.pinned] == [(monday.model, 200)]
         assert client.models("d", scope="acme") == []
         for id, scope in ("monday", ""), (monday.model, "acme"):
@@ -54,11 +60,40 @@ def test_a_pin_holds_against_backdated_events_through_a_backup_and_in_a_score(op
     call_gesa("backup", "backup", "--data=data")
     call_gesa("restore", "backup", "--data=restored")
     with gesa.open("restored") as restored:
-        assert ask(restored) == good
+        assert as_if_unpinned(ask(restored)) == good
         assert [each.action for each in restored.score([{"context": CONTEXT}]).rows] == ["a"]
     call_gesa("model", "unpin", "d", "--data=restored")
     with gesa.open("restored") as restored:
         assert ask(restored).model != good.model
+    assert "no model of 'd' is pinned" in call_gesa("model", "unpin", "d", "--data=restored", code=2)[1]
+
+
+@pytest.mark.parametrize("is_kept", [True, False])
+def test_a_pinned_model_does_not_try_for_ever_what_it_hardly_knows(open_store, monkeypatch, is_kept):
+    monkeypatch.setattr(keeping, "MOST_BYTES", keeping.MOST_BYTES * is_kept)
+    store = open_store()
+    for number in range(400):
+        type = "rare" if number == 7 else "ab"[number % 2]
+        outcome = {"success": number % 5 < 2 and type == "a", "observedAt": at(number / 100)}
+        store.record_action(action(f"e{number}", type, "d", timestamp=at(number / 100), outcome=outcome))
+
+    def chances(asker):
+        reply = asker.recommend({"domain": "d"}, ["a", "b", "rare", "new"])
+        return {each.type: each.probability for each in reply.alternatives_considered}
+
+    assert chances(store)["a"] < 0.5
+    store.pin("d", ask(store).model)
+    assert chances(store)["a"] > 0.95 and chances(store.local("d")) == chances(store)
+
+
+def test_a_pin_gives_way_once_its_episodes_are_erased(store):
+    teach(store, "a")
+    store.pin("d", ask(store).model)
+    store.forget(domain="d")
+    teach(store, "b", 200)
+    for reply in ask(store), ask(store.local("d")):
+        assert leader(reply) == "b" and PINNED not in reply.reasoning
+        assert "Too little is left of the pinned model" in " ".join(reply.warnings)
 
 
 def test_a_model_that_is_not_kept_is_fitted_again_when_it_is_pinned(open_store, monkeypatch):
@@ -68,7 +103,8 @@ def test_a_model_that_is_not_kept_is_fitted_again_when_it_is_pinned(open_store, 
     teach(store, "b", 200, 400)
     store.pin("d", first.model)
     again = ask(store)
-    assert (store.models("d"), again.model, leader(again)) == ([], first.model, "a")
+    assert [(each.id, each.pinned, each.kept_at) for each in store.models("d")] == [(first.model, True, None)]
+    assert (again.model, leader(again)) == (first.model, "a")
     assert not [each for each in again.warnings if "pinned" in each]
 
 
@@ -86,11 +122,11 @@ def test_no_kept_model_holds_what_was_erased_and_other_scopes_keep_theirs(store)
 
     store.forget(subject="ann")
     models.keep([late])
-    assert (store.models("d"), [each.id for each in store.models("d", scope="acme")]) == ([], [other])
+    assert (models.kept(digest), [each.id for each in store.models("d", scope="acme")]) == ([], [other])
     reply = store.recommend(CONTEXT)
     assert [each.type for each in reply.alternatives_considered] == ["a", "b"]
     assert f"The pinned model {pinned} is not kept" in " ".join(reply.warnings)
-    assert len(store.models("d")) == 1
+    assert [each.pinned for each in store.models("d") if each.kept_at] == [False]
     store.close()
     assert files_that_hold("SECRET", Path("data")) == []
 

@@ -54,6 +54,8 @@ def test_with_the_server_gone_a_copy_decides_and_what_is_recorded_waits_in_a_bou
         before = ask(local, subject="ann")
     assert ask(local, subject="ann") == before
     assert ask(client, within="60s", default="b").fallback
+    with pytest.raises(gesa.QueryError, match="within is"):
+        ask(client, within="soon")
     recorded = 0
     with pytest.raises(gesa.Unavailable):
         while True:

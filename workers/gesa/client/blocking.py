@@ -120,10 +120,11 @@ class Client:
         with self._copying:
             if key not in self._locals:
                 self._locals[key] = Local(key[1], key[0], self.settings.limits, self._ask_one, self.record_action)
+            self._locals[key].check()
             return self._locals[key]
 
     def models(self, domain: str, *, scope: str = "") -> list[KeptModel]:
-        """The domain's kept models, the oldest first."""
+        """The domain's kept models and any pinned one, in the order of their times."""
         return self.admin().models(scope, domain)
 
     def pin(self, domain: str, id: str, *, scope: str = "") -> None:

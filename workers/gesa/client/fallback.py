@@ -5,7 +5,6 @@ import time
 import uuid
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -17,9 +16,11 @@ from gesa.decoding.limits import Limits
 from gesa.errors import GesaError, Refused, Unavailable
 from gesa.messages import times
 from gesa.messages.base import encode
+from gesa.messages.events import Context
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.replies import Recommendation, Reply
 from gesa.policies.protocol import cold_start
+from gesa.query.jobs import refuse_query
 from gesa.query.recommend import plan_recommend
 from gesa.settings import DomainSettings
 
@@ -33,6 +34,7 @@ class Hurried(NamedTuple):
     query: RecommendQuery
     json: bytes  # to send. It lacks `record`, as only the caller knows which reply was acted on
     deadline: float
+    refusal: Reply | None = None  # of a wrong query, which is not sent
 
     @property
     def seconds_left(self) -> float:
@@ -40,6 +42,8 @@ class Hurried(NamedTuple):
 
     def reply(self, answer: "Future[Reply] | None") -> Reply:
         """An error that waiting could not have mended is still an error."""
+        if self.refusal:
+            return self.refusal
         cause = f"no answer came within {seconds_within(self.query):g} s"
         if answer and answer.done():
             try:
@@ -52,17 +56,24 @@ class Hurried(NamedTuple):
 
 
 def read_hurried(json: bytes, limits: Limits, scope: str) -> Hurried | None:
-    """Returns None for any other query. A wrong one is left for the worker to refuse. `scope` is a token's."""
+    """Returns None for any other query, and for one past a limit, as the worker may have others.
+
+    `scope` is a token's.
+    """
     began = time.monotonic()
     if b'"within"' not in json:
         return None
-    with suppress(Refused):
+    fields = {}
+    try:
         fields = parse(json, limits.nesting)
         if isinstance(query := read_query(fields, limits), RecommendQuery) and (seconds := seconds_within(query)):
             query = replace(query, id=query.id or str(uuid.uuid4()), scope=query.scope or scope)
             expiry = query.expires_at or times.from_micros(times.now() + round(seconds * times.SECOND) + _CLOCK_SKEW)
             sent = {name: value for name, value in fields.items() if name not in ("record", "within", "expires_at")}
             return Hurried(query, encode(sent | {"id": query.id, "expiresAt": expiry}), began + seconds)
+    except Refused as refusal:
+        if refusal.reason == "invalid" and fields.get("within") is not None:
+            return Hurried(RecommendQuery(Context("")), json, began, refuse_query(json, str(uuid.uuid4()), refusal))
     return None
 
 
@@ -74,7 +85,7 @@ class Outstanding:
 
     def begin(self, hurried: Hurried, ask_later: Callable[[bytes], "Future[Reply]"]) -> "Future[Reply] | None":
         now = time.monotonic()
-        if (
+        if hurried.refusal or (
             len(self._deadlines) >= _MOST_OVERDUE
             and sum(each < now for each in list(self._deadlines.values())) >= _MOST_OVERDUE
         ):

@@ -71,7 +71,7 @@ class Local:
         self._closed = threading.Event()
         self.begin_anew()
         self._follow()
-        self._check()
+        self.check()
         self._start()
 
     @property
@@ -83,7 +83,7 @@ class Local:
         self, context: ContextLike | None = None, candidates: Candidates = None, **fields: Any
     ) -> Recommendation:
         """As `Client.recommend`, but the context may leave the domain out. It never waits for a server."""
-        self._check()
+        self.check()
         self._start()
         if context is None or isinstance(context, dict):
             context = {"domain": self.domain} | (context or {})
@@ -111,7 +111,8 @@ class Local:
         self._unreported = deque[LocalExposure]()
         self._thread: threading.Thread | None = None
 
-    def _check(self) -> None:
+    def check(self) -> None:
+        """Raises if it cannot decide."""
         if self._closed.is_set():
             raise GesaError("this client is closed")
         if cause := why_not_local(self._own):
@@ -136,6 +137,7 @@ class Local:
         if len(self._unreported) >= _MOST_UNREPORTED:
             raise Unavailable(f"{_MOST_UNREPORTED:,} recommendations under the holdout wait to be reported")
         choice = decider.choose(query) if decider and not terms.paused else cold_start(query)
+        choice = choice.pinned() if terms.pinned else choice
         choice.usual = {each.action.type: each for each in terms.usual}
         choice.warnings[:] = dict.fromkeys([*choice.warnings, *terms.warnings])
         usual = decider.usual_parameter if decider else lambda type, name: None

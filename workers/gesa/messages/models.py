@@ -5,13 +5,16 @@ from gesa.messages.events import Action, JsonObject, Name, Probability, Time
 
 
 class KeptModel(Message, frozen=True):
-    """`time` is that of the last event in its fit, and `episodes` counts the pending ones too."""
+    """`time` is that of the last event in its fit, and `episodes` counts the pending ones too.
+
+    A pinned one is listed even if it is not kept, and then has no `episodes` or `keptAt`.
+    """
 
     id: str
     time: Time
-    episodes: int
-    kept_at: Time
-    pinned: bool = False
+    pinned: bool
+    episodes: int | None = None
+    kept_at: Time | None = None
 
 
 class LocalExposure(Message, frozen=True):
@@ -40,5 +43,6 @@ class Terms(Message, frozen=True):
     holdout_seed: str  # in decimal, as JSON's numbers are often read as floats
     embedding_model: str
     paused: bool = False
+    pinned: bool = False
     usual: tuple[Usual, ...] = ()
     warnings: tuple[str, ...] = ()

@@ -1,5 +1,7 @@
 """Lists a domain's kept models, and checks a pin."""
 
+from datetime import datetime
+
 from gesa.errors import Refused
 from gesa.messages.models import KeptModel
 from gesa.messages.times import from_micros
@@ -18,17 +20,17 @@ def pin_of(settings: Settings, key: Key) -> str | None:
 
 def list_models(store: ModelStore, settings: Settings, key: Key) -> list[KeptModel]:
     """Returns them in the order of their times."""
-    found = (
-        KeptModel(
-            row.id,
-            from_micros(time_in(row.id, key) or 0),
-            row.episodes,
-            from_micros(row.kept_at),
-            row.id == pin_of(settings, key),
-        )
-        for row in store.kept(domain_digest(*key))
-    )
-    return sorted(found, key=lambda each: (each.time, each.kept_at))
+    pin, rows = pin_of(settings, key), {row.id: row for row in store.kept(domain_digest(*key))}
+    found = [
+        KeptModel(id, _time(id, key), id == pin, row.episodes, from_micros(row.kept_at)) for id, row in rows.items()
+    ]
+    if pin and pin not in rows:
+        found.append(KeptModel(pin, _time(pin, key), True))
+    return sorted(found, key=lambda each: each.time)
+
+
+def _time(id: str, key: Key) -> datetime:
+    return from_micros(time_in(id, key) or 0)
 
 
 def hold_for_pin(store: ModelStore, settings: Settings, key: Key, id: str | None) -> None:

@@ -74,10 +74,12 @@ class Choice(msgspec.Struct):
     position: Callable[[int], float] = lambda _: 1.0  # a slot's chance of success, against the first's
     # Draws a point of the ranges for an option. Without it, the similar episodes are annealed.
     tune: Tune | None = None
+    stop_trying: Callable[[], None] = lambda: None  # sets the probabilities as for a model that will learn nothing
     failure: str | None = None  # why the fit that it should rest on has failed
     fit: "Fit | None" = None  # that it rests on
     is_past: bool = False  # whether later events were hidden from that
     model: str | None = None  # its id
+    is_pinned: bool = False
     # By type, what to fill actions in with, where their episodes cannot be fetched.
     usual: Mapping[str, Usual] | None = None
 
@@ -86,6 +88,13 @@ class Choice(msgspec.Struct):
         if options := list(map(copy, some)):
             self.share(options)
         return msgspec.structs.replace(self, options=options)
+
+    def pinned(self) -> "Choice":
+        """Returns itself, as a pinned model gives it."""
+        self.stop_trying()
+        self.is_pinned = True
+        self.remark = f"{self.remark} This model is pinned, so it learns nothing new.".lstrip()
+        return self
 
     def without(self, taken: Option) -> "Choice":
         """For the next slot."""

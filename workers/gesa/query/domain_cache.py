@@ -18,7 +18,7 @@ from gesa.join.rows import EpisodeRow
 from gesa.meaning.embedder import Embedder
 from gesa.meaning.meanings import Meanings, may_have_text
 from gesa.meaning.store import write_vectors
-from gesa.messages.events import fold
+from gesa.messages.events import Context, fold
 from gesa.messages.queries import RecommendQuery
 from gesa.messages.times import from_micros, now, to_micros
 from gesa.models.copy import Copy, Decider, copy_of
@@ -118,13 +118,13 @@ class DomainCache:
     def choose(self, query: RecommendQuery) -> Choice:
         """In a worker, a large domain answers from its last kept model, or its latest episodes, until it is read."""
         decider, query = self._pin(query)
-        return decider.choose(query) if decider else self._choose(self._read_for(query), query)
+        return decider.choose(query).pinned() if decider else self._choose(self._read_for(query), query)
 
     def copy(self, query: RecommendQuery) -> tuple[Choice, Hashable, Callable[[], Copy]]:
         """Returns a choice, what tells whether its model has changed, and a way to copy that model at once."""
         decider, query = self._pin(query)
         if decider:
-            return decider.choose(query), decider, lambda: decider.copy
+            return decider.choose(query).pinned(), decider, lambda: decider.copy
         choice, as_of = self._choose(domain := self._read_for(query), query), _as_of(query)
         return (
             choice,
@@ -154,7 +154,7 @@ class DomainCache:
     def choose_if_whole(self, query: RecommendQuery) -> Choice | None:
         decider, query = self._pin(query)
         if decider:
-            return decider.choose(query)
+            return decider.choose(query).pinned()
         domain = self._read_for(query)
         return None if domain.load else self._choose(domain, query)
 
@@ -232,12 +232,13 @@ class DomainCache:
                 self._forget(domain)
 
     def _pin(self, query: RecommendQuery) -> tuple[Decider | None, RecommendQuery]:
-        """A pinned model that is not kept is fitted again, as of its time."""
+        """A pinned model that is not kept is fitted again as of its time, unless too little is left from then."""
         if not (id := pin_of(self._settings, key := (query.scope, fold(query.context.domain)))):
             return None, query
         if decider := self.models.pinned(key, id, self._settings.domain(key[1])):
             return decider, query
-        return None, replace(query, as_of=from_micros(time_in(id, key) or 0))
+        then = RecommendQuery(Context(key[1]), scope=key[0], as_of=from_micros(time_in(id, key) or 0))
+        return None, replace(query, as_of=then.as_of) if self._read_for(then).policy.choose(then).fit else query
 
     def _choose(self, domain: _Domain, query: RecommendQuery) -> Choice:
         key, policy, own = domain.key, domain.policy, self._settings.domain(domain.key[1])
@@ -245,12 +246,17 @@ class DomainCache:
             self.models.resume(key, policy, own)
         domain.may_resume, choice = False, policy.choose(query)
         self.models.name(key, policy, choice, own, domain.read_at, _as_of(query))
-        if (id := pin_of(self._settings, key)) and choice.model != id:
+        self._measure(key)
+        if not (id := pin_of(self._settings, key)):
+            return choice
+        if _as_of(query) != time_in(id, key):
+            choice.warnings.append(f"Too little is left of the pinned model {id}, so the latest decides. Unpin it.")
+            return choice
+        if choice.model != id:
             choice.warnings.append(
                 f"The pinned model {id} is not kept, so it is fitted again on what is stored up to its time."
             )
-        self._measure(key)
-        return choice
+        return choice.pinned()
 
     def _read_for(self, query: RecommendQuery) -> _Domain:
         as_of = _as_of(query)

@@ -40,6 +40,7 @@ class _Edition(NamedTuple):
     usual: tuple[Usual, ...]
     warnings: tuple[str, ...]
     pin: str | None
+    is_pinned: bool  # a pin has no effect once its model's episodes are gone
     fresh_until: float
 
 
@@ -78,7 +79,7 @@ class Editions:
             return ModelReply(id, "model", terms, "")
         begun = (each for each in self._held.get(key, ()) if each.version == query.version)
         edition = next(begun, None) or self._current(key, settings, fetch)
-        terms = msgspec.structs.replace(terms, usual=edition.usual, warnings=edition.warnings)
+        terms = msgspec.structs.replace(terms, pinned=edition.is_pinned, usual=edition.usual, warnings=edition.warnings)
         start = (
             len(edition.body) if edition.version == query.have else query.offset * (edition.version == query.version)
         )
@@ -101,7 +102,7 @@ class Editions:
         if last and last.pin == pin and time.monotonic() < last.fresh_until:
             return last
         choice, state, copy = self._cache.copy(RecommendQuery(Context(key[1]), scope=key[0]))
-        if last and last.state == state:
+        if last and (last.state, last.pin) == (state, pin):
             return last
         if len(body := copy().to_bytes()) > MOST_BYTES:
             raise Refused("too_large", f"the model has {len(body):,} bytes; expected at most {MOST_BYTES:,}")
@@ -109,7 +110,15 @@ class Editions:
         usual = last.usual if last and is_same else _usual(choice.fit, key[0], fetch) if choice.fit else ()
         until = time.monotonic() + len(body) / _BYTES_A_SECOND
         edition = _Edition(
-            xxh3_64_hexdigest(body), body, state, choice.model, usual, tuple(choice.warnings), pin, until
+            xxh3_64_hexdigest(body),
+            body,
+            state,
+            choice.model,
+            usual,
+            tuple(choice.warnings),
+            pin,
+            choice.is_pinned,
+            until,
         )
         held[key] = [*held.pop(key, [])[-1:], edition]  # an erasure meanwhile has put another table in its place
         while len(held) > 1 and sum(len(each.body) for some in held.values() for each in some) > _HELD_BYTES:

@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from gesa.credentials import tls_context
 from gesa.errors import GesaError, SettingsError, StoreError
+from gesa.messages import times
 from gesa.settings import Settings
 from gesa.stores.failures import ResultTooLarge, explain
 from gesa.stores.native import Row, native_block, read_columns
@@ -171,8 +172,9 @@ class ClickHouse:
 
     def clock_lead(self) -> int:
         """Returns how many microseconds the server's clock is ahead of this machine's."""
-        before = time.time_ns() // 1000
-        return int(self.rows("SELECT toUnixTimestamp64Micro(now64(6))")[0][0]) - before if self._timeout else 0
+        before, sql = times.now(), "SELECT toUnixTimestamp64Micro(now64(6))"
+        # Asking an embedded engine would only add the time that the answer takes.
+        return (int(self.rows(sql)[0][0]) if self._timeout else time.time_ns() // 1000) - before
 
     def close(self) -> None:
         with self._turn:

@@ -187,7 +187,9 @@ async def _read_as_admin(request: web.Request, kind: type[M]) -> M:
     settings = request.app[CLIENT].blocking.settings
     if not settings.http_admin:
         raise Denied(
-            403, "forbidden", "erasing and configuring are off here; start the server with GESA_HTTP_ADMIN=true"
+            403,
+            "forbidden",
+            "erasing, pinning and configuring are off here; start the server with GESA_HTTP_ADMIN=true",
         )
     try:
         return msgspec.convert(parse(await request.read(), settings.limits.nesting), kind)

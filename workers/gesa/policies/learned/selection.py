@@ -31,6 +31,7 @@ from gesa.retrieval.features import Floats
 from gesa.settings import DomainSettings
 
 _CLEAR_LEAD, _TOLD_APART = 1.0, 1.645  # standard errors
+_VAGUE = 2  # times the leader's standard error
 _MOST_FROM_HISTORY = 1000
 
 
@@ -74,6 +75,12 @@ def select(
     def share(some: Sequence[Option]) -> None:
         share_out(some, soften(*bids_of(some)).tolist(), query.max_exploration)
 
+    def stop_trying() -> None:
+        """Optimism lasts until a try has taught something, which would be for ever."""
+        are_vague = ~is_judged | (errors > _VAGUE * errors[order[0]])
+        optimism[are_vague], trials[:] = parameters.CAUTION, 0
+        share(options)
+
     def explain(option: Option) -> Evidence:
         at, remark = places[option.action.type], ""
         action, catalogue = int(candidates.actions[at]), model.additive.catalogue
@@ -108,7 +115,7 @@ def select(
     untried = [actions[at].type for at in order[are_untried[order]].tolist()]
     choice = Choice(options, explain, is_clear, tied, remark, warnings, "episode", share=share, bids=bids_of, tune=tune)
     choice.position = lambda slot: float(model.positions[min(slot, len(model.positions) - 1)])
-    choice.fit = fit
+    choice.fit, choice.stop_trying = fit, stop_trying
     choice.untried = frozenset(untried)
     return choice
 
