@@ -80,7 +80,9 @@ def test_features_are_those_of_brute_force(open_store, seed):
 
 def test_whatever_the_times_one_revision_holds_at_most_and_the_order_does_not_show():
     def held(entries):
-        series = Timeline(entries).series["n"]
+        timeline = Timeline(entries[: (read := dice.randrange(len(entries) + 1))])
+        timeline.add(entries[read:])
+        series = timeline.series["n"]
         return [[series.entries[at].revision for at in series.held(time, ALWAYS)] for time in range(12)]
 
     dice = random.Random(0)

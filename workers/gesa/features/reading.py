@@ -70,10 +70,11 @@ class Reader:
             entries = self._episodes(scope, domain, subjects)
         else:
             entries = self._cold.facts.timelines(scope_key(scope), subjects, self.names, MOST_ENTRIES + 1)
-        found, timelines = map_reduce(entries, attrgetter("subject")), {each: Timeline() for each in wants}
-        for subject, own in found.items():
-            timeline = timelines[subjects[subject]]
-            timeline.give_up() if len(own) > MOST_ENTRIES else timeline.add(in_order(own))
+        found, timelines = map_reduce(entries, attrgetter("subject")), {}
+        for subject, want in subjects.items():
+            timelines[want] = Timeline(own := found.get(subject, ()))
+            if len(own) > MOST_ENTRIES:  # the read was cut short, though repeats may hide that
+                timelines[want].give_up()
         return timelines
 
     def _episodes(self, scope: str, domain: str, subjects: Collection[int]) -> list[Entry]:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Iterable
 from operator import attrgetter
 
 import numpy as np
+from more_itertools import map_reduce
 from numpy.typing import NDArray
 
 from gesa.join.facts.rows import ALWAYS, BOUNDS, CLEARS, Entry
@@ -19,12 +20,18 @@ _ENTRY_BYTES = 500  # beside its values
 class Series:
     """The entries of one name. A new one costs the same however many there are, and a look is one pass of NumPy."""
 
-    def __init__(self) -> None:
-        self.entries: list[Entry] = []
-        self._places: dict[str, list[int]] = {}  # by id, in the order of revisions
-        self._times, self._starts, self._ends = array("q"), array("q"), array("q")
-        self._clearing: list[int] = []
+    def __init__(self, entries: Iterable[Entry] = ()) -> None:
+        """Most ids have one revision, which needs no settling, so one of each is taken in at once."""
+        given = list(entries)
+        self.entries = firsts = list({each.id: each for each in reversed(given)}.values())
+        self._places = {each.id: [place] for place, each in enumerate(firsts)}  # in the order of revisions
+        self._times = array("q", [each.time for each in firsts])
+        self._starts = self._times[:]
+        self._ends = array("q", [ALWAYS if each.role == BOUNDS else _FOR_GOOD for each in firsts])
+        self._clearing = [place for place, each in enumerate(firsts) if each.role == CLEARS]
         self._columns: dict[Hashable, array[float]] = {}
+        for each in sorted(given, key=attrgetter("revision")) if len(given) > len(firsts) else ():
+            self.add(each)
 
     def add(self, entry: Entry) -> bool:
         """Returns whether it is new."""
@@ -92,9 +99,11 @@ class Timeline:
     """A subject's facts by name, or its episodes in one domain under the empty name."""
 
     def __init__(self, entries: Iterable[Entry] = ()) -> None:
-        self.series: dict[str, Series] = {}
-        self.size = self.nbytes = 0
-        self.add(entries)
+        self.series = dict(map_reduce(entries, attrgetter("name"), reducefunc=Series))
+        held = [entry for series in self.series.values() for entry in series.entries]
+        self.size, self.nbytes = len(held), _ENTRY_BYTES * len(held) + sum([len(each.payload) for each in held])
+        if self.is_too_long:
+            self.give_up()
 
     @property
     def is_too_long(self) -> bool:
