@@ -167,3 +167,13 @@ def test_a_restarted_worker_answers_from_the_last_kept_model_while_it_reads(stor
     assert choice.warnings == ["The domain is still being loaded, so this rests on its last kept model."]
     until(lambda: cache.tend(("", "d")) or not cache.choose(query).warnings)
     assert cache.choose(query).options[0].support == 750
+
+
+def test_a_candidate_keeps_a_model_of_its_own_under_extra(store):
+    teach(store, "a")
+    offered = {"type": "a", "model": "large"}
+    advised = store.recommend(CONTEXT, [offered])
+    assert (advised.strategy.model, dict(advised.strategy.extra)) == (advised.model, {"model": "large"})
+    store.pause("d")
+    given = store.recommend(CONTEXT, default=offered).strategy
+    assert (given.model, dict(given.extra)) == (None, {"model": "large"})

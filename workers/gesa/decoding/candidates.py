@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 from humanfriendly import InvalidTimespan, parse_timespan
+from msgspec.structs import replace
 
 from gesa.decoding import forms
 from gesa.decoding.limits import ECHO_BYTES, MOST_TUNED, Limits, check_size
@@ -25,7 +26,7 @@ def read_recommend(fields: dict[str, Any], limits: Limits) -> RecommendQuery:
     if isinstance(given := fields.get("candidates"), list):
         check_size("candidates", len(given), limits.candidates, "candidates")
     if plain := given and _plain(given):
-        query = msgspec.structs.replace(forms.read(fields | {"candidates": None}, RecommendQuery), candidates=plain)
+        query = replace(forms.read(fields | {"candidates": None}, RecommendQuery), candidates=plain)
     else:
         query = forms.read(fields, RecommendQuery)
     first: dict[str, tuple[int, Action]] = {}
@@ -54,7 +55,17 @@ def read_recommend(fields: dict[str, Any], limits: Limits) -> RecommendQuery:
         check_size("count", query.count, limits.slots, "slots")
         last_id = f"{query.episode_id}:{query.count - 1}" if query.count > 1 else ""
         check_size("the last slot's id", len(last_id.encode()), limits.id_bytes, "bytes")
+    if any(isinstance(each, Action) and each.model for each in (*query.candidates, query.default)):
+        candidates = query.candidates and tuple(map(_with_own_model, query.candidates))
+        return replace(query, candidates=candidates, default=query.default and _with_own_model(query.default))
     return query
+
+
+def _with_own_model(offered: str | Action) -> str | Action:
+    """A `model` in what is offered is the caller's own, such as a language model's name, so gesa's id must spare it."""
+    if isinstance(offered, str) or not offered.model:
+        return offered
+    return replace(offered, model=None, extra={**(offered.extra or {}), "model": offered.model})
 
 
 def seconds_within(query: RecommendQuery) -> float | None:
