@@ -96,3 +96,13 @@ def test_whatever_the_times_one_revision_holds_at_most_and_the_order_does_not_sh
         assert max(map(len, in_order)) <= 1
         assert in_order[-1] == [entries[-1].revision] * (entries[-1].role == COUNTS)
         assert held(dice.sample(entries * 2, 2 * len(entries))) == in_order
+
+
+def test_a_clearing_that_is_deleted_clears_nothing(open_store):
+    store = open_store(domains={"d": {"features": {"tickets": {"fact": "ticket", "take": "count"}}}})
+    fact, counts = {"name": "ticket", "subject": "ann"}, []
+    clearing = fact | {"id": "c", "timestamp": START + DAY, "clears": True}
+    for event in fact | {"id": "t", "timestamp": START}, clearing, clearing | {"revision": 2, "deleted": True}:
+        store.record_fact(event)
+        counts.append(store.recommend("d", ["x"], subject="ann", dry_run=True).features["tickets"])
+    assert counts == [1, 0, 1]

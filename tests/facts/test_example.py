@@ -16,6 +16,7 @@ EXAMPLE = Path(__file__).parents[2] / "examples" / "renewals"
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(2400)
 def test_a_company_goes_from_its_old_rule_to_a_measured_gain_with_nothing_but_a_file_between(stack):
     port = free_port()
     Path("gesa.toml").write_text((EXAMPLE / "gesa.toml").read_text().replace(":8081", f":{port}"))

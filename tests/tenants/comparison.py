@@ -119,12 +119,13 @@ class Comparison:
 
     def _check_models(self, client, expected):
         store, usable = ModelStore(client.clickhouse()), set()
+        stored = set(client.clickhouse().rows("SELECT domain, id FROM $db.models WHERE id != ''"))  # more may follow
         for scope, domain in product(SCOPES, DOMAINS):
             for row in store.kept(domain_digest(scope, domain)):
                 held = {(scope, unpack_id(id)) for each in store.read(row).fit.citable for id in each.ids.tolist()}
                 assert held and not held - expected.keys(), f"erased or foreign episodes in a model of {scope!r}"
                 usable.add((row.domain, row.id))
-        assert set(client.clickhouse().rows("SELECT domain, id FROM $db.models WHERE id != ''")) == usable
+        assert stored <= usable, "a model from before an erasure"
 
     def _check_tables(self, client, expected):
         clickhouse, held = client.clickhouse(), self._model.events()

@@ -373,7 +373,7 @@ def _read_any_outcome(fields: dict[str, Any]) -> Outcome | SubjectOutcome:
 def _read_fact(fields: dict[str, Any]) -> Fact:
     """A time or values under another name would be kept as the sender's own, and give wrong features silently."""
     fact = forms.read(fields, Fact)
-    if fact.subject is None and (fact.clears or not fact.deleted):
+    if fact.subject is None and not fact.deleted:
         raise Refused("invalid", "subject is missing; it is required")
     for name in sorted(fields.keys() - {*Fact.__struct_fields__, *Fact.__struct_encode_fields__}):
         meant = _MEANT_IN_A_FACT.get(name.replace("_", "").lower())

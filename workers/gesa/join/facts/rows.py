@@ -78,7 +78,7 @@ def rows_of(fact: Fact, body: bytes, record_time: int) -> tuple[StoredFact, Entr
     if fact.changed_at:
         changed = _known_at(to_micros(fact.changed_at), record_time)
         time = changed if fact.timestamp is None else min(time, changed)
-    role = CLEARS if fact.clears else BOUNDS if fact.deleted else COUNTS
+    role = BOUNDS if fact.deleted else CLEARS if fact.clears else COUNTS
     payload, digest = b"" if role else encode(fact.values or {}), xxh3_64_intdigest(body)
     return (
         StoredFact(
