@@ -26,7 +26,8 @@ def test_a_scope_leaves_the_tables_the_disk_and_the_models_and_stays_away(open_s
     kept = [episode for episode in exported(store) if episode["scope"] == "other"]
     assert not store.recommend(SECRET, scope=scope).cold_start
     clickhouse = store.clickhouse()
-    assert len(tables_that_hold(SECRET, clickhouse)) == 6
+    assert store.models(SECRET, scope=scope)
+    assert len(tables_that_hold(SECRET, clickhouse)) == 7
     assert files_that_hold(SECRET, tmp_path / "data")
 
     erasure = store.forget(scope=scope)
