@@ -1,7 +1,11 @@
 """A Bloom filter over one owner's slots, with all bits of a slot in one word."""
 
+from collections.abc import Mapping
+
 import numpy as np
 from numpy.typing import NDArray
+
+from gesa.join.ownership import OWNER_SHIFT
 
 Slots = NDArray[np.uint64]
 
@@ -37,6 +41,15 @@ class BloomFilter:
     def _word_of(self, slots: Slots) -> NDArray[np.int64]:
         """A slot's lower 48 bits are a hash already. Slots in order give words in order, which loads quickly."""
         return (((slots >> np.uint64(16)) & _TOP_HALF) * np.uint64(len(self._words)) >> np.uint64(32)).view(np.int64)
+
+
+def may_exist(slots: Slots, filters: Mapping[int, BloomFilter]) -> NDArray[np.bool_]:
+    """The filters are by owner. Any slot may exist whose owner has none."""
+    owner_of, maybe = slots >> np.uint64(OWNER_SHIFT), np.ones(len(slots), np.bool_)
+    for owner, known in filters.items():
+        own = owner_of == owner
+        maybe[own] = known.may_hold(slots[own])
+    return maybe
 
 
 def _bits_of(slots: Slots) -> Slots:

@@ -17,7 +17,7 @@ import numpy as np
 
 from gesa import metrics
 from gesa.errors import Unavailable
-from gesa.join.bloom_filter import BloomFilter, Slots
+from gesa.join.bloom_filter import BloomFilter, Slots, may_exist
 from gesa.join.facts.owned_store import OwnedFactStore
 from gesa.join.lone_actions import LoneActions
 from gesa.join.ownership import OWNER_SHIFT
@@ -75,10 +75,7 @@ class OwnedStore(JoinStore):
     def find(self, slots: Collection[int]) -> list[StoredEvent]:
         self._verify()
         wanted = np.fromiter(slots, np.uint64, len(slots))
-        owner_of, maybe = wanted >> np.uint64(OWNER_SHIFT), np.ones(len(wanted), np.bool_)
-        for owner, known in self._known.items():
-            own = owner_of == owner
-            maybe[own] = known.slots.may_hold(wanted[own])
+        maybe = may_exist(wanted, {owner: known.slots for owner, known in self._known.items()})
         self._absent.update(wanted[~maybe].tolist())
         found, unknown = self._recent.take(wanted[maybe].tolist())
         metrics.LOOKUPS.labels("memory").inc(len(wanted) - len(unknown))

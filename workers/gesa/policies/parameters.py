@@ -68,8 +68,9 @@ class Filler:
         self._precedents, self._heat, self._dice = precedents, heat, dice
         pool = [at for at, each in enumerate(precedents) if each.success] or list(range(len(precedents)))
         middle = sorted(precedents[at].reward for at in pool)[len(pool) // 2] if pool else 0
-        self._good = [at for at in pool if precedents[at].reward >= middle][: max(nearest, _LEAST_AGREEING)]
-        self._good, self._is_strict = list(range(len(precedents))) if is_strict else self._good, is_strict
+        good = [at for at in pool if precedents[at].reward >= middle][: max(nearest, _LEAST_AGREEING)]
+        self._good = list(range(len(precedents))) if is_strict else good
+        self._is_strict = is_strict
         self._tested = 0
         self._tuned: Container[str] = ()
 

@@ -10,7 +10,7 @@ from itertools import pairwise
 import msgspec
 import numpy as np
 
-from gesa.join.bloom_filter import BloomFilter
+from gesa.join.bloom_filter import BloomFilter, may_exist
 from gesa.join.facts.rows import Entry, StoredFact
 from gesa.join.facts.store import FactStore
 from gesa.join.ownership import OWNER_SHIFT
@@ -40,10 +40,7 @@ class OwnedFactStore(FactStore):
     def find(self, spans: Mapping[int, Span]) -> list[StoredFact]:
         self._verify()
         wanted = np.fromiter(spans, np.uint64, len(spans))
-        owner_of, maybe = wanted >> np.uint64(OWNER_SHIFT), np.ones(len(wanted), np.bool_)
-        for owner, known in self._known.items():
-            own = owner_of == owner
-            maybe[own] = known.slots.may_hold(wanted[own])
+        maybe = may_exist(wanted, {owner: known.slots for owner, known in self._known.items()})
         return super().find({slot: spans[slot] for slot in wanted[maybe].tolist()})
 
     def add(self, facts: Sequence[StoredFact], entries: Sequence[Entry] = ()) -> None:
