@@ -8,6 +8,7 @@ from benchmarks import (
     bystander,
     clients,
     dashboard,
+    decisions,
     facts,
     join,
     latency,
@@ -23,6 +24,9 @@ from benchmarks import (
 from gesa.local.stack import local_stack
 
 PARTS = {
+    "loop": decisions.measure_loop,
+    "decisions": decisions.measure_backlog,
+    "sharing": decisions.measure_sharing,
     "life": join.measure_life,
     "parts": join.measure_parts,
     "subjects": join.measure_subjects,

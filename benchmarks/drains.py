@@ -55,7 +55,7 @@ def run(stack, contender, workload, stages, store=None, **sending):
         for names in stages:
             worker = contender.start(stack, installation, workload)
             costs.append(
-                drain(stack, installation, worker, lambda names=names: workload.send(installation, names, **sending))
+                drain(stack, installation, [worker], lambda names=names: workload.send(installation, names, **sending))
             )
             worker.stop(30)
         workload.check(record.value() for record in installation.records("episodes", published))
@@ -67,10 +67,11 @@ def run(stack, contender, workload, stages, store=None, **sending):
         return [(cost if contender.table else cost._replace(engine=0, redis=0), events) for cost, events in costs]
 
 
-def drain(stack, installation, worker, send, group=None, names=BOTH):
+def drain(stack, installation, workers, send, group=None, names=BOTH):
     """Until the input is committed, and the merges that it caused have ended."""
     wait_for_merges(installation)
-    worker.process.send_signal(signal.SIGSTOP)
+    for worker in workers:
+        worker.process.send_signal(signal.SIGSTOP)
     events, inputs, ends = send(), installation.partitions(*names), installation.ends(*names)
 
     def committed():
@@ -78,8 +79,9 @@ def drain(stack, installation, worker, send, group=None, names=BOTH):
         offsets = {(each.topic, each.partition): max(each.offset, 0) for each in offsets}
         return all(offsets[place] >= end for place, end in ends.items()) and offsets == installation.ends(*names)
 
-    meter = Meter(stack, worker)
-    worker.process.send_signal(signal.SIGCONT)
+    meter = Meter(stack, *workers)
+    for worker in workers:
+        worker.process.send_signal(signal.SIGCONT)
     meter.watch(committed)
     wall = meter.cost(events).wall
     wait_for_merges(installation)

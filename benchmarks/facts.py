@@ -119,7 +119,7 @@ def _measure_decisions(stack, installation, options, dice):
         if has_news:
             _send(installation, [each[1:] for each in subjects])
             until(lambda: client.status().lag == 0)
-        return drain(stack, installation, worker, send, group, ("queries",))[0].all_in
+        return drain(stack, installation, [worker], send, group, ("queries",))[0].all_in
 
     active = [f"c{at}" for at in range(_QUERIES)]
     ask(None)

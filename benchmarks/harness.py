@@ -33,8 +33,8 @@ class Cost(NamedTuple):
 
 
 class Meter:
-    def __init__(self, stack, worker):
-        self._processes = [psutil.Process(child.process.pid) for child in (worker, stack.clickhouse, stack.redis)]
+    def __init__(self, stack, *workers):
+        self._processes = [psutil.Process(child.process.pid) for child in (*workers, stack.clickhouse, stack.redis)]
         self._began = self._read()
         self._peak = 0
 
@@ -50,7 +50,8 @@ class Meter:
         return Cost(*spent, self._peak / 1e6)
 
     def _read(self):
-        return [time.monotonic(), *(sum(process.cpu_times()[:2]) for process in self._processes)]
+        *workers, engine, redis = (sum(process.cpu_times()[:2]) for process in self._processes)
+        return [time.monotonic(), sum(workers), engine, redis]
 
 
 @contextmanager

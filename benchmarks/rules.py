@@ -63,7 +63,7 @@ def measure_decisions(stack, options):
             worker, began = installation.start("query", env={"GESA_SESSION_TIMEOUT": "60"}), time.monotonic()
             until(lambda: not _is_blind(client, people), 600, "the limits to be counted")
             ready = time.monotonic() - began
-            costs = [drain(stack, installation, worker, send, group, ("queries",))[0] for _ in range(options.rounds)]
+            costs = [drain(stack, installation, [worker], send, group, ("queries",))[0] for _ in range(options.rounds)]
             memory = psutil.Process(worker.process.pid).memory_info().rss / 1e6
             rows.append([name, np.median([each.all_in for each in costs]), memory, ready])
             worker.stop(30)

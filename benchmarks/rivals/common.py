@@ -19,6 +19,16 @@ def tell(state):
     print(state, file=sys.__stdout__, flush=True)
 
 
+def by_id(half, state):
+    waiting = state.get("waiting")
+    if waiting is None:
+        state.set("waiting", half)
+        return None
+    state.delete("waiting")
+    action, outcome = (half, waiting) if "id" in half else (waiting, half)
+    return action | {"outcome": outcome}
+
+
 class Stores:
     def __init__(self):
         self.written = 0

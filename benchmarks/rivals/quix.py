@@ -10,17 +10,7 @@ from quixstreams.models import Serializer
 from quixstreams.sinks import BaseSink
 from quixstreams.utils.json import dumps
 
-from benchmarks.rivals.common import ACTIONS, GROUP, KAFKA, OUTCOMES, OUTPUT, Stores, tell
-
-
-def by_id(half, state):
-    waiting = state.get("waiting")
-    if waiting is None:
-        state.set("waiting", half)
-        return None
-    state.delete("waiting")
-    action, outcome = (half, waiting) if "id" in half else (waiting, half)
-    return action | {"outcome": outcome}
+from benchmarks.rivals.common import ACTIONS, GROUP, KAFKA, OUTCOMES, OUTPUT, Stores, by_id, tell
 
 
 def in_parts(event, state):

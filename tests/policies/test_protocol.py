@@ -43,5 +43,5 @@ def test_every_policy_keeps_the_protocol(store, rows):
         assert first.keys() <= set(QUERY.candidates) and first["a"] == max(first.values()), name
         assert first == pytest.approx(distribution(in_order)) == distribution(shuffled), name
         choice = in_order.choose(QUERY)
-        cited = {each.id for each in choice.explain(choice.options[0]).citations}
+        cited = set(choice.explain(choice.options[0]).ids)
         assert cited <= {row.id for row in rows if row.action_type == "a"}, name

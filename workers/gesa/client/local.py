@@ -136,7 +136,7 @@ class Local:
             )
         if len(self._unreported) >= _MOST_UNREPORTED:
             raise Unavailable(f"{_MOST_UNREPORTED:,} recommendations under the holdout wait to be reported")
-        choice = decider.choose(query) if decider and not terms.paused else cold_start(query)
+        choice = decider.choose_all([query])[0] if decider and not terms.paused else cold_start(query)
         choice = choice.pinned() if terms.pinned else choice
         choice.usual = {each.action.type: each for each in terms.usual}
         choice.warnings[:] = dict.fromkeys([*choice.warnings, *terms.warnings])

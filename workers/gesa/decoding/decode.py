@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 import msgspec
 
 from gesa.decoding import forms
-from gesa.decoding.candidates import read_recommend
+from gesa.decoding.candidates import read_plain_recommend, read_recommend
 from gesa.decoding.dates import spell_out_dates, with_stored_epochs
 from gesa.decoding.envelopes import parse, unwrap
 from gesa.decoding.limits import MOST_DIMENSIONS, Limits, check_nesting, check_size
@@ -273,6 +273,23 @@ def read_query(fields: dict[str, Any], limits: Limits) -> Query:
     if not isinstance(kind, str) or kind not in QUERY_KINDS:
         forms.refuse("kind", kind, "one of " + ", ".join(QUERY_KINDS))
     query: Query = read_recommend(fields, limits) if kind == "recommend" else forms.read(fields, QUERY_KINDS[kind])
+    _check_query(query, limits)
+    return query
+
+
+def read_plain_query(json: bytes, limits: Limits) -> RecommendQuery | None:
+    """Returns what `read_query` would, for a `recommend` query that is surely fine as it is; else None."""
+    try:
+        if len(json) <= limits.event_bytes and (query := read_plain_recommend(json, limits)):
+            check_nesting(json, limits.nesting)
+            _check_query(query, limits)
+            return query
+    except Refused:
+        pass
+    return None
+
+
+def _check_query(query: Query, limits: Limits) -> None:
     check_size("id", len((query.id or "").encode()), limits.id_bytes, "bytes")
     if isinstance(query, GetQuery | RecommendQuery):
         check_size("episodeId", len((query.episode_id or "").encode()), limits.id_bytes, "bytes")
@@ -286,7 +303,6 @@ def read_query(fields: dict[str, Any], limits: Limits) -> Query:
             check_size("an exposure's id", len(each.id.encode()), limits.id_bytes, "bytes")
             check_size("an exposure's subject", len(each.subject.encode()), limits.name_bytes, "bytes")
     check_size("scope", len(query.scope.encode()), limits.name_bytes, "bytes")
-    return query
 
 
 def carried_outcomes(action_json: bytes, action: ActionEvent) -> list[tuple[bytes, Outcome]]:

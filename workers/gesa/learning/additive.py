@@ -6,8 +6,8 @@ import numpy as np
 
 from gesa.learning import parameters as p
 from gesa.learning.catalogue import Catalogue, fit_catalogue
-from gesa.learning.dataset import Features, Flags, Floats, Indices, Matrix
-from gesa.learning.effects import Design, Keys, Table, choose_tables, fit_table
+from gesa.learning.dataset import Features, Flags, Floats, Indices, Matrix, rowwise
+from gesa.learning.effects import Design, Keys, Table, choose_tables, fit_table, keys_of
 from gesa.learning.regression import Prior, Ridge, fit_ridge
 
 
@@ -30,6 +30,14 @@ class Spreads(NamedTuple):
     variances: Floats  # the same
 
 
+class Step(NamedTuple):
+    """A Bayesian update by some decisions."""
+
+    spreads: Spreads
+    shifts: Floats  # (decisions, targets): estimates move by these, times their covariance with each decision
+    precisions: Floats  # (decisions, decisions): their variances shrink by this
+
+
 class Additive(NamedTuple):
     """Its estimates are by context and action."""
 
@@ -39,23 +47,30 @@ class Additive(NamedTuple):
     catalogue: Catalogue | None
     of_catalogue: Ridge | None
 
-    def predict(self, inputs: Inputs) -> tuple[Floats, Floats, Floats]:
+    def predict(self, inputs: Inputs, step: Step | None) -> tuple[Floats, Floats, Floats]:
         """Returns the targets, the first's variance that bears on the choice between actions, and the rest of it."""
         targets, own, shared = self.ridge.predict(inputs.columns, self._groups(inputs.actions))
-        for table in self.tables:
-            places, counts = (
-                table.places(table.keys(inputs.values[..., None], inputs.actions)),
-                self._has(table, inputs),
-            )
-            targets += table.means[places] * counts[..., None]
-            (own if table.is_by_action else shared)[:] += table.variances[places] * counts
-        if self.catalogue and self.of_catalogue:
+        keys = keys_of(self.tables, inputs.values, inputs.actions)
+        lacks = np.isnan(inputs.values[: len(self.are_usual)]).T & self.are_usual
+        lacks_any = lacks.any()
+        for table, own_keys in zip(self.tables, keys, strict=True):
+            places = table.places(own_keys)
+            means, variances = table.means.take(places, 0), table.variances.take(places)
+            if lacks_any:  # a table is left out where a query lacks a feature that every row has
+                left_out = lacks[:, [each.feature for each in table.factors]].any(1)
+                means[left_out], variances[left_out] = 0, 0
+            targets += means
+            (own if table.is_by_action else shared)[:] += variances
+        loads = self.catalogue.loads(inputs.columns) if self.catalogue else None
+        if loads is not None and self.of_catalogue:
             apart = inputs.described - (mean := inputs.described.mean(0))
-            for at, loads in enumerate(map(self.catalogue.loads, inputs.columns)):
-                covariance = loads.T @ self.of_catalogue.covariances[0] @ loads
-                targets[at] += inputs.described @ (loads.T @ self.of_catalogue.coefficients[0])
-                own[at] += ((apart @ covariance) * apart).sum(1)
-                shared[at] += mean @ covariance @ mean
+            covariances = loads @ self.of_catalogue.covariances[0] @ loads.mT
+            targets += inputs.described @ (loads @ self.of_catalogue.coefficients[0])
+            own += np.vecdot(apart @ covariances, apart)
+            shared += np.vecdot(mean @ covariances, mean)[:, None]
+        if step:
+            shifts, explained = self._moved_by(step, inputs, keys, loads)
+            return targets + shifts, np.maximum(own - explained, 1e-8), shared
         return targets, own, shared
 
     def explain(self, decisions: Inputs) -> tuple[Floats, Spreads, Floats]:
@@ -79,23 +94,29 @@ class Additive(NamedTuple):
             covariance += terms @ spreads.T
         return targets, Spreads(decisions.actions, own, spreads, keys, variances), covariance
 
-    def covariances(self, inputs: Inputs, spreads: Spreads) -> Floats:
-        """Returns an array of shape (contexts, actions, the decisions of `spreads`)."""
-        found = inputs.columns[:, None, : len(self.ridge.own)] @ spreads.own.T
-        found = found * (inputs.actions[:, None] == spreads.actions)
-        for table, keys, variances in zip(self.tables, spreads.keys, spreads.variances, strict=True):
-            found += (table.keys(inputs.values[..., None], inputs.actions)[..., None] == keys) * variances
-        for at, loads in enumerate(map(self.catalogue.loads, inputs.columns) if self.catalogue else ()):
-            found[at] += inputs.described @ (spreads.terms @ loads).T
-        return np.asarray(found)
+    def _moved_by(self, step: Step, inputs: Inputs, keys: Keys, loads: Floats | None) -> tuple[Floats, Floats]:
+        """Returns how far the step shifts each estimate, and how much of its variance that explains.
+
+        An estimate's covariance with a decision has a part that only the decision's own action has, and a part of low
+        rank that all have. Kept apart, they cost no product for each action.
+        """
+        (spreads, shifts, precisions), count = step, len(inputs.columns)
+        is_own = inputs.actions[:, None] == spreads.actions
+        own = rowwise(inputs.columns[:, : len(self.ridge.own)].astype(np.float64), spreads.own.T)
+        common = np.zeros((count, 1, len(spreads.actions)))
+        matches = (keys.take(is_own.argmax(0), 2) == spreads.keys[:, None]) * spreads.variances[:, None]
+        for table, each in zip(self.tables, matches, strict=True):
+            (own if table.is_by_action else common[:, 0])[:] += each
+        described: Floats = np.concatenate((np.ones((len(is_own), 1)), inputs.described), 1)
+        common = common if loads is None else np.concatenate((common, loads @ spreads.terms.T), 1)
+        pulled, within = common @ precisions, rowwise(own, precisions * (spreads.actions[:, None] == spreads.actions))
+        parts = np.concatenate((np.broadcast_to(shifts.T, (count, *shifts.T.shape)), within[:, None], pulled), 1)
+        sums, width = is_own.astype(np.float64) @ (parts * own[:, None]).mT, shifts.shape[1]
+        crossed = described @ (pulled @ common.mT) + 2 * sums[..., width + 1 :]
+        return sums[..., :width] + described @ (common @ shifts), sums[..., width] + np.vecdot(crossed, described)
 
     def _groups(self, actions: Indices) -> Indices:
         return np.where(actions < 0, last := len(self.ridge.coefficients) - 1, np.minimum(actions, last))
-
-    def _has(self, table: Table, inputs: Inputs) -> Flags:
-        """A table is left out where a query lacks a feature that every row has."""
-        features = [each.feature for each in table.factors]
-        return np.asarray(~(np.isnan(inputs.values[features]).T & self.are_usual[features]).any(1, keepdims=True))
 
 
 class Fitted(NamedTuple):

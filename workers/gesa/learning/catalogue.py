@@ -32,10 +32,10 @@ class Catalogue(NamedTuple):
     def terms(self, columns: Matrix, described: Matrix) -> Matrix:
         return columns[:, self.of_context] * described[:, self.of_action]
 
-    def loads(self, row: Matrix) -> Floats:
-        """Returns the matrix that takes any action's columns to its terms in the context that has this row."""
-        loads = np.zeros((len(self.of_action), self.latest.shape[1]))
-        loads[np.arange(len(loads)), self.of_action] = row[self.of_context]
+    def loads(self, columns: Matrix) -> Floats:
+        """Returns for each context the matrix that takes any action's columns to its terms."""
+        loads = np.zeros((len(columns), self.latest.shape[1], len(self.of_action)))
+        loads[:, self.of_action, np.arange(len(self.of_action))] = columns[:, self.of_context]
         return loads
 
 

@@ -1,6 +1,6 @@
 """What a learner is given. Every decision is a row, whether or not anything has been heard of it."""
 
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,6 +58,9 @@ class Contexts(NamedTuple):
     values: Floats  # (features, queries)
     embeddings: Matrix  # (queries, dimensions); NaN where there is none
 
+    def take(self, which: Indices | slice) -> "Contexts":
+        return Contexts(self.values[:, which], self.embeddings[which])
+
 
 class Candidates(NamedTuple):
     """The actions to predict for."""
@@ -91,6 +94,11 @@ class Dataset(NamedTuple):
     @property
     def are_answered(self) -> Flags:
         return np.bincount(self.news.rows, minlength=len(self.actions)) > 0
+
+
+def rowwise(rows: NDArray[Any], matrix: NDArray[Any]) -> NDArray[Any]:
+    """Returns `rows @ matrix` as one product for each row, so that no row's rounding depends on which others came."""
+    return np.asarray((rows[:, None] @ matrix)[:, 0])
 
 
 def rank_from_last(groups: Indices) -> Indices:

@@ -51,12 +51,30 @@ class Table(NamedTuple):
         """Returns a hash of the cell, for contexts and actions whose shapes broadcast."""
         keys = actions.astype(np.uint64) * self.is_by_action
         for factor in self.factors:
-            keys = (keys ^ keys >> 29) * _MIXER + factor.levels(values).view(np.uint64)
+            keys = _mix(keys, factor.levels(values).view(np.uint64))
         return keys
 
     def places(self, keys: Keys) -> Indices:
-        found = np.minimum(self.cells.searchsorted(keys), len(self.cells) - 1)
-        return np.where(self.cells[found] == keys, found, -1)
+        found = self.cells.searchsorted(keys)
+        return np.where(self.cells.take(found, mode="clip") == keys, found, -1)
+
+
+def keys_of(tables: Sequence[Table], values: Floats, actions: Indices) -> Keys:
+    """Returns what `Table.keys` would, by table, context and action."""
+    factors = [table.factors[at] for at in (0, -1) for table in tables]
+    own = values.take([each.feature for each in factors], 0)
+    levels = np.array(
+        [at if each.edges is None else each.edges.searchsorted(at) for each, at in zip(factors, own, strict=True)],
+        float,
+    )
+    first, second = np.where(own != own, -np.inf, levels + 0.0).view(np.uint64).reshape(2, len(tables), own.shape[1], 1)
+    flags = np.array([(each.is_by_action, len(each.factors) > 1) for each in tables], bool).reshape(-1, 2, 1, 1)
+    keys = _mix(actions.astype(np.uint64) * flags[:, 0], first)
+    return np.where(flags[:, 1], _mix(keys, second), keys)
+
+
+def _mix(keys: Keys, levels: Keys) -> Keys:
+    return (keys ^ keys >> 29) * _MIXER + levels
 
 
 class Design(NamedTuple):

@@ -1,6 +1,7 @@
 """Raw features of any scale and type, with gaps, as the columns of a regression."""
 
 from bisect import bisect
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,11 @@ class Basis(NamedTuple):
     centre: Matrix
     axes: Matrix  # (dimensions, components), scaled to a mean variance of 1
 
-    def values(self, contexts: Contexts) -> Floats:
+    def values(self, contexts: Contexts, multiply: Callable[[Matrix, Matrix], Matrix] = np.matmul) -> Floats:
         """Returns the features' values, followed by the components."""
         if not self.axes.size:
             return contexts.values
-        return np.concatenate((contexts.values, ((contexts.embeddings - self.centre) @ self.axes).T))
+        return np.concatenate((contexts.values, multiply(contexts.embeddings - self.centre, self.axes).T))
 
 
 def fit_basis(embeddings: Matrix) -> Basis:

@@ -13,6 +13,8 @@ from gesa.learning import parameters as p
 from gesa.learning.dataset import Floats, Indices, Matrix, rank_from_last
 from gesa.learning.effects import Design
 
+_LEVELS_AT_ONCE = 5
+
 
 class Forest(NamedTuple):
     """The nodes of all the trees. A leaf is its own child."""
@@ -27,13 +29,26 @@ class Forest(NamedTuple):
     def mix(self, columns: Matrix, actions: Indices, predicted: Floats) -> Floats:
         """`predicted` has the targets by context and action."""
         have = np.flatnonzero(self.roots[actions, 0] >= 0)
-        nodes, rows = np.tile(self.roots[actions[have]], (len(columns), 1, 1)), np.arange(len(columns))[:, None, None]
-        last = nodes - 1
-        while (nodes != last).any():
-            last, nodes = nodes, self.children[nodes, (columns[rows, self.axes[nodes]] > self.thresholds[nodes]) * 1]
-        mixed = predicted.copy()
-        mixed[:, have, :2] += self.share * (self.values[nodes].mean(2) - predicted[:, have, :2])
+        roots = self.roots[actions[have]]
+        # A tree's contexts come together, so that its nodes stay in the processor's cache.
+        starts = np.arange(0, columns.size, columns.shape[1])
+        leaves = self._descend(columns.ravel(), np.tile(starts, roots.size), roots.repeat(len(columns)))
+        values = self.values.take(leaves, 0).reshape(*roots.shape, len(columns), 2)
+        means, mixed = values.sum(1).swapaxes(0, 1) / roots.shape[1], predicted.copy()
+        mixed[:, have, :2] += self.share * (means - predicted[:, have, :2])
         return mixed
+
+    def _descend(self, values: Matrix, starts: Indices, nodes: Indices) -> Indices:
+        """Returns the leaf below each node, for the context whose columns begin at its start in `values`."""
+        leaves, places = nodes.copy(), np.arange(len(nodes))
+        while len(places):
+            for _ in range(_LEVELS_AT_ONCE):
+                goes_right = values.take(starts + self.axes.take(nodes)) > self.thresholds.take(nodes)
+                nodes = self.children.take(nodes + nodes + goes_right).astype(np.intp)
+            leaves[places] = nodes
+            going = (self.children.take(nodes + nodes) != nodes).nonzero()[0]
+            places, starts, nodes = places.take(going), starts.take(going), nodes.take(going)
+        return leaves
 
 
 def fit_forest(

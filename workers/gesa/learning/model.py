@@ -1,20 +1,24 @@
 """A fitted model. It is a value: nothing changes it, and it holds only arrays, numbers and names."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from gesa.learning import parameters as p
-from gesa.learning.additive import Additive, Inputs, Spreads
-from gesa.learning.dataset import Candidates, Contexts, Dataset, Flags, Floats, Indices
+from gesa.learning.additive import Additive, Inputs, Spreads, Step
+from gesa.learning.dataset import Candidates, Contexts, Dataset, Flags, Floats, Indices, Matrix, rowwise
 from gesa.learning.delays import Delays
 from gesa.learning.encoding import Basis, Encoder
 from gesa.learning.forest import Forest
-from gesa.learning.neighbours import Kernel, Neighbours, closeness
+from gesa.learning.neighbours import Kernel, Neighbours, Places, closeness
 from gesa.learning.rewards import BULK, SUCCESS, Calibration, Scale, Tail
 from gesa.learning.timeline import Timeline
 from gesa.learning.tuning import Trials
 from gesa.learning.values import decode, encode, freeze
+
+# These bound the memory that a batch takes, and keep its distances in the processor's cache.
+_PAIRS_AT_ONCE, _DESCRIBED_AT_ONCE, _PLACES_AT_ONCE = 2560, 8, 32
 
 
 class Prediction(NamedTuple):
@@ -30,9 +34,9 @@ class Prediction(NamedTuple):
 class Update(NamedTuple):
     """What has been heard since the fit."""
 
-    spreads: Spreads
-    shifts: Floats  # (decisions, targets): estimates move by these, times their covariance with each decision
-    precisions: Floats  # (decisions, decisions): their variances shrink by this
+    spreads: Spreads  # these three are a Step
+    shifts: Floats
+    precisions: Floats
     neighbours: Neighbours
 
 
@@ -73,26 +77,25 @@ class Model(NamedTuple):
         return decode(packed, Model)
 
     def predict(self, contexts: Contexts, candidates: Candidates) -> Prediction:
-        """Predicts for every pair of a context and a candidate."""
-        inputs, actions, kernel = self.encode(contexts, candidates), candidates.actions, self.kernel
-        targets, variances, shared = self.additive.predict(inputs)
-        if self.update:
-            covariances = self.additive.covariances(inputs, self.update.spreads)
-            targets += covariances @ self.update.shifts
-            variances = np.maximum(variances - ((covariances @ self.update.precisions) * covariances).sum(2), 1e-8)
+        """Predicts for every pair of a context and a candidate. A context gets the same bits alone as among others."""
+        size = max(_PAIRS_AT_ONCE // len(candidates.actions), 1) if not self.additive.catalogue else _DESCRIBED_AT_ONCE
+        if len(contexts.embeddings) > size:
+            spans = (slice(start, start + size) for start in range(0, len(contexts.embeddings), size))
+            parts = (self.predict(contexts.take(each), candidates) for each in spans)
+            return Prediction._make(map(np.concatenate, zip(*parts, strict=True)))
+        inputs, actions, kernel, update = (
+            self.encode(contexts, candidates),
+            candidates.actions,
+            self.kernel,
+            self.update,
+        )
+        targets, variances, shared = self.additive.predict(inputs, update and Step._make(update[:3]))
         known = np.where((actions < 0) | (actions >= len(self.scatter)), -1, actions)
         errors = (variances + shared) * self.scatter[known] * p.WIDENING
 
-        places = kernel.metric.place(inputs.values, inputs.columns)
-        distances = kernel.metric.between(places, self.neighbours.places)
-        near, by_chance, spread = self.neighbours.survey(distances, actions)
+        near, by_chance, spread, *sums = self._around(kernel.metric.place(inputs.values, inputs.columns), actions)
         if kernel.gain:
-            sums, successes = self.neighbours.sums(closeness(distances, kernel.width), actions)
-            if self.update:
-                later = self.update.neighbours
-                more = later.sums(closeness(kernel.metric.between(places, later.places), kernel.width), actions)
-                sums, successes = sums + more[0], successes + more[1]
-            targets, share = kernel.correct(sums, successes, targets)
+            targets, share = kernel.correct(sums[0], sums[1], targets)
             variances = (variances + p.LOCAL_VARIANCE * kernel.gain) * share
         targets = self.forest.mix(inputs.columns, known, targets) if self.forest else targets
         are_untried = (near == 0) & (by_chance >= p.FEW_LIKE)
@@ -110,6 +113,22 @@ class Model(NamedTuple):
         chances = self.calibration.chances(offsets[SUCCESS] + slope * targets[..., SUCCESS])
         return Prediction(means * unit, variances, 1.96 * slope * unit * np.sqrt(errors), chances, are_untried)
 
+    def _around(self, places: Places, actions: Indices) -> list[NDArray[Any]]:
+        """Returns the neighbours' survey and, if the kernel counts, their sums."""
+        metric, width, parts = self.kernel.metric, self.kernel.width, list[list[NDArray[Any]]]()
+        for start in range(0, len(places.norms), _PLACES_AT_ONCE):
+            distances = metric.between(
+                places.take(slice(start, start + _PLACES_AT_ONCE)), self.neighbours.places, rowwise
+            )
+            parts.append([*self.neighbours.survey(distances, actions)])
+            parts[-1] += self.neighbours.sums(closeness(distances, width), actions) if self.kernel.gain else ()
+        found = parts[0] if len(parts) == 1 else [*map(np.concatenate, zip(*parts, strict=True))]
+        if self.update and self.kernel.gain:
+            later = self.update.neighbours
+            sums, successes = later.sums(closeness(metric.between(places, later.places, rowwise), width), actions)
+            found[3:] = found[3] + sums, found[4] + successes
+        return found
+
     def optimism(self, actions: Indices) -> Floats:
         """Returns it in standard errors. What is being found out already needs no further tries.
 
@@ -122,15 +141,23 @@ class Model(NamedTuple):
     def trial_shares(self, actions: Indices) -> Floats:
         return self.timeline.trials[np.minimum(actions, len(self.scatter) - 1)]
 
-    def nearest(self, context: Contexts, action: int) -> list[tuple[Indices, Floats]]:
-        """Returns the rows that took the action, with their log scores: those fitted, and then any of the update."""
-        values, found = self.basis.values(context), []
-        place = self.kernel.metric.place(values, self.encoder.columns(values))
+    def place(self, contexts: Contexts) -> Places:
+        values = self.basis.values(contexts, rowwise)
+        return self.kernel.metric.place(values, self.encoder.columns(values))
+
+    def remoteness(self, places: Places, action: int) -> list[tuple[Indices, Matrix]]:
+        """Returns the rows that took the action, and by place the negative logarithms of their scores as citations.
+
+        Those fitted come first, and then any of the update.
+        """
+        found = []
         for each in [self.neighbours, *([self.update.neighbours] if self.update else [])]:
-            span = slice(*each.actions.searchsorted([action, action + 1]))
-            distances = self.kernel.metric.between(place, each.places.take(span))[0]
-            weights = np.maximum(each.evidence[0, span], 1e-9) if each is self.neighbours else 1
-            found.append((each.rows[span], np.log(weights) / 2 - p.CITATION_SHARPNESS * distances.astype(float)))
+            span = slice(*each.actions.searchsorted([action, action + 1]).tolist())
+            costs = self.kernel.metric.between(places, each.places.take(span), rowwise)
+            costs *= p.CITATION_SHARPNESS
+            if each is self.neighbours:
+                costs -= np.log(np.maximum(each.evidence[0, span], 1e-9)) / 2
+            found.append((each.rows[span], costs))
         return found
 
     def learn(self, later: Dataset, elapsed: float) -> "Model":
@@ -181,7 +208,7 @@ class Model(NamedTuple):
         return changed._replace(update=freeze(Update(spreads, shifts, inverse * weights, neighbours)))
 
     def encode(self, contexts: Contexts, candidates: Candidates) -> Inputs:
-        values, catalogue = self.basis.values(contexts), self.additive.catalogue
+        values, catalogue = self.basis.values(contexts, rowwise), self.additive.catalogue
         described = catalogue.describe(*candidates) if catalogue else np.empty((len(candidates.actions), 0), np.float32)
         return Inputs(values, self.encoder.columns(values), candidates.actions, described)
 

@@ -3,7 +3,7 @@
 The same distance finds the episodes to cite, and tells where an action has never been tried.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,8 @@ from gesa.learning import parameters as p
 from gesa.learning.additive import Fitted
 from gesa.learning.dataset import Floats, Indices, Matrix, rank_from_last
 from gesa.learning.effects import Design
+
+_FOLDS, _LONG_RUN = 8, 200  # decisions
 
 
 class Metric(NamedTuple):
@@ -23,12 +25,14 @@ class Metric(NamedTuple):
     penalties: Matrix
 
     def place(self, values: Floats, columns: Matrix) -> "Places":
-        coordinates = columns[:, self.axes] * self.scales
-        return Places(coordinates, np.einsum("ij,ij->i", coordinates, coordinates), values[self.named].T)
+        coordinates = columns.take(self.axes, 1) * self.scales
+        return Places(coordinates, np.vecdot(coordinates, coordinates), values.take(self.named, 0).T)
 
-    def between(self, some: "Places", others: "Places") -> Matrix:
+    def between(
+        self, some: "Places", others: "Places", multiply: Callable[[Matrix, Matrix], Matrix] = np.matmul
+    ) -> Matrix:
         """Returns the squared distances."""
-        distances = (-2 * some.coordinates) @ others.coordinates.T
+        distances = multiply(-2 * some.coordinates, others.coordinates.T)
         distances += others.norms
         distances += some.norms[:, None]
         for penalty, own, other in zip(self.penalties, some.names.T, others.names.T, strict=True):
@@ -79,29 +83,34 @@ class Neighbours(NamedTuple):
 
     def sums(self, nearness: Matrix, actions: Indices) -> tuple[Floats, Floats]:
         """Returns the evidence by context, action and kind, and by context the successes of all actions."""
-        starts = np.flatnonzero(np.diff(self.actions, prepend=-1))
-        tried = self.actions[starts]
-        sums = np.zeros((len(nearness), len(tried) + 1, len(self.evidence)))
-        for at, each in enumerate(self.evidence if len(tried) else ()):
-            sums[:, :-1, at] = np.add.reduceat(nearness * each, starts, axis=1)
-        places = tried.searchsorted(actions)
-        places[np.append(tried, -1)[places] != actions] = -1
-        return sums[:, places], sums[:, :, 1].sum(1, keepdims=True)
+        starts, ends = self.actions.searchsorted([actions, actions + 1])
+        if len(self.actions) >= _LONG_RUN * len(actions):
+            spans = map(slice, starts.tolist(), ends.tolist())
+            sums = np.concatenate([self.evidence[:, each] @ nearness[:, each, None] for each in spans], 2)
+        else:
+            firsts = np.unique(self.actions, return_index=True)[1]
+            sums = np.add.reduceat(nearness[:, None] * self.evidence, firsts, 2)
+            sums = sums.take(firsts.searchsorted(starts), 2, mode="clip") * (starts < ends)
+        return sums.mT.astype(np.float64, order="C"), np.vecdot(nearness, self.evidence[1])[:, None].astype(np.float64)
 
     def survey(self, distances: Matrix, actions: Indices) -> tuple[Indices, Floats, Floats]:
         """Looks at each context's nearest decisions, whatever their actions.
 
         Returns how many took each action, how many would by chance, and their residuals' variance against that of all.
         """
-        rank = min(p.LIKE_DECISIONS, distances.shape[1] - 1)
-        contexts, near = np.nonzero(distances <= np.partition(distances, rank, axis=1)[:, rank, None] + 1e-4)
+        count, width = distances.shape
+        # Among many, the nearest of every few give nearly the same reach, for a fraction of the sorting.
+        folds = min(max(width // (_FOLDS * p.LIKE_DECISIONS), 1), _FOLDS)
+        least = distances[:, : width - width % folds].reshape(count, folds, -1).min(1)
+        least.partition(rank := min(p.LIKE_DECISIONS, width - 1))
+        contexts, near = np.divmod((distances <= least[:, rank, None] + 1e-4).ravel().nonzero()[0], width)
         size = int(max(self.actions[-1], actions.max())) + 2  # the last is for an action that is new
-        counts = np.bincount(contexts * size + self.actions[near], minlength=len(distances) * size).reshape(-1, size)
-        shares = np.diff(self.actions.searchsorted([actions, actions + 1]), axis=0) / len(self.actions)
-        mass, squares = (np.bincount(contexts, each[near])[:, None] for each in (self.evidence[0], self.squares))
+        counts = np.bincount(contexts * size + self.actions.take(near), minlength=count * size).reshape(-1, size)
+        starts, ends = self.actions.searchsorted([actions, actions + 1])
+        mass, squares = (np.bincount(contexts, each.take(near))[:, None] for each in (self.evidence[0], self.squares))
         return (
-            counts[:, actions],
-            counts.sum(1, keepdims=True) * shares,
+            counts.take(actions, 1),
+            counts.sum(1, keepdims=True) * ((ends - starts) / width),
             (squares + p.LIKE_PRIOR) / (mass + p.LIKE_PRIOR),
         )
 
@@ -111,9 +120,9 @@ def closeness(squared_distances: Matrix, width: float) -> Matrix:
     weights: Matrix = squared_distances * np.float32(0.25 / width)
     weights += 1
     weights.clip(1, 1000, out=weights)  # beyond, the power is a subnormal number, and those are very slow
-    np.reciprocal(weights, out=weights)
+    np.divide(1, weights, out=weights)
     for _ in range(3):
-        weights *= weights
+        np.square(weights, out=weights)
     return weights
 
 
@@ -154,7 +163,9 @@ def fit_neighbours(
             chosen = p.KERNEL_WIDTHS[at[1]], p.KERNEL_PRIORS[at[2]], p.RIVALRIES[at[0]], float(merits[at])
             best = Kernel(metric, failure, *chosen)
     assert best
-    return best, Neighbours(rows, design.actions, best.metric.place(design.values, design.columns), evidence, squares)
+    places = best.metric.place(design.values, design.columns)
+    places = places._replace(coordinates=np.asfortranarray(places.coordinates))  # a query reads them twice as fast
+    return best, Neighbours(rows, design.actions, places, evidence, squares)
 
 
 def _held(design: Design, drivers: Indices, weights: Floats) -> Indices:

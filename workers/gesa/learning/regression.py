@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gesa.learning import parameters as p
-from gesa.learning.dataset import Floats, Indices, Matrix
+from gesa.learning.dataset import Floats, Indices, Matrix, rowwise
 
 _RATIOS = np.geomspace(1e-4, 10, 16)[:, None]  # of an effect's variance to the noise's
 
@@ -42,14 +42,15 @@ class Ridge(NamedTuple):
 
     def predict(self, columns: Matrix, groups: Indices) -> tuple[Floats, Floats, Floats]:
         """Returns by query and group: the targets, the first's variance that is the group's own, and the rest of it."""
-        groups, places = np.unique(groups, return_inverse=True)
         is_all = 2 * len(groups) > len(self.covariances)  # a selection would copy them
-        wanted, places = (slice(None), groups[places]) if is_all else (groups, places)
+        wanted, places = (slice(None), groups) if is_all else np.unique(groups, return_inverse=True)
         rows = columns[:, : len(self.own)].astype(np.float64)
-        spreads = rows @ self.covariances[wanted]
+        covariances, coefficients = self.covariances[wanted], self.coefficients[wanted]
+        spreads = rowwise(rows, covariances.reshape(-1, len(self.own)).T).reshape(len(rows), -1, len(self.own))
         pulls = spreads / self.own
-        own, shared = (spreads * rows).sum(2), ((pulls @ self.shared_covariance) * pulls).sum(2)
-        return (rows @ self.coefficients[wanted])[places].swapaxes(0, 1), own[places].T, shared[places].T
+        own, shared = np.vecdot(spreads, rows[:, None]), np.vecdot(pulls @ self.shared_covariance, pulls)
+        targets = (rows[:, None, None] @ coefficients)[:, :, 0]
+        return targets.take(places, 1), own.take(places, 1), shared.take(places, 1)
 
 
 def fit_ridge(

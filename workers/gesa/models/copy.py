@@ -14,7 +14,7 @@ from gesa.policies.learned.fit import Fit, FitState
 from gesa.policies.learned.selection import estimate, select
 from gesa.policies.protocol import Choice, Estimates, cold_start
 from gesa.policies.signals import Velocity
-from gesa.policies.unfamiliar import warnings_of
+from gesa.policies.unfamiliar import Familiar
 from gesa.retrieval.columns import PENDING
 from gesa.retrieval.features import PARAMETER
 from gesa.retrieval.texts import check_vector
@@ -110,7 +110,7 @@ class Decider:
         self.features = Counter({(each.name, each.is_number): each.episodes for each in copy.features})
         self.spaces = Counter({int(space): count for space, count in copy.spaces})
         self._booleans = {each.name: each.is_boolean for each in copy.features if not each.is_number}
-        self._pending, self._trends = dict(copy.pending), dict(copy.trends)
+        self._pending, self._trends = Counter(dict(copy.pending)), dict(copy.trends)
         self._parameters = {each[:2]: each.value for each in copy.parameters}
 
     def is_boolean(self, name: str) -> bool | None:
@@ -119,22 +119,27 @@ class Decider:
     def usual_parameter(self, action_type: str, name: str) -> float | None:
         return self._parameters.get((action_type, name))
 
-    def choose(self, query: RecommendQuery) -> Choice:
-        check_vector(query.context, self)
-        copy, velocity = self.copy, self._trends.get(fold(query.context.dimension or ""), Velocity())
-        if self.fit and not query.excludes_everything:
-            choice = select(
-                query, self.fit.meaning(query, self.meanings), self.fit, copy.temperature, velocity, self.settings
-            )
-            choice.model = copy.id
+    def choose_all(self, queries: Sequence[RecommendQuery]) -> list[Choice]:
+        """The queries must be `alike`."""
+        for query in queries:
+            check_vector(query.context, self)
+        copy, velocity = self.copy, self._trends.get(fold(queries[0].context.dimension or ""), Velocity())
+        if fit := None if queries[0].excludes_everything else self.fit:
+            choices = select(queries, self.meanings, fit, copy.temperature, velocity, self.settings)
         else:
-            choice = cold_start(query)
-        choice.warnings += warnings_of(query, self, is_cold=copy.is_cold)
-        choice.episodes, choice.temperature, choice.velocity = copy.episodes, copy.temperature, velocity
-        choice.pending, choice.is_cold = lambda type: self._pending.get(type, 0), copy.is_cold
-        return choice
+            choices = list(map(cold_start, queries))
+        familiar = Familiar(self)
+        for query, choice in zip(queries, choices, strict=True):
+            choice.warnings += familiar.warnings_of(query, is_cold=copy.is_cold)
+            choice.episodes, choice.temperature, choice.velocity = copy.episodes, copy.temperature, velocity
+            choice.pending, choice.is_cold, choice.model = (
+                self._pending.__getitem__,
+                copy.is_cold,
+                copy.id if fit else None,
+            )
+        return choices
 
     def estimate(self, queries: Sequence[RecommendQuery]) -> Estimates:
         """It must have a fit."""
         assert self.fit
-        return estimate(queries, [self.fit.meaning(each, self.meanings) for each in queries], self.fit, self.settings)
+        return estimate(queries, self.meanings, self.fit, self.settings)

@@ -14,7 +14,7 @@ from gesa.messages.queries import RecommendQuery
 from gesa.policies.cooling import FOLLOWED, AdaptiveCooling, Completion, steady_temperature
 from gesa.policies.protocol import Choice, Estimates, cold_start
 from gesa.policies.signals import COLD_START_EPISODES, VELOCITY_EPISODES, Velocity, gap_velocity
-from gesa.policies.unfamiliar import warnings_of
+from gesa.policies.unfamiliar import Familiar
 from gesa.policies.wording import out_of_range
 from gesa.retrieval.index import Block, DomainIndex
 from gesa.retrieval.search import recent_drifts
@@ -59,25 +59,40 @@ class AnnealingPolicy(ABC):
         self._velocities.clear()
 
     def choose(self, query: RecommendQuery) -> Choice:
-        check_vector(query.context, self.index)
-        as_of = None if query.as_of is None else times.to_micros(query.as_of)
-        episodes, temperature, velocity, choice = self.index.count_complete(as_of), 100.0, Velocity(), None
+        return self.choose_all([query])[0]
+
+    def choose_all(self, queries: Sequence[RecommendQuery]) -> list[Choice]:
+        """The queries must be `alike`. Each gets what it would get alone."""
+        index, first = self.index, queries[0]
+        for query in queries:
+            check_vector(query.context, index)
+        as_of = None if first.as_of is None else times.to_micros(first.as_of)
+        episodes, temperature, velocity = index.count_complete(as_of), 100.0, Velocity()
+        found: Sequence[Choice | None] = [None] * len(queries)
         if self._may_choose(episodes):
             temperature = self._temperature(episodes, as_of)
-            velocity = self.velocity(fold(query.context.dimension or ""), as_of)
-            choice = None if query.excludes_everything else self._choose(query, episodes, temperature, velocity)
-        is_cold = choice is None and episodes < COLD_START_EPISODES
-        choice = choice or cold_start(query)
+            velocity = self.velocity(fold(first.context.dimension or ""), as_of)
+            found = found if first.excludes_everything else self._choose(queries, episodes, temperature, velocity)
+        before, after, choices = list[str](), list[str](), []
         if bounds := self._settings.reward_range:
-            count = sum(block.totals.out_of_range for block in self.index.blocks if block.totals)
-            choice.warnings += [out_of_range(count, bounds)] * bool(count)
-        choice.warnings += warnings_of(query, self.index, is_cold=is_cold)
-        if not self.index.is_whole:
-            basis = "its last kept model" if self.is_resumed and not choice.is_past else "its latest episodes alone"
-            choice.warnings.append(f"The domain is still being loaded, so this rests on {basis}.")
-        choice.episodes, choice.temperature, choice.velocity = episodes, temperature, velocity
-        choice.pending, choice.is_cold = self.index.count_pending, is_cold
-        return choice
+            count = sum(block.totals.out_of_range for block in index.blocks if block.totals)
+            before += [out_of_range(count, bounds)] * bool(count)
+        if not index.is_whole:
+            is_kept = self.is_resumed and not (found[0] and found[0].is_past)
+            basis = "its last kept model" if is_kept else "its latest episodes alone"
+            after.append(f"The domain is still being loaded, so this rests on {basis}.")
+        familiar, pending = Familiar(index), index.count_pending
+        for query, own in zip(queries, found, strict=True):
+            choices.append(choice := own or cold_start(query))
+            choice.is_cold = own is None and episodes < COLD_START_EPISODES
+            choice.warnings += *before, *familiar.warnings_of(query, is_cold=choice.is_cold), *after
+            choice.episodes, choice.temperature, choice.velocity, choice.pending = (
+                episodes,
+                temperature,
+                velocity,
+                pending,
+            )
+        return choices
 
     def estimate(self, queries: Sequence[RecommendQuery]) -> Estimates:
         """The queries must have the same candidates, default and `asOf`."""
@@ -94,8 +109,10 @@ class AnnealingPolicy(ABC):
         return episodes >= COLD_START_EPISODES
 
     @abstractmethod
-    def _choose(self, query: RecommendQuery, episodes: int, temperature: float, velocity: Velocity) -> Choice | None:
-        """None if it has nothing to go by."""
+    def _choose(
+        self, queries: Sequence[RecommendQuery], episodes: int, temperature: float, velocity: Velocity
+    ) -> Sequence[Choice | None]:
+        """Returns None for a query for which it has nothing to go by."""
 
     def _note(self, row: EpisodeRow) -> None:
         """Of each row that is news to the index."""

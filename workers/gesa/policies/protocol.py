@@ -1,7 +1,7 @@
 """What a policy is: it learns from episodes, and gives a distribution over actions that explains itself."""
 
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
@@ -10,6 +10,7 @@ import msgspec
 from gesa.join.rows import EpisodeRow
 from gesa.learning.dataset import Flags
 from gesa.learning.exploration import Bids
+from gesa.messages.base import UNLISTED
 from gesa.messages.events import Action
 from gesa.messages.models import Usual
 from gesa.messages.queries import RecommendQuery
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from gesa.policies.learned.fit import Fit
 
 SAMPLES = 48
+
+_MOST_COMPARED = 16  # lists of candidates, with each query's
 
 
 class Option(msgspec.Struct, gc=False):
@@ -41,7 +44,7 @@ Tune = Callable[[Option, Box, random.Random], Floats]
 class Evidence(NamedTuple):
     """The episodes behind an option, the weightiest first."""
 
-    citations: Sequence[Citation] = ()
+    ids: tuple[str, ...] = ()
     samples: Sequence[Citation] = ()  # more of them, to judge its parameters by; none if it never had any
     remark: str = ""
 
@@ -122,6 +125,21 @@ class Policy(Protocol):
 
     def choose(self, query: RecommendQuery) -> Choice:
         """Changes nothing that a later choice could show."""
+
+
+def alike(queries: Sequence[RecommendQuery]) -> list[list[int]]:
+    """Returns the places of those that can be scored together: they offer the same, in one domain and time."""
+    groups: dict[Hashable, list[list[int]]] = {}
+    for at, query in enumerate(queries):
+        context, offered = query.context, query.candidates
+        key = query.scope, context.domain, context.dimension, query.as_of, len(offered), offered is UNLISTED
+        for group in (similar := groups.setdefault(key, []))[-_MOST_COMPARED:]:
+            if (other := queries[group[0]]).candidates == offered and (offered or other.default == query.default):
+                group.append(at)
+                break
+        else:
+            similar.append([at])
+    return [group for similar in groups.values() for group in similar]
 
 
 def as_action(candidate: str | Action) -> Action:

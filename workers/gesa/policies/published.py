@@ -24,7 +24,12 @@ _ANNEALING = [(70, 0, 0), (40, 1, 0), (20, 3, 0), (-math.inf, 5, 60)]
 class PublishedPolicy(AnnealingPolicy):
     """Weighs the candidates on the most similar episodes."""
 
-    def _choose(self, query: RecommendQuery, episodes: int, temperature: float, velocity: Velocity) -> Choice | None:
+    def _choose(
+        self, queries: Sequence[RecommendQuery], episodes: int, temperature: float, velocity: Velocity
+    ) -> Sequence[Choice | None]:
+        return [self._weigh_hits(query, temperature, velocity) for query in queries]
+
+    def _weigh_hits(self, query: RecommendQuery, temperature: float, velocity: Velocity) -> Choice | None:
         types, hits = candidates_of(query), self._most_similar(query, None)
         if types and not any(hit.action_type in types for hit in hits):
             hits = sorted(hit for type in types for hit in self._most_similar(query, type))[: self._settings.retrieved]
@@ -35,7 +40,7 @@ class PublishedPolicy(AnnealingPolicy):
             type, is_open = option.action.type, leaves_open(option.action) or bool(option.action.tune)
             cited = [hit for hit in hits if hit.action_type == type]
             samples = self._most_similar(query, type, SAMPLES) if is_open and any(hit.detailed for hit in cited) else []
-            return Evidence([hit.citation for hit in cited], [hit.citation for hit in samples])
+            return Evidence(tuple(hit.citation.id for hit in cited), [hit.citation for hit in samples])
 
         return replace(_anneal(query, hits, temperature, velocity, self._settings), explain=explain)
 

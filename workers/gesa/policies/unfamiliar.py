@@ -1,6 +1,6 @@
 """Warnings of features that a domain's episodes cannot speak to, which would otherwise be ignored in silence."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
 
@@ -18,20 +18,30 @@ _CANDIDATES_CHECKED = 3
 _RARE = 0.05  # of the other type's episodes
 
 
-def warnings_of(query: RecommendQuery, index: Seen, *, is_cold: bool) -> list[str]:
-    """Returns all that is to be said of a query's features, text and vector."""
-    context = query.context
-    if is_cold:
-        return [NO_MODEL] * bool(context.text and not context.vector and not index.meanings.embedder.available)
-    return unfamiliar_features(query, index) + (text_warnings(context, index) if has_meaning(context) else [])
+class Familiar:
+    """It serves one batch, whose queries mostly have the same features, while the domain does not change."""
 
+    def __init__(self, index: Seen) -> None:
+        self._index = index
+        self._said: dict[Hashable, list[str]] = {}
 
-def unfamiliar_features(query: RecommendQuery, index: Seen) -> list[str]:
-    """Those that the domain has never seen, or usually has as another type."""
-    features = dict(flatten(query.context.features))
-    for candidate in query.candidates[:_CANDIDATES_CHECKED]:
-        features |= {} if isinstance(candidate, str) else flatten(candidate.features, ACTION)
-    return list(islice(_warnings(features, index), _MOST_WARNINGS))
+    def warnings_of(self, query: RecommendQuery, *, is_cold: bool) -> list[str]:
+        """Returns all that is to be said of a query's features, text and vector."""
+        context, index = query.context, self._index
+        if is_cold:
+            return [NO_MODEL] * bool(context.text and not context.vector and not index.meanings.embedder.available)
+        return self._of_features(query) + (text_warnings(context, index) if has_meaning(context) else [])
+
+    def _of_features(self, query: RecommendQuery) -> list[str]:
+        """Names those that the domain has never seen, or usually has as another type."""
+        features = flatten(query.context.features)
+        for candidate in query.candidates[:_CANDIDATES_CHECKED]:
+            features = features if isinstance(candidate, str) else {**features, **flatten(candidate.features, ACTION)}
+        types = tuple(map(type, features.values()))
+        key = tuple(features), types, str in types and tuple(map(_may_be_boolean, features.values()))
+        if key not in self._said:
+            self._said[key] = list(islice(_warnings(features, self._index), _MOST_WARNINGS))
+        return self._said[key]
 
 
 def _warnings(features: Mapping[str, Feature], index: Seen) -> Iterator[str]:

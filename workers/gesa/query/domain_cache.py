@@ -117,15 +117,21 @@ class DomainCache:
 
     def choose(self, query: RecommendQuery) -> Choice:
         """In a worker, a large domain answers from its last kept model, or its latest episodes, until it is read."""
-        decider, query = self._pin(query)
-        return decider.choose(query).pinned() if decider else self._choose(self._read_for(query), query)
+        return self.choose_all([query])[0]
+
+    def choose_all(self, queries: Sequence[RecommendQuery]) -> list[Choice]:
+        """The queries must be `alike`."""
+        decider, queries = self._pin(queries)
+        if decider:
+            return [each.pinned() for each in decider.choose_all(queries)]
+        return self._choose(self._read_for(queries[0]), queries)
 
     def copy(self, query: RecommendQuery) -> tuple[Choice, Hashable, Callable[[], Copy]]:
         """Returns a choice, what tells whether its model has changed, and a way to copy that model at once."""
-        decider, query = self._pin(query)
+        decider, [query] = self._pin([query])
         if decider:
-            return decider.choose(query).pinned(), decider, lambda: decider.copy
-        choice, as_of = self._choose(domain := self._read_for(query), query), _as_of(query)
+            return decider.choose_all([query])[0].pinned(), decider, lambda: decider.copy
+        [choice], as_of = self._choose(domain := self._read_for(query), [query]), _as_of(query)
         return (
             choice,
             (domain.read_at, choice.model, domain.policy.changes),
@@ -134,11 +140,8 @@ class DomainCache:
 
     def estimate(self, queries: Sequence[RecommendQuery]) -> Estimates:
         """The queries must have the same domain, candidates, default and `asOf`."""
-        decider, first = self._pin(queries[0])
-        if decider:
-            return decider.estimate(queries)
-        queries = queries if first is queries[0] else [replace(each, as_of=first.as_of) for each in queries]
-        return self._read_for(first).policy.estimate(queries)
+        decider, queries = self._pin(queries)
+        return (decider or self._read_for(queries[0]).policy).estimate(queries)
 
     def usual_parameter(self, key: DomainKey, action_type: str, name: str) -> float | None:
         """It never loads, as a paused domain must answer without its model."""
@@ -152,11 +155,8 @@ class DomainCache:
         return value
 
     def choose_if_whole(self, query: RecommendQuery) -> Choice | None:
-        decider, query = self._pin(query)
-        if decider:
-            return decider.choose(query).pinned()
-        domain = self._read_for(query)
-        return None if domain.load else self._choose(domain, query)
+        decider, [pinned] = self._pin([query])
+        return None if not decider and self._read_for(pinned).load else self.choose(query)
 
     def indexes(self, scope: str) -> Iterator[tuple[str, DomainIndex]]:
         """Yields every domain of the scope, whole. The small ones that are not loaded are read together."""
@@ -231,32 +231,37 @@ class DomainCache:
             if any(getattr(before.domain(name), each) != getattr(settings.domain(name), each) for each in _LEARNING):
                 self._forget(domain)
 
-    def _pin(self, query: RecommendQuery) -> tuple[Decider | None, RecommendQuery]:
+    def _pin(self, queries: Sequence[RecommendQuery]) -> tuple[Decider | None, Sequence[RecommendQuery]]:
         """A pinned model that is not kept is fitted again as of its time, unless too little is left from then."""
-        if not (id := pin_of(self._settings, key := (query.scope, fold(query.context.domain)))):
-            return None, query
+        if not (id := pin_of(self._settings, key := (queries[0].scope, fold(queries[0].context.domain)))):
+            return None, queries
         if decider := self.models.pinned(key, id, self._settings.domain(key[1])):
-            return decider, query
+            return decider, queries
         then = RecommendQuery(Context(key[1]), scope=key[0], as_of=from_micros(time_in(id, key) or 0))
-        return None, replace(query, as_of=then.as_of) if self._read_for(then).policy.choose(then).fit else query
+        has_fit = self._read_for(then).policy.choose(then).fit
+        return None, [replace(each, as_of=then.as_of) for each in queries] if has_fit else queries
 
-    def _choose(self, domain: _Domain, query: RecommendQuery) -> Choice:
+    def _choose(self, domain: _Domain, queries: Sequence[RecommendQuery]) -> list[Choice]:
         key, policy, own = domain.key, domain.policy, self._settings.domain(domain.key[1])
         if domain.may_resume and domain.load and own.policy == "learned" and isinstance(policy, LearnedPolicy):
             self.models.resume(key, policy, own)
-        domain.may_resume, choice = False, policy.choose(query)
-        self.models.name(key, policy, choice, own, domain.read_at, _as_of(query))
+        domain.may_resume, choices, as_of = False, policy.choose_all(queries), _as_of(queries[0])
+        self.models.name(key, policy, choices[0], own, domain.read_at, as_of)
         self._measure(key)
+        for choice in choices:
+            choice.model = choices[0].model
         if not (id := pin_of(self._settings, key)):
-            return choice
-        if _as_of(query) != time_in(id, key):
-            choice.warnings.append(f"Too little is left of the pinned model {id}, so the latest decides. Unpin it.")
-            return choice
-        if choice.model != id:
-            choice.warnings.append(
-                f"The pinned model {id} is not kept, so it is fitted again on what is stored up to its time."
-            )
-        return choice.pinned()
+            return choices
+        for choice in choices:
+            if as_of != time_in(id, key):
+                choice.warnings.append(f"Too little is left of the pinned model {id}, so the latest decides. Unpin it.")
+                continue
+            if choice.model != id:
+                choice.warnings.append(
+                    f"The pinned model {id} is not kept, so it is fitted again on what is stored up to its time."
+                )
+            choice.pinned()
+        return choices
 
     def _read_for(self, query: RecommendQuery) -> _Domain:
         as_of = _as_of(query)

@@ -1,13 +1,17 @@
 """What goes into the query service and comes out of it, and the state of a query in between."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import uuid
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
 import msgspec
 
 from gesa import metrics
-from gesa.decoding.envelopes import parse
-from gesa.decoding.limits import ECHO_BYTES
+from gesa.decoding.decode import read_plain_query
+from gesa.decoding.envelopes import parse, unwrap
+from gesa.decoding.limits import ECHO_BYTES, Limits, check_record
 from gesa.errors import Refused
 from gesa.features.timeline import Timeline
 from gesa.features.values import Need, Remembered, Want
@@ -16,11 +20,14 @@ from gesa.messages.base import encode
 from gesa.messages.events import ActionEvent, fold
 from gesa.messages.queries import Query, RecommendQuery, RetrieveQuery
 from gesa.messages.replies import ErrorReply, Failure, Recommendation, Reply
+from gesa.policies.protocol import Choice
 from gesa.query.claims import Claimed
 from gesa.query.domain_cache import DomainKey
 from gesa.query.plan import Plan
+from gesa.query.recommend import Advice, name_id
 
 READABLE_NESTING = 200
+_POSITIONS = uuid.NAMESPACE_URL.bytes
 _READABLE_BYTES = 16 << 20
 
 
@@ -74,20 +81,25 @@ class Job(msgspec.Struct):
     is_forwarded: bool
     source_time: int | None
     has_facts: bool | None
-    fields: dict[str, Any] = {}
-    reply_to: str | None = None
     query: Query | None = None
+    reply_to: str | None = None
     domain: DomainKey | None = None  # a `get` needs none
     seconds: float = 0.0
-    plan: Plan[Reply] | None = None
+    filled: RecommendQuery | None = None  # with its subject's features
+    choice: Choice | None = None  # for that, where it was scored with others
+    plan: Plan[Reply] | Advice | None = None
     reply: Reply | None = None
     would_block: bool = False
-    is_ruled: bool = False  # whether it is decided with its domain's Book
+    needs_book: bool = False
+    is_ruled: bool = False  # whether it is decided with that in this batch
     is_misdirected: bool = False
     exposures: Sequence[Exposure] = ()
     need: Need | None = None
     timelines: Mapping[Want, Timeline] = {}
     remembered: Remembered | None = None
+
+    def fail(self, code: Any, message: str) -> None:
+        self.reply = error_reply(_fields_in(self.json), self.unnamed_id, Failure(code, message))
 
     @property
     def awaits_facts(self) -> bool:
@@ -99,43 +111,70 @@ class Job(msgspec.Struct):
         return (self.domain[0], None) if self.domain and is_across else self.domain
 
 
-def results_of(jobs: Sequence[Sequence[Job]]) -> Iterator[Result]:
+def jobs_of(asked: Asked, limits: Limits) -> list[Job]:
+    """A record that is too large to be taken apart stands for one query, which is refused."""
+    record, position, time, is_abandoned, is_overdue, id, source_time, has_facts = asked
+    queries = [record]
+    if not (plain := read_plain_query(record, limits)):
+        with suppress(Refused):
+            check_record(record, limits)
+            queries = unwrap(record) or queries
+    about = time, is_abandoned, is_overdue, bool(id), source_time, has_facts, plain
+    return [
+        Job(json, id or (plain and plain.id) or name_id(_POSITIONS, f"{position}/{item}"), *about)
+        for item, json in enumerate(queries)
+    ]
+
+
+def results_of(jobs: Sequence[Sequence[Job]]) -> list[Result]:
     """A query may find that it would block only when it is rendered, so the order within domains is settled last."""
-    waiting: set[DomainKey] = set()
+    results, waiting, seconds = list[Result](), set[DomainKey](), defaultdict[str, list[float]](list)
     for some in jobs:
-        if domain := next((job.domain for job in some if job.would_block or job.domain in waiting), None):
+        if len(some) == 1 and some[0].reply and not (waiting or some[0].would_block):
+            results.append([_answered(some[0], seconds)])
+        elif domain := next((job.domain for job in some if job.would_block or job.domain in waiting), None):
             waiting.add(domain)
-            yield domain
+            results.append(domain)
         elif any(job.awaits_facts for job in some):
-            yield FOR_FACTS
+            results.append(FOR_FACTS)
         else:
-            yield list(map(_answered, some)) if all(job.reply or job.is_misdirected for job in some) else None
+            is_done = all(job.reply or job.is_misdirected for job in some)
+            results.append([_answered(job, seconds) for job in some] if is_done else None)
+    for kind, own in seconds.items():
+        metrics.QUERIES.labels(kind).inc(len(own))
+        observe = metrics.QUERY_SECONDS.labels(kind).observe
+        for each in own:
+            observe(each)
+    return results
 
 
-def _answered(job: Job) -> Answered | Misdirected:
-    if job.reply is None:
+def _answered(job: Job, seconds: dict[str, list[float]]) -> Answered | Misdirected:
+    reply, query = job.reply, job.query
+    if reply is None:
         assert job.domain
         return Misdirected(job.json, job.domain, job.unnamed_id)
-    kind = "error" if job.reply.error else job.reply.kind
-    metrics.QUERIES.labels(kind).inc()
-    metrics.QUERY_SECONDS.labels(kind).observe(job.seconds)
-    key = (_subject_named(job.fields) or "")[:4096] or _domain_named(job.fields)
-    if not (isinstance(job.reply, Recommendation) and isinstance(job.query, RecommendQuery)):
-        is_dry = any(job.fields.get(name) not in (None, False) for name in ("dryRun", "dry_run"))
-        return Answered(job.reply, job.reply_to, key, job.exposures, is_private=is_dry)
-    for rule in () if job.reply.dry_run else {each.rule for each in job.reply.blocked}:
-        metrics.RULE_BLOCKS.count(job.reply.domain, rule)
-    events = [each.event for each in job.reply.slots if job.query.record]
-    return Answered(job.reply, job.reply_to, key, job.exposures, events, job.reply.dry_run)
+    seconds["error" if reply.error else str(reply.kind)].append(job.seconds)
+    if not (isinstance(reply, Recommendation) and isinstance(query, RecommendQuery)):
+        fields = _fields_in(job.json)
+        key = (_subject_named(fields) or "")[:4096] or _domain_named(fields)
+        is_dry = any(fields.get(name) not in (None, False) for name in ("dryRun", "dry_run"))
+        return Answered(reply, job.reply_to, key, job.exposures, is_private=is_dry)
+    for rule in {each.rule for each in reply.blocked} if reply.blocked and not reply.dry_run else ():
+        metrics.RULE_BLOCKS.count(reply.domain, rule)
+    events = [each.event for each in reply.slots] if query.record else ()
+    return Answered(reply, job.reply_to, (query.subject or reply.domain)[:4096], job.exposures, events, reply.dry_run)
 
 
 def refuse_query(json: bytes, unnamed_id: str, refusal: Refused) -> ErrorReply:
     """An error reply, under the query's own id if that can be read."""
+    return error_reply(_fields_in(json), unnamed_id, Failure(cast(Any, refusal.reason), str(refusal)))
+
+
+def _fields_in(json: bytes) -> dict[str, Any]:
     try:
-        fields = parse(json, READABLE_NESTING) if len(json) < _READABLE_BYTES else {}
+        return parse(json, READABLE_NESTING) if len(json) < _READABLE_BYTES else {}
     except Refused:
-        fields = {}
-    return error_reply(fields, unnamed_id, Failure(cast(Any, refusal.reason), str(refusal)))
+        return {}
 
 
 def error_reply(fields: dict[str, Any], unnamed_id: str, failure: Failure) -> ErrorReply:

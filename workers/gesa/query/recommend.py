@@ -4,8 +4,9 @@ import random
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
+from hashlib import sha1
 from itertools import starmap
-from typing import NamedTuple
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -26,25 +27,99 @@ from gesa.retrieval.reader import Citation, Fetched
 from gesa.rules.ruling import Ruling, read_action
 from gesa.settings import DomainSettings
 
-_EPISODE_IDS = uuid.UUID("6f1d0c0e-5a3b-4f0a-9a57-9e5a6e5a0001")
+_EPISODE_IDS = uuid.UUID("6f1d0c0e-5a3b-4f0a-9a57-9e5a6e5a0001").bytes
 _CANDIDATES_BYTES = 4096
 
 
-class _Draw(NamedTuple):
+class _Draw(msgspec.Struct, gc=False):
     choice: Choice
     option: Option | None
     evidence: Evidence
 
-    @property
-    def refs(self) -> tuple[str, ...]:
-        return tuple(each.id for each in self.evidence.citations)
 
+class Advice(msgspec.Struct, gc=False):
+    """The options that were drawn for a query's slots. It serves as a Plan, but needs no episodes to be rendered."""
 
-class Advice(NamedTuple):
-    """A Plan that can also be rendered where there are no episodes to fetch."""
-
-    render: Callable[[Fetched | None], Recommendation]
+    query: RecommendQuery
+    query_id: str
+    episode_id: str
+    choice: Choice
+    own: DomainSettings
+    ruling: Ruling | None
+    dice: random.Random
+    advised: list[_Draw]
+    taken: list[_Draw]  # the same list, unless the default or a holdout stands in
+    is_held_out: bool
+    is_paused: bool
     cited: Sequence[Citation]
+    keys: tuple[()] = ()
+
+    def render(self, fetched: Fetched | None) -> Recommendation:
+        query, own, ruling, taken = self.query, self.own, self.ruling, self.taken
+        strategies = Strategies(self.query_id, own, fetched, self.dice)
+        chosen = advice = [
+            self._completed(strategies.advised(self.choice, each.option, each.evidence, at), each.option)
+            for at, each in enumerate(self.advised)
+            if each.option
+        ]
+        if taken is not self.advised:
+            chosen = [
+                self._completed(strategies.as_it_stands(each.option), each.option) for each in taken if each.option
+            ]
+        slots = []
+        for at, action in enumerate(chosen):
+            offered = None if own.apprentice or self.is_paused else _on_offer(query, taken[at].choice)
+            would = advice[at].type if own.apprentice and at < len(advice) else None
+            action = replace(action, candidates=offered, slot=None if query.count is None else at, would_choose=would)
+            refs = taken[at].evidence.ids
+            slots.append(_slot(query, self.episode_id, at, action, self.choice.temperature, self.is_held_out, refs))
+        reply = _write(
+            query, self.query_id, taken[0], tuple(slots), strategies.warnings + (ruling.warnings if ruling else [])
+        )
+        reasoning, would_choose = self._explained(reply, advice)
+        reply = replace(
+            reply,
+            reasoning=reasoning,
+            would_choose=would_choose,
+            blocked=ruling.blocked if ruling else (),
+            holdout=self.is_held_out,
+            paused=self.is_paused,
+            model=self.choice.model if advice else None,
+        )
+        if ruling:
+            ruling.settle(reply, self.episode_id, advice)
+        return reply
+
+    def _completed(self, action: Action, option: Option) -> Action:
+        return self.ruling.completed(action, option.action) if self.ruling else action
+
+    def _explained(self, reply: Recommendation, advice: list[Action]) -> tuple[str, WouldChoose | None]:
+        """Returns the reasoning, and what an apprentice would have chosen."""
+        strategy, has_default = reply.strategy, self.query.default is not None
+        if strategy and strategy.sticky:
+            return f"{strategy.type} sticks: it was given last time, and is no new draw.", None
+        lack = "the rules block the default" if has_default else "there is no default to follow"
+        stands = f"the default, {strategy.type}, stands" if strategy else lack
+        if self.is_paused:
+            return f"The domain is paused: {stands}.", None
+        if self.is_held_out and not strategy:
+            return "Holdout: the rules leave nothing to do in place of advice.", None
+        if self.is_held_out and strategy:
+            how = "the default" if has_default else "a uniform draw"
+            return f"Holdout: {strategy.type} is {how}, and not advice, so that the advice can be judged.", None
+        option, evidence = self.advised[0].option, self.advised[0].evidence
+        reasoning = explain_draw(self.advised[0].choice, option, reply.fetch, evidence.remark)
+        if not self.own.apprentice:
+            return reasoning, None
+        would = WouldChoose(advice[0], option.probability, option.confidence, evidence.ids) if option else None
+        return f"Apprentice mode: {stands}. {reasoning}", would
+
+
+def name_id(namespace: bytes, name: str) -> str:
+    """Returns the name's UUID of version 5, in a third of the time that `uuid.uuid5` takes."""
+    digits = sha1(namespace + name.encode(), usedforsecurity=False).hexdigest()
+    variant = "89ab"[int(digits[16], 16) & 3]
+    return f"{digits[:8]}-{digits[8:12]}-5{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:32]}"
 
 
 def exposure_unit(query: RecommendQuery, reply: Recommendation, own: DomainSettings) -> tuple[str, str] | None:
@@ -57,7 +132,7 @@ def exposure_unit(query: RecommendQuery, reply: Recommendation, own: DomainSetti
 
 def episode_id_of(query: RecommendQuery, query_id: str) -> str:
     """Returns the id of the first slot's event."""
-    return query.episode_id or str(uuid.uuid5(_EPISODE_IDS, _identity(query, query_id)))
+    return query.episode_id or name_id(_EPISODE_IDS, _identity(query, query_id))
 
 
 def unit_of(query: RecommendQuery, episode_id: str, own: DomainSettings) -> str:
@@ -79,10 +154,12 @@ def plan_recommend(
     count = query.count or 1
     if count > max(len(choice.options), 1) and not is_paused:
         refuse("count", count, f"at most the {len(choice.options):,} actions that are known; or give candidates")
-    dice, episode_id = random.Random(_identity(query, query_id)), episode_id_of(query, query_id)
+    identity = _identity(query, query_id)
+    dice, episode_id = random.Random(identity), query.episode_id or name_id(_EPISODE_IDS, identity)
     follows_default = own.apprentice or is_paused
     is_held_out = (
-        not (follows_default or query.dry_run)
+        bool(own.holdout)
+        and not (follows_default or query.dry_run)
         and is_in_holdout(unit_of(query, episode_id, own), own.holdout, holdout_seed)
         and bool(choice.options)
     )
@@ -91,35 +168,8 @@ def plan_recommend(
         narrow = partial(ruling.unadvised, held_out=is_held_out) if ruling else None
         baseline = _unadvised(query, choice, uniform=is_held_out)
         taken = _draw(baseline, count, dice if is_held_out else random.Random(0), narrow)
-
-    def completed(action: Action, option: Option) -> Action:
-        return ruling.completed(action, option.action) if ruling else action
-
-    def render(fetched: Fetched | None) -> Recommendation:
-        strategies = Strategies(query_id, own, fetched, dice)
-        chosen = advice = [
-            completed(strategies.advised(choice, each.option, each.evidence, at), each.option)
-            for at, each in enumerate(advised)
-            if each.option
-        ]
-        if taken is not advised:
-            chosen = [completed(strategies.as_it_stands(each.option), each.option) for each in taken if each.option]
-        slots = []
-        for at, action in enumerate(chosen):
-            offered = None if follows_default else _on_offer(query, taken[at].choice)
-            would = advice[at].type if own.apprentice and at < len(advice) else None
-            action = replace(action, candidates=offered, slot=None if query.count is None else at, would_choose=would)
-            slots.append(_slot(query, episode_id, at, action, choice.temperature, is_held_out, taken[at].refs))
-        warnings = [*strategies.warnings, *(ruling.warnings if ruling else ())]
-        reply = _write(query, query_id, taken[0], tuple(slots), warnings)
-        reply = replace(reply, blocked=ruling.blocked if ruling else (), holdout=is_held_out, paused=is_paused)
-        reply = replace(reply, model=choice.model) if advice else reply
-        reply = _explained(reply, query, own, advised, advice)
-        if ruling:
-            ruling.settle(reply, episode_id, advice)
-        return reply
-
-    return Advice(render, [sample for each in advised for sample in each.evidence.samples])
+    cited = [sample for each in advised for sample in each.evidence.samples]
+    return Advice(query, query_id, episode_id, choice, own, ruling, dice, advised, taken, is_held_out, is_paused, cited)
 
 
 def repeat(
@@ -173,32 +223,6 @@ def _slot(
     return Slot(strategy, strategy.probability or 0.0, event, refs)
 
 
-def _explained(
-    reply: Recommendation, query: RecommendQuery, own: DomainSettings, advised: list[_Draw], advice: list[Action]
-) -> Recommendation:
-    """Adds the reasoning, and what an apprentice would have chosen."""
-    strategy = reply.strategy
-    if strategy and strategy.sticky:
-        return replace(reply, reasoning=f"{strategy.type} sticks: it was given last time, and is no new draw.")
-    lack = "there is no default to follow" if query.default is None else "the rules block the default"
-    stands = f"the default, {strategy.type}, stands" if strategy else lack
-    if reply.paused:
-        return replace(reply, reasoning=f"The domain is paused: {stands}.")
-    if reply.holdout and not strategy:
-        return replace(reply, reasoning="Holdout: the rules leave nothing to do in place of advice.")
-    if reply.holdout and strategy:
-        how = "a uniform draw" if query.default is None else "the default"
-        return replace(
-            reply, reasoning=f"Holdout: {strategy.type} is {how}, and not advice, so that the advice can be judged."
-        )
-    choice, option, evidence = advised[0]
-    reasoning = explain_draw(choice, option, reply.fetch, evidence.remark)
-    if not own.apprentice:
-        return replace(reply, reasoning=reasoning)
-    would = WouldChoose(advice[0], option.probability, option.confidence, advised[0].refs) if option else None
-    return replace(reply, reasoning=f"Apprentice mode: {stands}. {reasoning}", would_choose=would)
-
-
 def _draw(
     choice: Choice, count: int, dice: random.Random, narrow: Callable[[Choice, Sequence[Option]], Choice] | None
 ) -> list[_Draw]:
@@ -247,7 +271,9 @@ def _on_offer(query: RecommendQuery, choice: Choice) -> tuple[str, ...] | None:
     if len(choice.options) > _CANDIDATES_BYTES // 5:  # hardly any names are that short
         return None
     left = {option.action.type for option in choice.options}
-    types = tuple(dict.fromkeys([*filter(left.__contains__, candidates_of(query)), *sorted(left)]))
+    types: tuple[Any, ...] = query.candidates
+    if Action in map(type, types) or len(types) != len(left) or left != set(types):
+        types = tuple(dict.fromkeys([*filter(left.__contains__, candidates_of(query)), *sorted(left)]))
     return types if len(encode(types)) <= _CANDIDATES_BYTES else None
 
 
@@ -270,7 +296,7 @@ def _write(
         probability=drawn.probability if drawn else 0.0,
         confidence=drawn.confidence if drawn else 0.0,
         episodic_support=drawn.support if drawn else 0,
-        episode_refs=draw.refs,
+        episode_refs=draw.evidence.ids,
         alternatives_considered=tuple(alternatives),
         temperature=choice.temperature,
         exploration_bias=1 - choice.options[0].probability if drawn else 0.0,

@@ -6,16 +6,15 @@ import re
 import sqlite3
 import threading
 import time
-import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from itertools import chain
 from operator import attrgetter
 from typing import Any, TypeVar, cast
 
-from more_itertools import constrained_batches, map_reduce
+from more_itertools import constrained_batches, map_reduce, unique_everseen
 
 from gesa import metrics
 from gesa.admin.overlap import OverlapGuard
@@ -24,7 +23,7 @@ from gesa.conversations.replayer import Replayer
 from gesa.conversations.rows import GoalRow
 from gesa.credentials import redact
 from gesa.decoding.decode import read_query
-from gesa.decoding.envelopes import parse, unwrap
+from gesa.decoding.envelopes import parse
 from gesa.decoding.forms import refuse
 from gesa.decoding.limits import check_nesting, check_record, check_size
 from gesa.errors import GesaError, NoEmbeddingModel, Refused, Unavailable
@@ -38,17 +37,16 @@ from gesa.meaning.meanings import has_meaning
 from gesa.messages import times
 from gesa.messages.events import fold
 from gesa.messages.queries import GetQuery, ModelQuery, RecommendQuery, RetrieveQuery
-from gesa.messages.replies import Failure, Recommendation, ReplayReply, Reply
-from gesa.policies.protocol import cold_start
+from gesa.messages.replies import Recommendation, ReplayReply, Reply
+from gesa.policies.protocol import alike, cold_start
 from gesa.query.background import Background
 from gesa.query.claims import Claims
 from gesa.query.domain_cache import DomainCache, DomainKey
 from gesa.query.editions import Editions, exposures_in
 from gesa.query.get import Getter
 from gesa.query.holdout import Holdouts
-from gesa.query.jobs import READABLE_NESTING, Answered, Asked, Job, Result, error_reply, refuse_query, results_of
+from gesa.query.jobs import READABLE_NESTING, Answered, Asked, Job, Result, jobs_of, results_of
 from gesa.query.keepers import Keepers
-from gesa.query.plan import Plan
 from gesa.query.recommend import Advice, exposure_unit, plan_recommend, repeat
 from gesa.query.remembering import fetch_timelines, filled_in, note_need, told_of
 from gesa.query.retrieve import find_similar, plan_retrieve
@@ -179,22 +177,7 @@ class QueryService:
         return self._replayer.is_loaded(key[0]) if key[1] == _REPLAYS else self.cache.is_loaded(key)
 
     def _read_all(self, records: Sequence[Asked]) -> list[list[Job]]:
-        jobs = [
-            [
-                Job(
-                    query,
-                    id or str(uuid.uuid5(uuid.NAMESPACE_URL, f"{position}/{item}")),
-                    time,
-                    is_abandoned,
-                    is_overdue,
-                    bool(id),
-                    source_time,
-                    has_facts,
-                )
-                for item, query in enumerate(_queries_in(record, self._settings))
-            ]
-            for record, position, time, is_abandoned, is_overdue, id, source_time, has_facts in records
-        ]
+        jobs = [jobs_of(each, self._settings.limits) for each in records]
         for job in chain.from_iterable(jobs):
             self._attempt(job, self._read)
         return jobs
@@ -217,6 +200,7 @@ class QueryService:
         now = time.monotonic()
         self._outages = {key: outage for key, outage in self._outages.items() if now < outage[1]}
         fetch_timelines([job for job in chain.from_iterable(jobs) if self._may_recall(job, waiting)], self._subjects)
+        self._score(self._unhindered(chain.from_iterable(jobs), waiting))
         planned = self._planned(chain.from_iterable(jobs), set(waiting))
         for batch in constrained_batches(planned, _MOST_FETCHED, get_len=_wanted, strict=False):
             began, fetched = time.perf_counter(), None
@@ -229,18 +213,18 @@ class QueryService:
         ruled = (job for job in chain.from_iterable(jobs) if job.is_ruled)
         for key, some in map_reduce(ruled, attrgetter("domain")).items():
             self._keepers.of(key).run(min(job.time for job in some), partial(self._decide, some))
-        return list(results_of(jobs))
+        return results_of(jobs)
 
     def _may_recall(self, job: Job, waiting: Collection[DomainKey]) -> bool:
         """Returns False for a job that will be set aside in any case."""
         if not (job.need and job.domain) or job.awaits_facts or job.domain in waiting:
             return False
-        return not self._claims.is_taken(job.domain) and (
-            may_block() or not self._needs_book(cast(RecommendQuery, job.query))
-        )
+        return not self._claims.is_taken(job.domain) and (may_block() or not job.needs_book)
 
     def _decide(self, jobs: Sequence[Job], book: Book) -> None:
         """Each is rendered before the next is drawn, as that may depend on all of what this one was given."""
+        # A subject's later queries wait, as their features may count what its first is given.
+        self._score([*unique_everseen(jobs, lambda job: job.need.subject if job.need else id(job))])
         for job in jobs:
             with unlocked(when=self._background is not None):  # other tenants get a turn
                 job.reply = None
@@ -248,7 +232,7 @@ class QueryService:
 
     def _rule(self, book: Book, job: Job) -> None:
         asked, is_paused = cast(RecommendQuery, job.query), job.domain and job.domain[1] in self._settings.paused
-        query = filled_in(job, self._subjects, self._settings)
+        query = job.filled or filled_in(job, self._subjects, self._settings)
         id, usual = query.id or job.unnamed_id, partial(self.cache.usual_parameter, cast(DomainKey, job.domain))
         time = job.time if query.as_of else times.now()
         ruling = Ruling(query, id, time, book, usual, is_paused=bool(is_paused), given_features=asked.context.features)
@@ -257,22 +241,59 @@ class QueryService:
             job.remembered = None
             self._finish(job, repeat(asked, id, given, advice, is_paused=bool(is_paused)))
             return
-        plan = self._plan_recommend(job, query, book.own, ruling)
+        plan = self._plan_recommend(job, query, ruling, book.own)
         read = partial(Fetched, self._stores, plan.cited)
         slowly = unlocked(when=self._background is not None)(read)
         self._finish(job, plan.render(self._unless_failing(None, slowly) if plan.cited else read()))
 
+    def _unhindered(self, jobs: Iterable[Job], waiting: Collection[DomainKey]) -> list[Job]:
+        """Returns the `recommend` queries that wait for no Book, facts or other thread."""
+        plain = [
+            job
+            for job in jobs
+            if type(job.query) is RecommendQuery
+            and not (job.reply or job.needs_book or job.is_misdirected or job.would_block or job.awaits_facts)
+        ]
+        free = {
+            key for key in {job.domain for job in plain} if key and not (key in waiting or self._claims.is_taken(key))
+        }
+        return [job for job in plain if job.domain in free]
+
+    def _score(self, jobs: Sequence[Job]) -> None:
+        """Gives choices to those that can be scored together. Where that fails, each meets its own error later."""
+        for job in jobs:
+            job.filled = job.choice = None
+            with suppress(Refused) if job.need else nullcontext():
+                job.filled = filled_in(job, self._subjects, self._settings)
+        filled = [
+            (job, job.filled)
+            for job in jobs
+            if job.filled and job.domain and job.domain[1] not in self._settings.paused
+        ]
+        for places in alike([query for _, query in filled]):
+            if len(places) > 1:
+                some, queries = zip(*map(filled.__getitem__, places), strict=True)
+                began = time.perf_counter()
+                with suppress(Exception, WouldBlock):
+                    choices = self._unless_failing(some[0].domain, partial(self.cache.choose_all, queries))
+                    seconds = time.perf_counter() - began
+                    for job, choice in zip(some, choices, strict=True):
+                        job.choice, job.seconds = choice, job.seconds + seconds
+
     def _plan_recommend(
-        self, job: Job, query: RecommendQuery, own: DomainSettings, ruling: Ruling | None = None
+        self, job: Job, query: RecommendQuery, ruling: Ruling | None = None, own: DomainSettings | None = None
     ) -> Advice:
         """A paused domain answers without its model, which may be the very thing that is broken."""
-        id, domain = query.id or job.unnamed_id, fold(query.context.domain)
+        id, domain = query.id or job.unnamed_id, cast(DomainKey, job.domain)[1]
+        own = own or self._settings.domain(domain)
         if domain in self._settings.paused:
             return plan_recommend(query, id, cold_start(query), own, ruling=ruling, is_paused=True)
-        choice = self._unless_failing(job.domain, partial(self.cache.choose, query))
+        choice = job.choice or self._unless_failing(job.domain, partial(self.cache.choose, query))
+        job.filled = job.choice = None  # a batch that is decided again starts afresh
         if query.as_of is None:
             metrics.TEMPERATURE.set(domain, choice.temperature)
-        return plan_recommend(query, id, choice, own, self._holdouts.seed(query.scope, domain), ruling)
+        seed = self._holdouts.seed(query.scope, domain) if own.holdout else 0
+        return plan_recommend(query, id, choice, own, seed, ruling)
 
     def _finish(self, job: Job, reply: Reply) -> None:
         job.reply, query = reply, job.query
@@ -303,9 +324,9 @@ class QueryService:
         except WouldBlock:
             job.would_block = True
         except Refused as refusal:
-            job.reply = refuse_query(job.json, job.unnamed_id, refusal)
+            job.fail(refusal.reason, str(refusal))
         except NoEmbeddingModel as error:
-            job.reply = error_reply(job.fields, job.unnamed_id, Failure("unavailable", str(error)))
+            job.fail("unavailable", str(error))
         except sqlite3.Error:
             raise  # the Book is at fault, and its Keeper decides without it
         except Unavailable as error:
@@ -313,30 +334,28 @@ class QueryService:
                 raise
             if job.is_overdue:
                 log.warning("a query has failed until its deadline: %s", error)
-                job.reply = error_reply(job.fields, job.unnamed_id, Failure("unavailable", str(error)))
+                job.fail("unavailable", str(error))
         except Exception as error:
             log.exception("a query failed")
-            failure = Failure("internal", redact(f"{type(error).__name__}: {error}")[:500])
-            job.reply = error_reply(job.fields, job.unnamed_id, failure)
+            job.fail("internal", redact(f"{type(error).__name__}: {error}")[:500])
         job.seconds += time.perf_counter() - began
 
     def _read(self, job: Job) -> None:
-        limits = self._settings.limits
-        check_record(job.json, limits)
-        job.fields = parse(job.json, READABLE_NESTING)  # leniently at first, so that even a refusal can name the query
-        job.reply_to = self._reply_topic(job.fields)
+        limits, query, fields = self._settings.limits, job.query, {}
+        job.query = None
+        if not query:
+            check_record(job.json, limits)
+            fields = parse(job.json, READABLE_NESTING)  # leniently at first, so that a refusal finds its way back
+        job.reply_to = self._reply_topic(query.reply_to if query else fields.get("replyTo") or fields.get("reply_to"))
         if job.is_abandoned:
-            failure = Failure("unavailable", "the query waited longer than its sender's timeout, by their clocks")
-            job.reply = error_reply(job.fields, job.unnamed_id, failure)
+            job.fail("unavailable", "the query waited longer than its sender's timeout, by their clocks")
             return
-        check_size("the query", len(job.json), limits.event_bytes, "bytes")
-        check_nesting(job.json, limits.nesting)
-        query = read_query(job.fields, limits)
+        if not query:
+            check_size("the query", len(job.json), limits.event_bytes, "bytes")
+            check_nesting(job.json, limits.nesting)
+            query = read_query(fields, limits)
         if query.expires_at and times.to_micros(query.expires_at) < times.now():
-            failure = Failure(
-                "unavailable", f"the query expired at {query.expires_at.isoformat()}, before its turn came"
-            )
-            job.reply = error_reply(job.fields, job.unnamed_id, failure)
+            job.fail("unavailable", f"the query expired at {query.expires_at.isoformat()}, before its turn came")
             return
         job.query = query
         if isinstance(query, RetrieveQuery | RecommendQuery):
@@ -347,15 +366,13 @@ class QueryService:
             job.domain = query.scope, _REPLAYS
         if isinstance(query, RecommendQuery) and job.domain:
             job.time = times.to_micros(query.as_of) if query.as_of else job.time
-            if self._needs_book(query) and not job.is_forwarded and not self._is_mine(job.domain):
+            own = self._settings.domain(job.domain[1])
+            # A query that is recorded must get the same event if it is read again.
+            job.needs_book = bool(own.rules or own.sticky or query.record)
+            if job.needs_book and not job.is_forwarded and not self._is_mine(job.domain):
                 job.is_misdirected = True
-            else:
+            elif own.features:
                 note_need(job, query, self._settings)
-
-    def _needs_book(self, query: RecommendQuery) -> bool:
-        """A query that is recorded must get the same event if it is read again."""
-        own = self._settings.domain(fold(query.context.domain))
-        return bool(own.rules or own.sticky or query.record)
 
     def _plan(self, job: Job) -> None:
         assert job.query
@@ -367,12 +384,11 @@ class QueryService:
             is_meant, domain = hits and has_meaning(query.context), fold(query.context.domain)
             warnings = text_warnings(query.context, self.cache.index(query.scope, domain)) if is_meant else []
             job.plan = plan_retrieve(hits, id, warnings, self._stores, self._max_reply_bytes)
-        elif isinstance(query, RecommendQuery) and self._needs_book(query):
+        elif job.needs_book:
             with unlocked(when=self._background is not None):  # it will wait for a store
                 job.is_ruled = True
         elif isinstance(query, RecommendQuery):
-            own = settings.domain(fold(query.context.domain))
-            job.plan = Plan(*self._plan_recommend(job, filled_in(job, self._subjects, settings), own))
+            job.plan = self._plan_recommend(job, job.filled or filled_in(job, self._subjects, settings))
         elif isinstance(query, ModelQuery):
             seed, fetch = self._holdouts.seed(query.scope, fold(query.domain)), partial(Fetched, self._stores)
             job.reply = self._unless_failing(
@@ -399,11 +415,10 @@ class QueryService:
                 self._outages[key] = error, time.monotonic() + _REST_SECONDS
             raise
 
-    def _reply_topic(self, fields: dict[str, Any]) -> str | None:
-        topic = fields.get("replyTo") or fields.get("reply_to")
-        stem = f"{self._settings.prefix}.answers."
+    def _reply_topic(self, topic: Any) -> str | None:
         if topic is None:
             return None
+        stem = f"{self._settings.prefix}.answers."
         if (
             not isinstance(topic, str)
             or len(topic) > 249
@@ -411,15 +426,6 @@ class QueryService:
         ):
             refuse("replyTo", topic, f"a topic whose name starts with {stem}")
         return topic
-
-
-def _queries_in(record: bytes, settings: Settings) -> list[bytes]:
-    """A record that is too large to be taken apart stands for one query, which is refused."""
-    try:
-        check_record(record, settings.limits)
-    except Refused:
-        return [record]
-    return unwrap(record) or [record]
 
 
 def _wanted(job: Job) -> int:

@@ -31,27 +31,29 @@ class Strategies:
         own, heat, dice = self._settings, choice.temperature / 100, self._dice
         if option.action.sticky:
             return self.as_it_stands(option)
-        found = [
-            precedent(episode, each.log_score, own.reward_weights)
-            for each in evidence.samples
-            if self._fetched and (episode := self._fetched.episode(each))
-        ]
-        filler = Filler(found, own.retrieved, heat, dice)
-        action = filler.fill(option.action)
-        self._left_out |= dict.fromkeys(filler.left_out)
+        action, found = option.action, []
+        if evidence.samples and self._fetched:
+            episodes = ((each, self._fetched.episode(each)) for each in evidence.samples)
+            found = [precedent(episode, each.log_score, own.reward_weights) for each, episode in episodes if episode]
+            action = (filler := Filler(found, own.retrieved, heat, dice)).fill(action)
+            self._left_out |= dict.fromkeys(filler.left_out)
         if choice.usual is not None and evidence.samples:
             action = self._as_usual(action, option.action, choice.usual.get(action.type))
         if option.action.tune:
             box = Box(option.action.tune)
             point = choice.tune(option, box, dice) if choice.tune else anneal(box, found, heat, dice)
             action = replace(action, parameters={**(action.parameters or {}), **box.parameters(point)})
-        if option.expected_reward is not None:  # without evidence there is no claim to judge
-            action = replace(action, confidence=min(option.confidence * choice.position(slot), 100))
-        return replace(
-            action,
-            source="gesa_recommended",
-            probability=option.probability,
-            query_id=self._query_id,
+        is_judged = option.expected_reward is not None  # without evidence there is no claim to judge
+        return Action(
+            action.type,
+            action.description,
+            action.parameters,
+            "gesa_recommended",
+            min(option.confidence * choice.position(slot), 100) if is_judged else None,
+            option.probability,
+            self._query_id,
+            action.extra,
+            features=action.features,
             model=choice.model,
         )
 

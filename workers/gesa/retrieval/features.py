@@ -34,14 +34,15 @@ class Moments(NamedTuple):
 
 
 def as_numbers(features: Mapping[str, Feature]) -> dict[FeatureKey, float]:
+    """Returns each by its key."""
+    return {(name, not isinstance(value, (str, bool))): as_number(value) for name, value in features.items()}
+
+
+def as_number(value: Feature) -> float:
     """Numbers stay; strings and booleans become hashes that a float holds exactly."""
-    numbers = {}
-    for name, value in features.items():
-        if isinstance(value, (str, bool)):
-            numbers[name, False] = float(xxh3_64_intdigest(repr(value).encode()) >> 11)
-        else:
-            numbers[name, True] = float(value) if -LARGEST < value < LARGEST else LARGEST if value > 0 else -LARGEST
-    return numbers
+    if isinstance(value, (str, bool)):
+        return float(xxh3_64_intdigest(repr(value).encode()) >> 11)
+    return float(value) if -LARGEST < value < LARGEST else LARGEST if value > 0 else -LARGEST
 
 
 def numbers_of(action: Action) -> dict[FeatureKey, float]:

@@ -17,7 +17,7 @@ from gesa.messages.features import flatten
 from gesa.policies.learned.line import Moment, Snapshot
 from gesa.retrieval.columns import UNDATED, Columns, Rows
 from gesa.retrieval.events import are_learned, decision_times
-from gesa.retrieval.features import ACTION, LARGEST, OWN, PARAMETER, SLOT, FeatureKey, as_numbers
+from gesa.retrieval.features import ACTION, LARGEST, OWN, PARAMETER, SLOT, FeatureKey, as_number
 from gesa.settings import DomainSettings
 
 Arrays = dict[str, NDArray[Any]]
@@ -40,18 +40,16 @@ class Layout(NamedTuple):
     space: int | None  # of the embeddings
     dimensions: int
 
-    def contexts(self, context: Context, meaning: Meaning | None) -> Contexts:
-        features = dict(flatten(context.features)) | {_TAG + tag: True for tag in context.tags}
-        if (drift := signed_drift(context)) is not None:
-            features[DRIFT] = drift
-        if dimension := fold(context.dimension or ""):
-            features[_DIMENSION] = dimension
-        vector = meaning.vector if meaning and meaning.space == self.space else np.full(self.dimensions, np.nan)
-        return Contexts(_placed(self.context, features)[:, None], vector[None].astype(np.float32))
+    def contexts(self, contexts: Sequence[Context], meanings: Sequence[Meaning | None]) -> Contexts:
+        embeddings = np.full((len(contexts), self.dimensions), np.nan, np.float32)
+        for at, meaning in enumerate(meanings):
+            if meaning and meaning.space == self.space:
+                embeddings[at] = meaning.vector
+        return Contexts(np.array([_placed(self.context, _features_of(each)) for each in contexts]).T, embeddings)
 
     def describe(self, action: Action) -> Floats:
         """Returns its column of `Candidates.values`."""
-        return _placed(self.action, flatten(action.features, ACTION))
+        return np.array(_placed(self.action, flatten(action.features, ACTION)))
 
     def no_candidates(self, places: Rows) -> Candidates:
         return Candidates(places, np.full((len(self.action), len(places)), np.nan))
@@ -215,7 +213,7 @@ def _features(block: Columns) -> Iterator[tuple[FeatureKey, NDArray[Any], Floats
     yield from ((key, *pair) for key, pair in block.features.items())
     drifting = np.flatnonzero(~np.isnan(block["drift"]))
     yield (DRIFT, True), drifting, block["drift"][drifting].clip(-LARGEST, LARGEST)
-    hashes = [as_numbers({"": name})["", False] if name else np.nan for name in block.codes["dimension"]]
+    hashes = [as_number(name) if name else np.nan for name in block.codes["dimension"]]
     dimensions = np.array(hashes)[block["dimension"]]
     yield (_DIMENSION, False), np.flatnonzero(dimensions == dimensions), dimensions[dimensions == dimensions]
     codes = defaultdict(list)
@@ -224,11 +222,26 @@ def _features(block: Columns) -> Iterator[tuple[FeatureKey, NDArray[Any], Floats
             codes[tag].append(code)
     for tag, own in codes.items():
         rows = np.flatnonzero(np.isin(block["tags"], own))
-        yield (_TAG + tag, False), rows, np.full(len(rows), as_numbers({"": True})["", False])
+        yield (_TAG + tag, False), rows, np.full(len(rows), as_number(True))
 
 
-def _placed(places: Mapping[FeatureKey, int], features: Mapping[str, Any]) -> Floats:
-    values = [np.nan] * (len(places) + 1)
-    for key, value in as_numbers(features).items():
-        values[places.get(key, -1)] = value
-    return np.array(values[:-1])
+def _features_of(context: Context) -> Mapping[str, Any]:
+    features = flatten(context.features)
+    if not (context.tags or context.dimension) and context.drift_score is None:
+        return features
+    features = {**features} | {_TAG + tag: True for tag in context.tags}
+    if (drift := signed_drift(context)) is not None:
+        features[DRIFT] = drift
+    if dimension := fold(context.dimension or ""):
+        features[_DIMENSION] = dimension
+    return features
+
+
+def _placed(places: Mapping[FeatureKey, int], features: Mapping[str, Any]) -> list[float]:
+    values = [np.nan] * (len(places) + 1)  # the last takes what is not wanted
+    for name, value in features.items():
+        if type(value) is float and -LARGEST < value < LARGEST:
+            values[places.get((name, True), -1)] = value
+        else:
+            values[places.get((name, not isinstance(value, (str, bool))), -1)] = as_number(value)
+    return values[:-1]

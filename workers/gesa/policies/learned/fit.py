@@ -7,18 +7,18 @@ from collections.abc import Sequence
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from more_itertools import unique_everseen
-from numpy.typing import NDArray
 
 from gesa.blocking import unlocked
 from gesa.learning import Candidates, Contexts, Model, Prediction, fit
-from gesa.learning.dataset import Flags, Floats
+from gesa.learning.dataset import Floats
+from gesa.learning.neighbours import Places
 from gesa.learning.tuning import Process, fit_tuner
 from gesa.learning.values import arrays_of, freeze
-from gesa.meaning.meanings import Meaning, Meanings
+from gesa.meaning.meanings import Meanings
 from gesa.messages import times
 from gesa.messages.events import Action, Features
 from gesa.messages.queries import RecommendQuery
+from gesa.policies.learned.citing import Citable, Nearest
 from gesa.policies.learned.datasets import DRIFT, Gathered, Layout, gather, gather_later
 from gesa.policies.learned.line import Line, Moment, Snapshot
 from gesa.policies.learned.threads import one_thread
@@ -38,16 +38,6 @@ class OwnModel(Protocol):
         """Returns the rewards' means and the variances of those means, each by context and candidate."""
 
 
-class _Citable(NamedTuple):
-    """By the `rows` of a model's neighbours."""
-
-    ids: NDArray[np.bytes_]
-    versions: NDArray[np.uint64]  # (3, rows): as a Citation has them
-    are_answered: Flags
-    drivers: Floats  # the values of the model's driving features
-    detailed: tuple[int, ...]  # the actions that have had a description or parameters
-
-
 class FitState(NamedTuple):
     """A Fit at one moment, as a value."""
 
@@ -59,7 +49,7 @@ class FitState(NamedTuple):
     are_numbers: tuple[tuple[bool, ...], ...]
     space: int | None
     dimensions: int
-    citable: tuple[_Citable, ...]
+    citable: tuple[Citable, ...]
 
 
 def fit_snapshot(snapshot: Snapshot, settings: DomainSettings, tuned: Sequence[tuple[str, Box]] = ()) -> "Fit":
@@ -84,12 +74,12 @@ def fit_snapshot(snapshot: Snapshot, settings: DomainSettings, tuned: Sequence[t
     return made
 
 
-def _to_cite(gathered: Gathered, model: Model, rows: Rows | slice) -> _Citable:
+def _to_cite(gathered: Gathered, model: Model, rows: Rows | slice) -> Citable:
     dataset, arrays = gathered.dataset, gathered.arrays
     versions = np.array([arrays[name][rows].astype(np.uint64) for name in Citation._fields[2:5]])
     detailed = tuple(np.unique(dataset.actions[arrays["traits"] & DETAILED > 0]).tolist())
     drivers = dataset.features.values[model.drivers][:, rows]
-    return _Citable(arrays["id"][rows], versions, dataset.are_answered[rows], drivers, detailed)
+    return Citable(arrays["id"][rows], versions, dataset.are_answered[rows], drivers, detailed)
 
 
 class Fit:
@@ -128,8 +118,11 @@ class Fit:
     def has_drift(self) -> bool:
         return (DRIFT, True) in self.layout.context
 
-    def meaning(self, query: RecommendQuery, meanings: Meanings) -> Meaning | None:
-        return None if self.layout.space is None else meanings.of_query(query.context, self.layout.space)
+    def contexts(self, queries: Sequence[RecommendQuery], meanings: Meanings) -> Contexts:
+        contexts, space = [each.context for each in queries], self.layout.space
+        return self.layout.contexts(
+            contexts, [] if space is None else [meanings.of_query(each, space) for each in contexts]
+        )
 
     def rests_until(self, times_as_long: float) -> float:
         return self.began + (1 + times_as_long) * self.seconds
@@ -179,26 +172,8 @@ class Fit:
     def is_detailed(self, action: int) -> bool:
         return any(action in each.detailed for each in self._citable)
 
-    def cite(self, context: Contexts, action: int, count: int) -> tuple[list[Citation], int | None]:
-        """Returns the action's nearest answered episodes, and any driving feature whose value none of them has."""
-        # The update comes first, as it has the later version of any episode that both have.
-        found = [*zip(self._citable, self.model.nearest(context, action), strict=True)][::-1]
-        rows, scores = (np.concatenate([own[at] for _, own in found]) for at in (0, 1))
-        sources = np.repeat(np.arange(len(found)), [len(own[0]) for _, own in found])
-        wanted, unshared = np.concatenate([each.are_answered[own[0]] for each, own in found]), None
-        for at, feature in enumerate(self.model.drivers.tolist()):
-            value = context.values[feature, 0]
-            alike = wanted & np.concatenate([each.drivers[at, own[0]] == value for each, own in found])
-            if alike.any():
-                wanted = alike
-            elif wanted.any() and value == value and unshared is None:
-                unshared = feature
-        cited, places = [], np.flatnonzero(wanted)
-        for at in np.sort(places[np.lexsort((-rows[places], -scores[places]))[: 2 * count]]).tolist():
-            citable = found[sources[at]][0]
-            id, versions = citable.ids.item(rows[at]), citable.versions[:, rows[at]].tolist()
-            cited.append(Citation._make(["", unpack_id(id), *versions, float(scores[at])]))
-        return sorted(unique_everseen(cited, lambda each: each.id), key=lambda each: -each.log_score)[:count], unshared
+    def nearest(self, contexts: Contexts, places: Places, action: int, count: int) -> Nearest:
+        return Nearest(self.model, self._citable, contexts, places, action, count)
 
     def latest(self, action: int, count: int) -> list[Citation]:
         """Returns the action's latest answered episodes at the time of the fit."""

@@ -70,33 +70,37 @@ class LearnedPolicy(AnnealingPolicy):
         moment = self._locate(None if first.as_of is None else times.to_micros(first.as_of))
         fit = moment and (self._fit_as_of(moment) if moment.hides else self._catch_up(moment))
         assert fit
-        return estimate(queries, [fit.meaning(each, self.index.meanings) for each in queries], fit, self._settings)
+        return estimate(queries, self.index.meanings, fit, self._settings)
 
     def _may_choose(self, episodes: int) -> bool:
         return may_end_cold_start(episodes, self.index.counts.total())
 
-    def _choose(self, query: RecommendQuery, episodes: int, temperature: float, velocity: Velocity) -> Choice | None:
-        if not (moment := self._locate(None if query.as_of is None else times.to_micros(query.as_of))):
-            return _with_nothing_left(query, episodes)
+    def _choose(
+        self, queries: Sequence[RecommendQuery], episodes: int, temperature: float, velocity: Velocity
+    ) -> Sequence[Choice | None]:
+        as_of = queries[0].as_of
+        if not (moment := self._locate(None if as_of is None else times.to_micros(as_of))):
+            return [_with_nothing_left(each, episodes) for each in queries]
         fit = self._fit_as_of(moment) if moment.hides else self._catch_up(moment)
-        failure = self._failures.cause(moment.line if moment.hides else _PRESENT)
+        failure, warnings = self._failures.cause(moment.line if moment.hides else _PRESENT), []
         if fit is None:
-            return _without_a_model(query, failure)
+            return [_without_a_model(each, failure) for each in queries]
         if not (ends_cold_start(fit.model, episodes) and fit.model.support.any()):
-            return _with_nothing_left(query, episodes)
-        choice = select(query, fit.meaning(query, self.index.meanings), fit, temperature, velocity, self._settings)
-        choice.is_past = moment.hides
-        choice.tune = choice.tune and partial(self._tune, choice.tune, choice.warnings)
+            return [_with_nothing_left(each, episodes) for each in queries]
         if failure:
-            choice.failure = failure
-            choice.warnings.append(
+            warnings.append(
                 f"The last fit failed ({failure}), so the model has {fit.decisions:,} of {moment.decisions:,} episodes."
             )
         elif self.index.is_whole and moment.events > 1.2 * fit.line.events + room_for(moment.events):
-            choice.warnings.append(
+            warnings.append(
                 f"The model is catching up: it has {fit.decisions:,} of {moment.decisions:,} episodes so far."
             )
-        return choice
+        choices = select(queries, self.index.meanings, fit, temperature, velocity, self._settings)
+        for choice in choices:
+            choice.is_past, choice.failure = moment.hides, failure
+            choice.tune = choice.tune and partial(self._tune, choice.tune, choice.warnings)
+            choice.warnings += warnings
+        return choices
 
     def _tune(self, tune: Tune, warnings: list[str], option: Option, box: Box, dice: random.Random) -> Floats:
         """A tuner is fitted on first use, which may fail like any fit."""

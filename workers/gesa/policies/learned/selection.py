@@ -2,17 +2,22 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
+import msgspec
 import numpy as np
 
 from gesa.learning import Contexts, parameters
+from gesa.learning.dataset import Flags, Indices
 from gesa.learning.exploration import Bids, bids, soften
-from gesa.meaning.meanings import Meaning
+from gesa.learning.neighbours import Places
+from gesa.meaning.meanings import Meanings
 from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.learned import remarks
+from gesa.policies.learned.citing import Nearest
 from gesa.policies.learned.fit import Fit
+from gesa.policies.learned.threads import one_thread
 from gesa.policies.protocol import (
     SAMPLES,
     Choice,
@@ -32,101 +37,195 @@ from gesa.settings import DomainSettings
 
 _CLEAR_LEAD, _TOLD_APART = 1.0, 1.645  # standard errors
 _VAGUE = 2  # times the leader's standard error
+_LIKELY = 0.1
 _MOST_FROM_HISTORY = 1000
 
 
 def select(
-    query: RecommendQuery,
-    meaning: Meaning | None,
+    queries: Sequence[RecommendQuery],
+    meanings: Meanings,
     fit: Fit,
     temperature: float,
     velocity: Velocity,
     settings: DomainSettings,
-) -> Choice:
-    """The options are in the order of their expected rewards."""
-    model, heat, names = fit.model, temperature / 100, [name for name, _ in fit.layout.context]
-    actions = list((candidates_of(query) or _from_history(query, fit)).values())
-    places = {action.type: at for at, action in enumerate(actions)}
-    context, candidates = fit.layout.contexts(query.context, meaning), fit.candidates(actions)
-    means, variances, margins, chances, are_untried = (each[0] for each in fit.predict(context, candidates))
-    errors, support = np.sqrt(variances) + 1e-300, model.support[candidates.actions]
-    is_judged = (support > 0) | ~np.isnan(candidates.values).all(0)
+) -> list[Choice]:
+    """The queries must be alike. The options are in the order of their expected rewards."""
+    with one_thread():
+        return list(_Batch(queries, fit.contexts(queries, meanings), fit, temperature, velocity, settings).choices())
 
-    bounds = np.array([means, means - margins, means + margins])
-    bounds = bounds.clip(0, 1) if model.scale.is_binary and not fit.is_own else bounds
-    if settings.costs:
-        costs = np.array([settings.cost_of(each.type) for each in actions])
-        means, bounds = means - costs, bounds - costs
 
-    # What leads is what is best known to pay; an optimistic try of something else is exploration.
-    optimism = np.full(len(actions), parameters.CAUTION) if velocity.widening else model.optimism(candidates.actions)
-    order = np.lexsort((-means - errors * np.minimum(optimism, 0), ~is_judged))
-    figures = (each[order].tolist() for each in (is_judged, np.round(100 * chances, 2), support, *bounds))
-    options = [
-        Option(actions[at], reward, chance, count, 0.0, (low, high)) if judged else Option(actions[at])
-        for at, judged, chance, count, reward, low, high in zip(order.tolist(), *figures, strict=True)
-    ]
-    trials = model.trial_shares(candidates.actions)
+class _Batch:
+    """Its arrays are by query and candidate."""
 
-    def bids_of(some: Sequence[Option]) -> Bids:
-        own = np.array([places[each.action.type] for each in some])
-        return bids(means[own], variances[own], optimism[own], trials[own], heat)
+    def __init__(
+        self,
+        queries: Sequence[RecommendQuery],
+        contexts: Contexts,
+        fit: Fit,
+        temperature: float,
+        velocity: Velocity,
+        settings: DomainSettings,
+    ) -> None:
+        self.queries, self.contexts, self.fit, self.settings = queries, contexts, fit, settings
+        self.model, self.heat = fit.model, temperature / 100
+        self.actions = list((candidates_of(queries[0]) or _from_history(queries[0], fit)).values())
+        self.places = {action.type: at for at, action in enumerate(self.actions)}
+        self.candidates = candidates = fit.candidates(self.actions)
+        self.predicted = fit.predict(contexts, candidates)
+        self.costs = np.array([settings.cost_of(each.type) for each in self.actions]) if settings.costs else 0.0
+        self.means, self.errors = self.predicted.means - self.costs, np.sqrt(self.predicted.variances) + 1e-300
+        self.support = self.model.support[candidates.actions]
+        self.is_judged = (self.support > 0) | ~np.isnan(candidates.values).all(0)
+        cautious = np.full(len(self.actions), parameters.CAUTION)
+        self.optimism = cautious if velocity.widening else self.model.optimism(candidates.actions)
+        self.trials = self.model.trial_shares(candidates.actions)
+        # What leads is what is best known to pay; an optimistic try of something else is exploration.
+        shortfalls = -self.means - self.errors * np.minimum(self.optimism, 0)
+        self.order = np.lexsort((shortfalls, np.broadcast_to(~self.is_judged, shortfalls.shape)))
+        self._flat = self.order + np.arange(0, self.order.size, len(self.actions))[:, None]
+        self._nearest: dict[tuple[int, int], tuple[Nearest, int]] = {}
+        self._places: Places | None = None
 
-    def share(some: Sequence[Option]) -> None:
-        share_out(some, soften(*bids_of(some)).tolist(), query.max_exploration)
+    def choices(self) -> Iterator[Choice]:
+        predicted, model, width = self.predicted, self.model, len(self.actions)
+        means, errors, order = self.means.take(self._flat), self.errors.take(self._flat), self.order
+        own = bids(means, predicted.variances.take(self._flat), self.optimism[order], self.trials[order], self.heat)
+        caps = np.array([1.0 if each.max_exploration is None else each.max_exploration for each in self.queries])
+        self._probabilities = _capped(soften(*own), caps)
+        bounds = np.array([predicted.means, predicted.means - predicted.margins, predicted.means + predicted.margins])
+        bounds = bounds.clip(0, 1) if model.scale.is_binary and not self.fit.is_own else bounds
+        rewards, lows, highs = (bounds - self.costs).reshape(3, -1).take(self._flat.ravel(), 1).tolist()
+        actions = list(map(self.actions.__getitem__, order.ravel().tolist()))
+        figures = (100 * predicted.chances).round(2).take(self._flat), self.support[order], self._probabilities
+        options = list(
+            map(Option, actions, rewards, *(each.ravel().tolist() for each in figures), zip(lows, highs, strict=True))
+        )
+        for at in () if self.is_judged.all() else np.flatnonzero(~self.is_judged[order]).tolist():
+            options[at] = Option(actions[at], probability=options[at].probability)
 
-    def stop_trying() -> None:
+        types = [each.type for each in self.actions]
+        are_tied = (means[:, :1] - means) / np.hypot(errors, errors[:, :1]) < _TOLD_APART
+        are_tied[:, 0] = False
+        tied, untried = (_named(each, order, types) for each in (are_tied, predicted.are_untried.take(self._flat)))
+        remark, warnings = remarks.of_model(model, [name for name, _ in self.fit.layout.context], self.settings)
+        for at in range(len(self.queries)):
+            row = _Row(self, at, options[at * width : (at + 1) * width], self.optimism, self.trials)
+            yield Choice(
+                row.options,
+                row.explain,
+                row.is_clear,
+                tied[at],
+                remark,
+                [*warnings],
+                "episode",
+                frozenset(untried[at]),
+                share=row.share,
+                bids=row.bids,
+                position=self.position,
+                tune=row.tune,
+                stop_trying=row.stop_trying,
+                fit=self.fit,
+            )
+
+    def position(self, slot: int) -> float:
+        return float(self.model.positions[min(slot, len(self.model.positions) - 1)])
+
+    def is_open(self, candidate: int) -> bool:
+        """Returns whether its episodes are needed to fill it in."""
+        return leaves_open(self.actions[candidate]) and self.fit.is_detailed(int(self.candidates.actions[candidate]))
+
+    def nearest(self, at: int, candidate: int, action: int) -> tuple[Nearest, int]:
+        """Returns the query's place in them too. It looks at once for all that will probably draw this candidate."""
+        if found := self._nearest.get((at, candidate)):
+            return found
+        rows = ((self.order == candidate) & (self._probabilities > _LIKELY)).any(1).nonzero()[0]
+        rows = rows[rows >= at] if at in rows else np.array([at])
+        with one_thread():
+            self._places = self._places or self.model.place(self.contexts)
+            count = max(self.settings.retrieved, SAMPLES * self.is_open(candidate))
+            nearest = self.fit.nearest(self.contexts.take(rows), self._places.take(rows), action, count)
+        self._nearest |= {(row, candidate): (nearest, place) for place, row in enumerate(rows.tolist())}
+        return self._nearest[at, candidate]
+
+
+class _Row(msgspec.Struct, gc=False):
+    """What one query's Choice can be asked."""
+
+    batch: _Batch
+    at: int
+    options: list[Option]
+    optimism: Floats
+    trials: Floats
+
+    def bids(self, some: Sequence[Option]) -> Bids:
+        batch = self.batch
+        own = np.array([batch.places[each.action.type] for each in some])
+        variances = batch.predicted.variances[self.at, own]
+        return bids(batch.means[self.at, own], variances, self.optimism[own], self.trials[own], batch.heat)
+
+    def share(self, some: Sequence[Option]) -> None:
+        share_out(some, soften(*self.bids(some)).tolist(), self.batch.queries[self.at].max_exploration)
+
+    def stop_trying(self) -> None:
         """Optimism lasts until a try has taught something, which would be for ever."""
-        are_vague = ~is_judged | (errors > _VAGUE * errors[order[0]])
-        optimism[are_vague], trials[:] = parameters.CAUTION, 0
-        share(options)
+        errors = self.batch.errors[self.at]
+        are_vague = ~self.batch.is_judged | (errors > _VAGUE * errors[self.batch.order[self.at, 0]])
+        self.optimism, self.trials = np.where(are_vague, parameters.CAUTION, self.optimism), self.trials * 0
+        self.share(self.options)
 
-    def explain(option: Option) -> Evidence:
-        at, remark = places[option.action.type], ""
-        action, catalogue = int(candidates.actions[at]), model.additive.catalogue
-        is_open = leaves_open(option.action) and fit.is_detailed(action)
-        if not support[at] and catalogue and option.action.features:
-            action = catalogue.most_like(candidates.values[:, at], model.support)
+    def explain(self, option: Option) -> Evidence:
+        batch, remark = self.batch, ""
+        candidate, model = batch.places[option.action.type], batch.model
+        action = batch.candidates.actions.item(candidate)
+        if option.action.features and not batch.support[candidate] and (catalogue := model.additive.catalogue):
+            action = catalogue.most_like(batch.candidates.values[:, candidate], model.support)
             like = model.action_types[action]
             remark = f"It is judged by its features, and the citations are of {like}, which is like it."
-        found, unshared = fit.cite(context, action, max(settings.retrieved, SAMPLES * is_open))
-        found = [each._replace(scope=query.scope) for each in found]
-        if unshared is not None and not remark:
-            remark = f"None of its episodes has this {readable(names[unshared])}, so it rests on no like episode."
-        elif are_untried[at] and not remark:
+        nearest, place = batch.nearest(self.at, candidate, action)
+        if (unshared := nearest.unshared[place]) >= 0 and not remark:
+            name = readable(list(batch.fit.layout.context)[unshared][0])
+            remark = f"None of its episodes has this {name}, so it rests on no like episode."
+        elif batch.predicted.are_untried.item(self.at, candidate) and not remark:
             remark = "That rests on no like episode, as it has not been taken in such a context."
-        return Evidence(found[: settings.retrieved], found if is_open else (), remark)
+        is_open = leaves_open(option.action) and batch.is_open(candidate)
+        samples = nearest.citations(place, batch.queries[self.at].scope) if is_open else ()
+        return Evidence(nearest.ids(place, batch.settings.retrieved), samples, remark)
 
-    def is_clear(leader: Option, other: Option) -> bool:
-        first, second = places[leader.action.type], places[other.action.type]
+    def is_clear(self, leader: Option, other: Option) -> bool:
+        first, second = self.batch.places[leader.action.type], self.batch.places[other.action.type]
+        means, errors = self.batch.means[self.at], self.batch.errors[self.at]
         return bool(means[first] - means[second] > _CLEAR_LEAD * math.hypot(errors[first], errors[second]))
 
-    def tune(option: Option, box: Box, dice: random.Random) -> Floats:
-        tuner = fit.tuner(option.action.type, box)
-        if tuner is None or dice.random() < RESTLESS + parameters.HOT_EXPLORATION * heat:
+    def tune(self, option: Option, box: Box, dice: random.Random) -> Floats:
+        batch = self.batch
+        tuner = batch.fit.tuner(option.action.type, box)
+        if tuner is None or dice.random() < RESTLESS + parameters.HOT_EXPLORATION * batch.heat:
             return box.anywhere(dice)
-        columns = model.encode(context, candidates).columns[0, model.trials.axes]
-        return tuner.draw(columns.astype(float), heat, np.random.default_rng(dice.getrandbits(64)))
-
-    share(options)
-    leads = ((means[order[0]] - means) / np.hypot(errors, errors[order[0]]))[order[1:]]
-    tied = [actions[at].type for at in order[1:][leads < _TOLD_APART].tolist()]
-    remark, warnings = remarks.of_model(model, names, settings)
-    untried = [actions[at].type for at in order[are_untried[order]].tolist()]
-    choice = Choice(options, explain, is_clear, tied, remark, warnings, "episode", share=share, bids=bids_of, tune=tune)
-    choice.position = lambda slot: float(model.positions[min(slot, len(model.positions) - 1)])
-    choice.fit, choice.stop_trying = fit, stop_trying
-    choice.untried = frozenset(untried)
-    return choice
+        columns = batch.model.encode(batch.contexts.take(slice(self.at, self.at + 1)), batch.candidates).columns
+        return tuner.draw(
+            columns[0, batch.model.trials.axes].astype(float), batch.heat, np.random.default_rng(dice.getrandbits(64))
+        )
 
 
-def estimate(
-    queries: Sequence[RecommendQuery], meanings: Sequence[Meaning | None], fit: Fit, settings: DomainSettings
-) -> Estimates:
+def _capped(weights: Floats, caps: Floats) -> Floats:
+    """Returns for each row what `share_out` would set."""
+    others = weights[:, 1:].sum(1, keepdims=True)
+    leaving = np.minimum(others / (others + weights[:, :1]), caps[:, None])
+    return np.concatenate((1 - leaving, leaving * weights[:, 1:] / np.maximum(others, 1e-300)), 1)
+
+
+def _named(flags: Flags, order: Indices, types: Sequence[str]) -> list[list[str]]:
+    names: list[list[str]] = [[] for _ in range(len(flags))]
+    for row, candidate in zip(flags.nonzero()[0].tolist(), order[flags].tolist(), strict=True):
+        names[row].append(types[candidate])
+    return names
+
+
+def estimate(queries: Sequence[RecommendQuery], meanings: Meanings, fit: Fit, settings: DomainSettings) -> Estimates:
     """The queries must have the same candidates."""
     actions = list((candidates_of(queries[0]) or _from_history(queries[0], fit)).values())
-    values, embeddings = zip(*map(fit.layout.contexts, (each.context for each in queries), meanings), strict=True)
-    predicted = fit.predict(Contexts(np.hstack(values), np.vstack(embeddings)), candidates := fit.candidates(actions))
+    with one_thread():
+        predicted = fit.predict(fit.contexts(queries, meanings), candidates := fit.candidates(actions))
     is_known = fit.model.support[candidates.actions] > 0
     means = predicted.means.clip(0, 1) if fit.model.scale.is_binary and not fit.is_own else predicted.means
     means = np.where(is_known | ~np.isnan(candidates.values).all(0), means, np.nan) - [
