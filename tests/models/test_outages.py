@@ -19,14 +19,14 @@ from tests.support.waiting import until
 def test_a_late_answer_gives_way_to_the_default_and_only_that_is_recorded(store, monkeypatch):
     teach(store, "a")
     assert ask(store, within="60s", default="b") == ask(store, default="b")
-    allowed, asked, answer = threading.Event(), [], QueryService.answer_record
+    allowed, asked, answer = threading.Event(), [], QueryService.answer
 
     def slowly(self, query, position):
         asked.append(json.loads(query))
         allowed.wait(60)
         return answer(self, query, position)
 
-    monkeypatch.setattr(QueryService, "answer_record", slowly)
+    monkeypatch.setattr(QueryService, "answer", slowly)
     monkeypatch.setattr(fallback, "_MOST_OVERDUE", 1)
     reply = ask(store, within="1ms", default="b", record=True, subject="ann", echo={"n": 1})
     assert (reply.fallback, reply.strategy.type, reply.probability, reply.model) == (True, "b", 1, None)

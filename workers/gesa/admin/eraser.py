@@ -33,6 +33,7 @@ from gesa.join.subjects.notes import OutcomeKey
 from gesa.join.waiting_actions import waiting_key
 from gesa.messages import times
 from gesa.messages.erasures import Erasure, Target
+from gesa.models.handover import handover_keys
 from gesa.models.store import ModelStore
 from gesa.stores.clickhouse import in_pieces
 from gesa.stores.hot import Key
@@ -208,7 +209,9 @@ class Eraser:
         self._hot.delete([*self._store.doomed_versions(), *map(trace_key, self._store.doomed_links())])
         timelines = self._store.doomed_timelines()
         self._hot.delete(copies := [timeline_key(*each) for each in timelines])
-        (models := ModelStore(self._cold.clickhouse)).bar(starmap(domain_digest, self._store.doomed_domains()))
+        domains = list(starmap(domain_digest, self._store.doomed_domains()))
+        (models := ModelStore(self._cold.clickhouse)).bar(domains)
+        self._hot.delete([key for each in domains for key in handover_keys(each)])
         self._store.delete(self._store.doomed_tables())
         models.lift_bars()
         deleted({scope for scope, _ in timelines})

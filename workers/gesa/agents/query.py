@@ -1,7 +1,7 @@
 """The query agent."""
 
 import asyncio
-import logging
+import gc
 import sys
 import time
 from collections.abc import Awaitable, Callable, Sequence
@@ -11,41 +11,31 @@ from typing import NoReturn
 
 import faust
 from more_itertools import chunked
+from xxhash import xxh3_64_intdigest
 
 from gesa import metrics
 from gesa.agents.deferred import Deferred, Received
 from gesa.agents.fact_wait import FactWait
 from gesa.agents.faust_internals import Fetch
 from gesa.agents.feed import Feed
+from gesa.agents.posting import Posting, asked_at
 from gesa.agents.worker import Worker
-from gesa.decoding.records import ORIGIN_HEADER, Record, first_seen, record_time, stamp_headers
-from gesa.errors import SettingsError
-from gesa.join.subjects.notes import Notes
+from gesa.decoding.records import Record, first_seen
 from gesa.kafka.keys import domain_key
-from gesa.kafka.publisher import Outbox, Outgoing
 from gesa.kafka.topics import Topics, mailbox_topic
-from gesa.kafka.wire import CORRELATION_HEADER, FORWARDED_HEADER, MAILBOX_HEADER, TIMEOUT_HEADER, pack_notes
+from gesa.kafka.wire import DEALT_HEADER, FORWARDED_HEADER, TIMEOUT_HEADER
 from gesa.meaning.embedder import Embedder
 from gesa.messages import times
-from gesa.messages.base import encode
-from gesa.messages.events import ActionEvent
-from gesa.messages.replies import ErrorReply, Failure, Recommendation
 from gesa.query.background import Background
 from gesa.query.domain_cache import DomainKey
-from gesa.query.fitting import fit
-from gesa.query.jobs import FOR_FACTS, Answered, Asked, Misdirected
+from gesa.query.jobs import FOR_FACTS, Asked
 from gesa.query.service import QueryService
 from gesa.query.standing import Watcher
 
-log = logging.getLogger(__name__)
-
-_REPLIES_AT_ONCE = 50
-_DRAINED_AT_ONCE = 200  # under rules, each lot costs an insert
+_REPLIES_AT_ONCE = 256
 _BACKLOG = 20  # records
 _TENDING_SECONDS = 0.1
 _RETRY_SECONDS = 0.5
-_CORRELATION_BYTES = 128
-_OF_THE_ASKER = CORRELATION_HEADER, MAILBOX_HEADER, TIMEOUT_HEADER, ORIGIN_HEADER
 
 
 class QueryWorker(Worker):
@@ -62,9 +52,7 @@ class QueryWorker(Worker):
         self._has_read = asyncio.Event()
         background = Background(partial(asyncio.get_running_loop().call_soon_threadsafe, self._has_read.set))
         embedder = Embedder(self.settings.embedding_model)
-        make = partial(
-            QueryService, self.settings, self.installation, embedder, background, most, is_mine=self._is_mine
-        )
+        make = partial(QueryService, self.settings, self.installation, embedder, background, most, team=self)
         start = partial(self.call, make)
         self._queries: QueryService = await self.retry_while_unavailable(start)
         self._draining: set[DomainKey] = set()
@@ -80,9 +68,13 @@ class QueryWorker(Worker):
         self.spawn(self._every(_RETRY_SECONDS, self._retry_failed))
         self.spawn(self._every(_RETRY_SECONDS, partial(asyncio.to_thread, self._queries.cache.save_embeddings)))
         self.spawn(self._every(_RETRY_SECONDS, partial(asyncio.to_thread, self._queries.cache.models.keeping.save)))
+        if sharing := self._queries.sharing:
+            self.spawn(self._every(_TENDING_SECONDS, partial(asyncio.to_thread, sharing.tend)))
         metrics.INDEX_BYTES.labels("query").set_function(lambda: self._queries.cache.nbytes)
         metrics.DOMAINS_LOADED.labels("query").set_function(lambda: len(self._queries.cache))
         self.spawn(self._every(self.settings.watch_interval, self._watch))
+        gc.freeze()
+        gc.set_threshold(50_000)  # a batch makes many objects, and hardly any cycles
         sys.setswitchinterval(0.0001)  # a reply takes the interpreter back from a load or a fit many times
 
     def configure(self) -> None:
@@ -126,38 +118,16 @@ class QueryWorker(Worker):
         """Answers what it can at once, and defers the rest. Given the domain that they wait for, it waits too."""
         asking = [each for each in batch if each.record.value is not None]
         metrics.EMPTY_RECORDS.inc(len(batch) - len(asking))
-        queries = [
-            Asked(
-                record.value or b"",
-                f"{topic}/{number}/{record.offset}/{record.timestamp}",
-                _asked_at(record),
-                _gives_up(record) < abandoned_by,
-                deadline < time.monotonic(),
-                (dict(record.headers).get(FORWARDED_HEADER) or b"")[:100].decode(errors="replace") or None,
-                seen[-1] if (seen := first_seen(record.headers)) else None,
-                has_facts,
-            )
-            for (topic, number), record, _, deadline, has_facts in asking
-        ]
+        now, moment = times.now(), time.monotonic()
+        queries = [_asked(each, abandoned_by, now, moment) for each in asking]
         await self._following.wait()
         if domain:
             results = await asyncio.wrap_future(self._queries.submit(domain, partial(self._queries.answer, queries)))
         else:
             results = await self.call(self._queries.answer_at_once, queries, self._deferred.domains())
-        await self.publisher.start()
-        outbox, notes = Outbox(), Notes()
-        for received, result in zip(asking, results, strict=True):
-            for answered in result if isinstance(result, list) else ():
-                if isinstance(answered, Misdirected):
-                    self._forward(received.record, answered, outbox)
-                    continue
-                await self._post(received.record, answered, outbox)
-                notes.exposures += answered.exposures
-                for event in answered.events:
-                    self._record(event, outbox)
-        if notes.exposures:
-            pack_notes(notes, notes.exposures[0].digest % self.installation.modulus, self.publisher, outbox)
-        await self.publisher.publish(outbox)
+        pairs = zip(asking, results, strict=True)
+        done = [(each.record, one) for each, result in pairs if isinstance(result, list) for one in result]
+        await self._posting().publish(done, self.installation.modulus)
         for received, result in zip(asking, results, strict=True):
             if isinstance(result, list):
                 self._deferred.remove(received)
@@ -168,7 +138,7 @@ class QueryWorker(Worker):
                 self.spawn(self._await_facts() if result == FOR_FACTS else self._drain(result))
 
     async def _drain(self, domain: DomainKey) -> None:
-        while some := self._deferred.first(domain, _DRAINED_AT_ONCE):
+        while some := self._deferred.first(domain, _REPLIES_AT_ONCE):
             abandoned_by = _abandoned_by(self._deferred.count(domain))
             await self.retry_while_unavailable(partial(self._answer, some, abandoned_by, domain))
         self._draining.remove(domain)
@@ -195,61 +165,24 @@ class QueryWorker(Worker):
             await self._following.wait()
             await self.call(self._queries.tend)
 
-    def _is_mine(self, domain: DomainKey) -> bool:
+    def is_alone(self) -> bool:
+        return len(self.inbox.partitions) >= self._partitions
+
+    def is_mine(self, domain: DomainKey) -> bool:
         """A domain belongs to the worker that gets the queries keyed by it."""
         _, partition = self.publisher.partition_for(self.publisher.names.queries, domain_key(*domain))
         return partition in self.inbox.partitions
 
-    def _forward(self, record: Record, query: Misdirected, outbox: Outbox) -> None:
-        headers = [(name, value) for name, value in record.headers if name in _OF_THE_ASKER and value]
-        place = self.publisher.partition_for(self.publisher.names.queries, key := domain_key(*query.domain))
-        headers.append((FORWARDED_HEADER, query.unnamed_id.encode()))
-        outbox[place].append((key, query.json, headers, _asked_at(record) // 1000))
+    def elsewhere(self, name: str) -> int | None:
+        partition = xxh3_64_intdigest(name.encode()) % self._partitions
+        return None if partition in self.inbox.partitions else partition
 
-    def _record(self, event: ActionEvent, outbox: Outbox) -> None:
-        topic = self.publisher.names.actions
-        record: Outgoing = event.id.encode(), encode(event), stamp_headers(times.now()), None
-        if self.publisher.fits(topic, record):
-            outbox[self.publisher.partition_for(topic, record[0])].append(record)
-        else:
-            log.error("the action %r is not recorded, as it is too large for %s", event.id, topic)
+    @property
+    def _partitions(self) -> int:
+        return self.publisher.topics[self.publisher.names.queries].partitions
 
-    async def _post(self, record: Record, answered: Answered, outbox: Outbox) -> None:
-        publisher, names = self.publisher, self.publisher.names
-        reply, reply_to, own_key = answered[:3]
-        try:
-            await publisher.add_topics([reply_to] if reply_to else [])
-        except SettingsError as error:
-            reply, reply_to = ErrorReply(reply.query_id, reply.kind, Failure("invalid", f"replyTo: {error}")), None
-        given = dict(record.headers)
-        headers = [(CORRELATION_HEADER, token[:_CORRELATION_BYTES])] if (token := given.get(CORRELATION_HEADER)) else []
-        keys = {reply_to: reply.query_id} if reply_to else {}
-        if is_published := reply.kind == "recommend" and not answered.is_private:
-            keys[names.recommendations] = own_key or reply.query_id
-        mailbox = await self._mailbox(given.get(MAILBOX_HEADER))
-        # Without a mailbox, gesa's own clients listen only here and on the recommendations.
-        if (reply.error or not is_published) and ((headers and not mailbox) or not reply_to):
-            keys[names.answers] = reply.query_id
-        places = {publisher.partition_for(topic, key.encode()): key.encode() for topic, key in keys.items()}
-        places |= {mailbox: reply.query_id.encode()} if mailbox else {}
-        value = encode(reply)
-        room = min(publisher.room(topic, (key, None, headers, None)) for (topic, _), key in places.items())
-        if len(value) > room:
-            value = encode(fit(reply, room))
-        for place, key in places.items():
-            outbox[place].append((key, value, headers, None))
-
-    async def _mailbox(self, header: bytes | None) -> tuple[str, int] | None:
-        """The partition on which a client waits for its own replies."""
-        if not (header and header.isdigit() and len(header) < 6):
-            return None
-        topic = mailbox_topic(self.settings)
-        with suppress(SettingsError):
-            if topic not in self.publisher.topics or int(header) >= self.publisher.topics[topic].partitions:
-                await self.publisher.add_topics([topic], again=True)
-            if int(header) < self.publisher.topics[topic].partitions:
-                return topic, int(header)
-        return None
+    def _posting(self) -> Posting:
+        return Posting(self.publisher, mailbox_topic(self.settings))
 
     async def _every(self, seconds: float, work: Callable[[], Awaitable[None]]) -> NoReturn:
         while True:
@@ -261,7 +194,7 @@ class QueryWorker(Worker):
         if not self.flowing:
             return
         watcher = self._queries.watcher
-        watches = watcher.watches(lambda query: self._is_mine((query.scope, query.context.domain)))
+        watches = watcher.watches(lambda query: self.is_mine((query.scope, query.context.domain)))
         for name in watches.keys() - self._looking:
             self._looking.add(name)
             self.spawn(self._look(watcher, name, watches[name]))
@@ -270,18 +203,11 @@ class QueryWorker(Worker):
         async def look() -> None:
             await self._following.wait()
             if news := await asyncio.wrap_future(self._queries.submit(domain, partial(watcher.look, name))):
-                await self._announce(news[1])
+                await self._posting().announce(news[1])
                 await self.call(self._queries.watcher.published, name, news[0])
 
         await self.retry_while_unavailable(look)
         self._looking.remove(name)
-
-    async def _announce(self, reply: Recommendation) -> None:
-        publisher, topic, key = self.publisher, self.publisher.names.recommendations, reply.domain.encode()
-        value, room, outbox = encode(reply), publisher.room(topic, (key, None, [], None)), Outbox()
-        record: Outgoing = key, value if len(value) <= room else encode(fit(reply, room)), [], None
-        outbox[publisher.partition_for(topic, key)].append(record)
-        await publisher.publish(outbox)
 
 
 def _abandoned_by(waiting: int) -> int:
@@ -289,12 +215,20 @@ def _abandoned_by(waiting: int) -> int:
     return times.now() // 1000 if waiting > _BACKLOG else 0
 
 
-def _asked_at(record: Record) -> int:
-    sent, now = record_time(record), times.now()
-    return sent if 0 < sent < now else now
+def _asked(received: Received, abandoned_by: int, now: int, moment: float) -> Asked:
+    (topic, number), record, _, deadline, has_facts = received
+    head = record.value or b"", f"{topic}/{number}/{record.offset}/{record.timestamp}", asked_at(record, now)
+    if not record.headers:
+        return Asked(*head, False, deadline < moment, None, None, has_facts, False, record.key)
+    given, seen = dict(record.headers), first_seen(record.headers)
+    id = (given.get(FORWARDED_HEADER) or given.get(DEALT_HEADER) or b"")[:100].decode(errors="replace") or None
+    is_abandoned, is_dealt = _gives_up(record) < abandoned_by, DEALT_HEADER in given
+    return Asked(
+        *head, is_abandoned, deadline < moment, id, seen[-1] if seen else None, has_facts, is_dealt, record.key
+    )
 
 
 def _gives_up(record: Record) -> int:
     """When its sender stops waiting, in milliseconds."""
-    timeout = dict(record.headers).get(TIMEOUT_HEADER) or b""
+    timeout = (record.headers and dict(record.headers).get(TIMEOUT_HEADER)) or b""
     return record.timestamp + int(timeout) if timeout.isdigit() and len(timeout) < 16 else times.LATEST

@@ -92,7 +92,10 @@ class AsyncClient:
 
     async def ask(self, query: Query | Wire | bytes, *, timeout: float | None = None) -> Reply:
         """Any query. A failure comes back as a reply with an `error`; the shorter forms raise it instead."""
-        json = query if isinstance(query, bytes) else to_json(query)
+        return freeze(await self.ask_json(query if isinstance(query, bytes) else to_json(query), timeout))
+
+    async def ask_json(self, json: bytes, timeout: float | None = None) -> Reply:
+        """It is for gesa's own servers, which only encode the reply and so need no read-only copy."""
         if begun := self.blocking.hurry(json):
             if answer := begun[1]:
                 (waiting := asyncio.wrap_future(answer)).add_done_callback(
@@ -100,9 +103,9 @@ class AsyncClient:
                 )
                 await asyncio.wait([waiting], timeout=begun[0].seconds_left)
             if begun[0].query.record:  # which may have to wait for room in the buffer
-                return freeze(await self.run(lambda client: client.end_hurry(*begun), timeout))
-            return freeze(self.blocking.end_hurry(*begun))
-        return freeze(await self._wait(self.blocking.ask_later(json, self._threads.of(query_scope(json))), timeout))
+                return await self.run(lambda client: client.end_hurry(*begun), timeout)
+            return self.blocking.end_hurry(*begun)
+        return await self._wait(self.blocking.ask_later(json, self._threads.of(query_scope(json))), timeout)
 
     async def get(self, episode_id: str, *, timeout: float | None = None, **fields: Any) -> GetReply:
         """As `Client.get`."""

@@ -21,7 +21,8 @@ from gesa.admin.status import Status
 from gesa.client import requests
 from gesa.client.admin import Admin, Confirm
 from gesa.client.buffer import Buffer
-from gesa.client.fallback import Hurried, Outstanding, in_a_thread, read_hurried
+from gesa.client.fallback import Daemons, Hurried, Outstanding, read_hurried
+from gesa.client.gathering import Gathering
 from gesa.client.keywords import naming_keywords
 from gesa.client.local import Local
 from gesa.client.requests import Candidates, ContextLike, Wire, expect, selection_of, to_json
@@ -277,9 +278,7 @@ class Client:
         """Begins to ask a query that has a `within`. Give both to `end_hurry` once it is answered or overdue."""
         if not (hurried := read_hurried(query, self.settings.limits, self.default_scope)):
             return None
-        return hurried, self._outstanding.begin(
-            hurried, lambda json: self._transport.ask_later(json) or in_a_thread(partial(self._ask_one, json))
-        )
+        return hurried, self._outstanding.begin(hurried, partial(self.ask_later, threads=Daemons()))
 
     def end_hurry(self, hurried: Hurried, answer: "Future[Reply] | None") -> Reply:
         """Records the reply's events, if the query asks for that."""
@@ -291,7 +290,9 @@ class Client:
     def ask_later(self, query: bytes, threads: Executor) -> "Future[Reply]":
         """It takes one of the threads if the transport has no loop of its own."""
         self._check_open()
-        return self._transport.ask_later(query) or threads.submit(lambda: next(self.ask_json([query])))
+        if self._transport.gathers:
+            return self._gathering.submit(query, threads.submit)
+        return self._transport.ask_later(query) or threads.submit(self._ask_one, query)
 
     @property
     def default_scope(self) -> str:
@@ -316,6 +317,10 @@ class Client:
     def _ask_one(self, query: bytes) -> Reply:
         self._prepare_to_read()
         return next(self._transport.ask([query]))
+
+    def _ask_together(self, queries: Sequence[bytes]) -> Iterable[Reply]:
+        self._prepare_to_read()
+        return self._transport.ask_together(queries)
 
     def _ask_in_time(self, query: bytes) -> Reply:
         if not (begun := self.hurry(query)):
@@ -353,6 +358,7 @@ class Client:
         """A forked child starts from here again, and leaves what was buffered to its parent."""
         self._lock = threading.RLock()  # nothing is recorded between the last flush and the close
         self._subscribing, self._copying, self._outstanding = threading.Lock(), threading.Lock(), Outstanding()
+        self._gathering = Gathering(self._ask_together)
         for each in self._locals.values():
             each.begin_anew()
         self._listeners: set[Listener] = set()

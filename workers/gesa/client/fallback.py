@@ -4,8 +4,8 @@ import threading
 import time
 import uuid
 from collections.abc import Callable
-from concurrent.futures import Future
-from typing import NamedTuple
+from concurrent.futures import Executor, Future
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
@@ -23,6 +23,8 @@ from gesa.policies.protocol import cold_start
 from gesa.query.jobs import refuse_query
 from gesa.query.recommend import plan_recommend
 from gesa.settings import DomainSettings
+
+T = TypeVar("T")
 
 _MOST_OVERDUE = 64  # beyond, the servers are taken to be down, and no more is sent until one is answered or fails
 _CLOCK_SKEW = 5 * times.SECOND
@@ -95,18 +97,20 @@ class Outstanding:
         return answer
 
 
-def in_a_thread(work: Callable[[], Reply]) -> "Future[Reply]":
-    """Python's exit does not wait for it, as it would for a pool's."""
-    future = Future[Reply]()
+class Daemons(Executor):
+    """It gives each call a thread that Python's exit does not wait for, as it would for a pool's."""
 
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except (GesaError, OSError) as error:
-            future.set_exception(error)
+    def submit(self, work: Callable[..., T], /, *arguments: Any, **keywords: Any) -> "Future[T]":
+        future = Future[T]()
 
-    threading.Thread(target=run, name="gesa-asking", daemon=True).start()
-    return future
+        def run() -> None:
+            try:
+                future.set_result(work(*arguments, **keywords))
+            except (GesaError, OSError) as error:
+                future.set_exception(error)
+
+        threading.Thread(target=run, name="gesa-asking", daemon=True).start()
+        return future
 
 
 def _fallback(query: RecommendQuery, cause: str) -> Recommendation:

@@ -47,8 +47,13 @@ def _checked(method: Callable[..., Any]) -> Callable[..., Any]:
 
 @functools.cache
 def _spellings(kind: type[Message]) -> dict[str, str]:
-    pairs = zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True)
-    return {spelling: name for name, wire_name in pairs for spelling in (name, wire_name)}
+    return {spelling: name for name, wire_name in wire_names(kind).items() for spelling in (name, wire_name)}
+
+
+@functools.cache
+def wire_names(kind: type[Message]) -> dict[str, str]:
+    """Returns them by the fields' names in Python."""
+    return dict(zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True))
 
 
 def _sentence(method: str, wrong: str, known: Collection[str]) -> str:

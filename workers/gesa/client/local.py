@@ -14,7 +14,7 @@ from more_itertools import constrained_batches
 from gesa.client import requests
 from gesa.client.outage import Outage
 from gesa.client.requests import Candidates, ContextLike, Wire, expect, to_json
-from gesa.decoding.decode import read_query
+from gesa.decoding.decode import read_plain_query, read_query
 from gesa.decoding.envelopes import parse
 from gesa.decoding.limits import Limits, check_size
 from gesa.errors import GesaError, NoEmbeddingModel, QueryError, Refused, SettingsError, Unavailable
@@ -120,7 +120,7 @@ class Local:
 
     def _read(self, wire: Wire) -> RecommendQuery:
         check_size("the query", len(json := to_json({"scope": self.scope, **wire})), self._limits.event_bytes, "bytes")
-        query = read_query(parse(json, self._limits.nesting), self._limits)
+        query = read_plain_query(json, self._limits) or read_query(parse(json, self._limits.nesting), self._limits)
         assert isinstance(query, RecommendQuery)
         if (query.scope, fold(query.context.domain)) != (self.scope, self.domain):
             raise Refused("invalid", f"this copy is of {self.domain!r} in scope {self.scope!r}; expected no other")

@@ -6,10 +6,10 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from gesa.client.keywords import complaint
+from gesa.client.keywords import complaint, wire_names
 from gesa.decoding import forms
 from gesa.decoding.envelopes import mend_surrogates
-from gesa.decoding.values import as_json_values
+from gesa.decoding.values import as_json_values, is_builtin
 from gesa.errors import QueryError, Refused
 from gesa.messages.base import Message, encode, to_builtin
 from gesa.messages.events import Action, Context
@@ -39,7 +39,7 @@ def recommend_query(context: ContextLike, candidates: Candidates, fields: Wire) 
 
 
 def replay_query(goal: str, fields: Wire) -> Wire:
-    """Fields keep their snake_case names, which the decoder takes."""
+    """The goal is a text."""
     return _query("replay", fields, goal=goal)
 
 
@@ -61,7 +61,13 @@ def expect(kind: type[R], reply: Reply) -> R:
 def _query(kind: str, fields: Wire, **arguments: Any) -> Wire:
     if wrong := complaint(kind, fields, QUERY_KINDS[kind], besides=arguments):
         raise QueryError("invalid", wrong)
-    return {"kind": kind, **arguments, **fields}
+    # In this form the strict decoder can take it.
+    given, names = {"kind": kind, **arguments, **fields}, wire_names(QUERY_KINDS[kind])
+    return {
+        name if names.get(name, name) in given else names[name]: value
+        for name, value in given.items()
+        if value is not None
+    }
 
 
 def _as_context(context: ContextLike) -> Context | Wire:
@@ -72,6 +78,8 @@ def to_json(message: Message | Wire) -> bytes:
     """Raises Refused for what JSON cannot hold."""
     try:
         try:
+            if is_builtin(message) and b"null" not in (plain := encode(message)):  # or it may have been a NaN
+                return plain
             return encode(as_json_values(message))
         except UnicodeEncodeError:  # half of an emoji, as `json.loads` lets through
             return mend_surrogates(

@@ -1,7 +1,7 @@
 """What a client needs of the way to a store: to send events, to ask, and to subscribe."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from typing import ClassVar
 
@@ -40,6 +40,7 @@ class Transport(ABC):
     linger_seconds: ClassVar[float]  # between flushes in the background
     buffer_bytes: ClassVar[int] = 8_000_000  # beyond which a caller must wait for the buffer to be sent
     reads_own_writes: ClassVar[bool] = True  # whether a read waits for the buffer, so as to see what it held
+    gathers: ClassVar[bool] = False  # whether `ask_together` costs less than asking for each
 
     def __init__(self, name: str) -> None:
         self.outage = Outage(name)
@@ -66,6 +67,10 @@ class Transport(ABC):
 
     def sync(self) -> None:  # noqa: B027
         """Makes durable what was sent, where `send` has not."""
+
+    def ask_together(self, queries: Sequence[bytes]) -> Iterable[Reply]:
+        """As `ask`, for queries of which none needs to see what another records."""
+        return self.ask(queries)
 
     def ask_later(self, query: bytes) -> "Future[Reply] | None":
         """Asks without holding a thread, or returns None if this transport cannot."""

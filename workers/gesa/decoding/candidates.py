@@ -3,27 +3,35 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain
 from typing import Any
 
 import msgspec
 from humanfriendly import InvalidTimespan, parse_timespan
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from gesa.decoding import forms
 from gesa.decoding.limits import ECHO_BYTES, MOST_TUNED, Limits, check_size
-from gesa.messages.base import SCALARS, encode
+from gesa.messages.base import SCALARS, UNLISTED, encode
 from gesa.messages.events import Action, Name, Range
 from gesa.messages.features import flatten
 from gesa.messages.queries import GetQuery, RecommendQuery
 
 _LARGEST_END = 2**53
 _LONGEST_WAIT = 3600
-_CANDIDATES = tuple[Name | Action, ...]
+_OFFERS_REMEMBERED, _MOST_REMEMBERED = 16, 256 * 1024  # bytes of each
 _FLAT = SCALARS | {tuple}
 
-# Only a union has to be told its kind.
-_strict_query = msgspec.json.Decoder(RecommendQuery | GetQuery).decode
+Offered = tuple[Name | Action, ...]
+
+
+class _Unread(RecommendQuery, frozen=True, tag="recommend"):
+    candidates: msgspec.Raw = msgspec.Raw()  # type: ignore[assignment]
+
+
+_strict_query = msgspec.json.Decoder(_Unread | GetQuery).decode  # only a union has to be told its kind
+_strict_offer = msgspec.json.Decoder(Offered).decode
 
 
 def read_recommend(fields: dict[str, Any], limits: Limits) -> RecommendQuery:
@@ -34,33 +42,40 @@ def read_recommend(fields: dict[str, Any], limits: Limits) -> RecommendQuery:
         query = replace(forms.read(fields | {"candidates": None}, RecommendQuery), candidates=plain)
     else:
         query = forms.read(fields, RecommendQuery)
-    return _checked(query, limits, is_plain=bool(plain))
+    return _checked(replace(query, candidates=_checked_offer(query.candidates, limits, is_plain=bool(plain))), limits)
 
 
 def read_plain_recommend(json: bytes, limits: Limits) -> RecommendQuery | None:
-    """Reads a clean query in one strict pass. Returns None for any other, which `read_recommend` may take or refuse."""
+    """Reads a clean query in one strict pass. Returns None or raises Refused for one that needs `read_recommend`."""
     try:
-        query = _strict_query(json)
+        unread = _strict_query(json)
+        if not isinstance(unread, _Unread) or unread.as_of or (unread.expires_at and unread.expires_at.utcoffset()):
+            return None
+        read = _read_offer if len(unread.candidates) <= _MOST_REMEMBERED else _read_offer.__wrapped__
+        offered = read(bytes(unread.candidates), limits) if unread.candidates else UNLISTED
     except (ValueError, RecursionError):
         return None
-    if (
-        not isinstance(query, RecommendQuery)
-        or query.as_of
-        or query.expires_at
-        or len(query.candidates) > limits.candidates
-    ):
+    names = unread.id or "", unread.reply_to or "", unread.episode_id or "", unread.context.domain
+    if any(map(str.isspace, names)) or not _FLAT.issuperset(map(type, (unread.context.features or {}).values())):
         return None
-    names = query.id or "", query.reply_to or "", query.episode_id or "", query.context.domain
-    if any(map(str.isspace, names)) or not _FLAT.issuperset(map(type, (query.context.features or {}).values())):
+    if offered is None or (unread.default is not None and not _are_plain([unread.default])):
         return None
-    offered = query.candidates if query.default is None else (*query.candidates, query.default)
-    return _checked(query, limits, is_plain=True) if _are_plain(offered) else None
+    fields = asdict(unread)
+    fields["candidates"] = offered
+    return _checked(RecommendQuery(**fields), limits)
 
 
-def _checked(query: RecommendQuery, limits: Limits, *, is_plain: bool) -> RecommendQuery:
-    has_actions = Action in map(type, query.candidates)
+@lru_cache(_OFFERS_REMEMBERED)
+def _read_offer(json: bytes, limits: Limits) -> Offered | None:
+    """Most queries offer what the last one did, and a catalogue takes longer to read than to score."""
+    offered: Offered = _strict_offer(json)
+    is_plain = len(offered) <= limits.candidates and _are_plain(offered)
+    return _checked_offer(offered, limits, is_plain=True) if is_plain else None
+
+
+def _checked_offer(offered: Offered, limits: Limits, *, is_plain: bool) -> Offered:
     first: dict[str, tuple[int, Action]] = {}
-    for index, candidate in enumerate(query.candidates if has_actions else ()):
+    for index, candidate in enumerate(offered if Action in map(type, offered) else ()):
         action = Action(candidate) if isinstance(candidate, str) else candidate
         earlier, other = first.setdefault(action.type, (index, action))
         if other is not action and other != action:
@@ -68,6 +83,10 @@ def _checked(query: RecommendQuery, limits: Limits, *, is_plain: bool) -> Recomm
             forms.refuse(f"candidates[{index}].type", action.type, expected)
         if action.tune or not is_plain or len(action.features or ()) > limits.features:
             _check_action(action, f"candidates[{index}]", limits)
+    return tuple(map(_with_own_model, offered)) if any(each.model for _, each in first.values()) else offered
+
+
+def _checked(query: RecommendQuery, limits: Limits) -> RecommendQuery:
     if isinstance(query.default, Action):
         _check_action(query.default, "default", limits)
     if query.alternatives is not None and query.alternatives < 0:
@@ -79,17 +98,14 @@ def _checked(query: RecommendQuery, limits: Limits, *, is_plain: bool) -> Recomm
         check_size("echo", len(encode(query.echo)), ECHO_BYTES, "bytes")
     check_size("tags", len(query.tags), limits.tags, "tags")
     if query.count is not None:
-        distinct = len(first or set(query.candidates))
+        distinct = len({each if isinstance(each, str) else each.type for each in query.candidates})
         if query.count < 1 or 0 < distinct < query.count:
             most = f" and at most the {distinct:,} candidates" if distinct else ""
             forms.refuse("count", query.count, f"at least 1{most}")
         check_size("count", query.count, limits.slots, "slots")
         last_id = f"{query.episode_id}:{query.count - 1}" if query.count > 1 else ""
         check_size("the last slot's id", len(last_id.encode()), limits.id_bytes, "bytes")
-    if (first and any(each.model for _, each in first.values())) or getattr(query.default, "model", None):
-        candidates = query.candidates and tuple(map(_with_own_model, query.candidates))
-        return replace(query, candidates=candidates, default=query.default and _with_own_model(query.default))
-    return query
+    return replace(query, default=_with_own_model(query.default)) if isinstance(query.default, Action) else query
 
 
 def _with_own_model(offered: str | Action) -> str | Action:
@@ -115,7 +131,7 @@ def seconds_within(query: RecommendQuery) -> float | None:
 def _plain(candidates: Any) -> tuple[str | Action, ...]:
     """Those of a clean catalogue, in one strict pass; else none."""
     with suppress(msgspec.ValidationError):
-        found: tuple[str | Action, ...] = msgspec.convert(candidates, _CANDIDATES)
+        found: tuple[str | Action, ...] = msgspec.convert(candidates, Offered)
         if _are_plain(found):
             return found
     return ()

@@ -17,6 +17,7 @@ MOST_TUNED = 8  # parameters of one action
 Count = Annotated[int, msgspec.Meta(ge=1)]
 
 _STRINGS = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?', re.DOTALL)
+_NO_MARKS = bytes(set(range(256)) - set(b'"[]{}'))
 _DEPTH_CHANGE = np.zeros(256, np.int8)
 _DEPTH_CHANGE[list(b"[{")] = 1
 _DEPTH_CHANGE[list(b"]}")] = -1
@@ -64,6 +65,8 @@ def most_events_in(record: bytes) -> int:
 def check_nesting(json: bytes, limit: int) -> None:
     """Refuse deep JSON without parsing it."""
     if json.count(b"{") + json.count(b"[") > limit:
-        structure = np.frombuffer(_STRINGS.sub(b"", json), np.uint8)
+        # Quotes that meet cancel out, which leaves the pattern only the few strings that hold a bracket.
+        marks = json.replace(b"\\\\", b"").replace(b'\\"', b"").translate(None, _NO_MARKS).replace(b'""', b"")
+        structure = np.frombuffer(_STRINGS.sub(b"", marks), np.uint8)
         depth = int(_DEPTH_CHANGE[structure].cumsum(dtype=np.int32).max(initial=0))
         check_size("the JSON", depth, limit, "levels of nesting")

@@ -5,16 +5,19 @@ import re
 from collections.abc import Mapping
 from datetime import timedelta
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 import numpy as np
 from msgspec.structs import asdict
 
-from gesa.messages.base import Message
+from gesa.messages.base import SCALARS, Message
 
 ROUNDED = re.compile(r"\d(?:[.,]\d+)?[eE]\+(?:1[1-9]|[2-9]\d)")  # a long id, as a spreadsheet saves it
 
 _AS_THEY_ARE = {str, int, bool, type(None)}
+_BUILTIN = SCALARS | {dict, list, tuple}
+_LEVELS_LOOKED_AT, _MOST_IN_A_LEVEL = 8, 1_000_000
 _PARTS = {
     spell(name): name
     for name in ("features", "reward", "parameters", "metrics")
@@ -39,6 +42,21 @@ def as_json_values(value: Any, within: str = "") -> Any:
     if isinstance(value, float) and not math.isfinite(value):
         return None if within == "features" or (math.isnan(value) and not within) else str(value)
     return value
+
+
+def is_builtin(value: Any) -> bool:
+    """Returns whether it is made of plain dicts, lists, strings and numbers alone. It looks at a level at a time."""
+    level = [value]
+    for _ in range(_LEVELS_LOOKED_AT):
+        if (types := set(map(type, level))) <= SCALARS:
+            return True
+        if not types <= _BUILTIN:
+            return False
+        inner = [each.values() if type(each) is dict else each for each in level if type(each) not in SCALARS]
+        if sum(map(len, inner)) > _MOST_IN_A_LEVEL:  # a value that holds itself would grow without end
+            return False
+        level = list(chain.from_iterable(inner))
+    return False
 
 
 def as_scalar(value: Any) -> Any:

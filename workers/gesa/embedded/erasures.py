@@ -108,6 +108,9 @@ class _SharedHot:
         with self._lock:
             self._hot.put(rows)
 
+    def replace(self, key: Key, body: bytes, seconds: float) -> None:
+        self._hot.replace(key, body, seconds)
+
     def get(self, keys: Sequence[Key]) -> list[bytes | None]:
         with self._lock:
             return self._hot.get(keys)

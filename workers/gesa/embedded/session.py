@@ -4,7 +4,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from gesa.admin.backup import write_backup
 from gesa.decoding.records import Input, local_input, stamped
@@ -14,6 +14,7 @@ from gesa.messages.base import encode
 from gesa.messages.erasures import Erasure, Target
 from gesa.messages.rejects import Receipt
 from gesa.messages.replies import Reply
+from gesa.query.jobs import Answered, Asked
 from gesa.settings import Settings
 
 # The settings that decide what is stored, of which a store can follow only one set at a time.
@@ -52,19 +53,20 @@ class Session:
         with self._working():
             return self.store.join(inputs)
 
-    def answer(self, query: bytes) -> Reply:
+    def answer(self, queries: Sequence[bytes]) -> list[Reply]:
         with self._working():
             self.store.keep_deadlines(for_a_query=True)
-            answered = self.view.queries.answer_record(query, str(uuid.uuid4()))[0]
-            self.store.cold.add_exposures(answered.exposures)
-            self.store.erasures.retention.notice(answered.exposures)
-            if answered.events:
-                records = [stamped(0, times.now(), encode(each)) for each in answered.events]
+            results = self.view.queries.answer([Asked(each, uuid.uuid4().hex, times.now()) for each in queries])
+            answered = [cast(list[Answered], each)[0] for each in results]  # there is no background to leave any to
+            self.store.cold.add_exposures(exposures := [one for each in answered for one in each.exposures])
+            self.store.erasures.retention.notice(exposures)
+            if records := [stamped(0, times.now(), encode(one)) for each in answered for one in each.events]:
                 self.store.join([local_input("action", records, self._settings.prefix)])
-            return answered.reply
+            return [each.reply for each in answered]
 
-    def tell(self, reply: Reply) -> None:
-        self.store.tell(reply)
+    def tell(self, replies: Sequence[Reply]) -> None:
+        for reply in replies:
+            self.store.tell(reply)
 
     def flush(self) -> None:
         with self._working():

@@ -3,6 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any
 
 from aiokafka import AIOKafkaProducer
@@ -18,6 +19,8 @@ Outgoing = tuple[bytes | None, bytes | None, list[tuple[str, bytes]], int | None
 
 _BATCH_BYTES = 900_000
 _PROBE_SECONDS = 30  # long enough to pass over a broker or two that hang
+
+_murmur2 = lru_cache(256)(murmur2)  # it is in Python, and a busy domain's key recurs
 
 
 class Outbox(defaultdict[tuple[str, int], list[Outgoing]]):
@@ -123,7 +126,7 @@ class Publisher:
         return self.topics[topic].max_bytes - _size_of(record)
 
     def partition_for(self, topic: str, key: bytes | None) -> tuple[str, int]:
-        return topic, (murmur2(key or b"") & 0x7FFFFFFF) % self.topics[topic].partitions
+        return topic, (_murmur2(key or b"") & 0x7FFFFFFF) % self.topics[topic].partitions
 
     async def publish(self, outbox: Outbox) -> None:
         """Raises Unavailable, after which any of the records may or may not be in Kafka."""
@@ -189,7 +192,8 @@ class Publisher:
 
 def _size_of(record: Outgoing) -> int:
     key, value, headers, _ = record
-    return len(key or b"") + len(value or b"") + sum(len(name) + len(content) + 10 for name, content in headers)
+    size = len(key or b"") + len(value or b"")
+    return size + sum(len(name) + len(content) + 10 for name, content in headers) if headers else size
 
 
 async def _discard(producer: AIOKafkaProducer) -> None:

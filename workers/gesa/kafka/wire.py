@@ -30,6 +30,7 @@ IMPLIED_HEADER = "gesa-implied"
 CORRELATION_HEADER = "gesa-correlation"
 MAILBOX_HEADER = "gesa-mailbox"
 TIMEOUT_HEADER = "gesa-timeout-ms"
+DEALT_HEADER = "gesa-dealt"  # like the next, on a query that any worker may answer
 FORWARDED_HEADER = "gesa-forwarded"  # on a query; it holds the id for one that has none
 GOALS_KEY = b"recollections"
 ERASURE_KEY = b"erasure"

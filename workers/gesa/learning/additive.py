@@ -19,6 +19,9 @@ class Inputs(NamedTuple):
     actions: Indices
     described: Matrix  # (actions, the catalogue's columns)
 
+    def take(self, contexts: Indices | slice) -> "Inputs":
+        return Inputs(self.values[:, contexts], self.columns[contexts], self.actions, self.described)
+
 
 class Spreads(NamedTuple):
     """What it takes to find any estimate's posterior covariance with the estimates for some decisions."""
@@ -63,9 +66,10 @@ class Additive(NamedTuple):
             (own if table.is_by_action else shared)[:] += variances
         loads = self.catalogue.loads(inputs.columns) if self.catalogue else None
         if loads is not None and self.of_catalogue:
-            apart = inputs.described - (mean := inputs.described.mean(0))
+            described = inputs.described.astype(np.float64)
+            apart = described - (mean := described.mean(0))
             covariances = loads @ self.of_catalogue.covariances[0] @ loads.mT
-            targets += inputs.described @ (loads @ self.of_catalogue.coefficients[0])
+            targets += described @ (loads @ self.of_catalogue.coefficients[0])
             own += np.vecdot(apart @ covariances, apart)
             shared += np.vecdot(mean @ covariances, mean)[:, None]
         if step:
@@ -111,9 +115,12 @@ class Additive(NamedTuple):
         common = common if loads is None else np.concatenate((common, loads @ spreads.terms.T), 1)
         pulled, within = common @ precisions, rowwise(own, precisions * (spreads.actions[:, None] == spreads.actions))
         parts = np.concatenate((np.broadcast_to(shifts.T, (count, *shifts.T.shape)), within[:, None], pulled), 1)
-        sums, width = is_own.astype(np.float64) @ (parts * own[:, None]).mT, shifts.shape[1]
-        crossed = described @ (pulled @ common.mT) + 2 * sums[..., width + 1 :]
-        return sums[..., :width] + described @ (common @ shifts), sums[..., width] + np.vecdot(crossed, described)
+        moves, explained = described @ (common @ shifts), np.vecdot(described @ (pulled @ common.mT), described)
+        taken, width = is_own.any(1).nonzero()[0], shifts.shape[1]
+        sums = is_own[taken].astype(np.float64) @ (parts * own[:, None]).mT
+        moves[:, taken] += sums[..., :width]
+        explained[:, taken] += sums[..., width] + 2 * np.vecdot(sums[..., width + 1 :], described[taken])
+        return moves, explained
 
     def _groups(self, actions: Indices) -> Indices:
         return np.where(actions < 0, last := len(self.ridge.coefficients) - 1, np.minimum(actions, last))

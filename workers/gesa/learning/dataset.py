@@ -11,6 +11,8 @@ Indices = NDArray[np.intp]
 Flags = NDArray[np.bool_]
 Silence = Literal["auto", "failure", "success", "unknown"]
 
+_TILE = 8
+
 
 class Features(NamedTuple):
     """Named values. A string or a boolean is a hash, and a missing value is NaN."""
@@ -58,9 +60,6 @@ class Contexts(NamedTuple):
     values: Floats  # (features, queries)
     embeddings: Matrix  # (queries, dimensions); NaN where there is none
 
-    def take(self, which: Indices | slice) -> "Contexts":
-        return Contexts(self.values[:, which], self.embeddings[which])
-
 
 class Candidates(NamedTuple):
     """The actions to predict for."""
@@ -99,6 +98,14 @@ class Dataset(NamedTuple):
 def rowwise(rows: NDArray[Any], matrix: NDArray[Any]) -> NDArray[Any]:
     """Returns `rows @ matrix` as one product for each row, so that no row's rounding depends on which others came."""
     return np.asarray((rows[:, None] @ matrix)[:, 0])
+
+
+def in_tiles(rows: Matrix, matrix: Matrix) -> Matrix:
+    """It serves as `rowwise` does, and is quicker for a wide matrix: every product has the same number of rows."""
+    padded = np.zeros((-(-len(rows) // _TILE) * _TILE, rows.shape[1]), rows.dtype)
+    padded[: len(rows)] = rows
+    product = padded.reshape(len(padded) // _TILE, _TILE, rows.shape[1]) @ matrix
+    return np.asarray(product.reshape(len(padded), matrix.shape[1])[: len(rows)])
 
 
 def rank_from_last(groups: Indices) -> Indices:

@@ -7,18 +7,18 @@ from numpy.typing import NDArray
 
 from gesa.learning import parameters as p
 from gesa.learning.additive import Additive, Inputs, Spreads, Step
-from gesa.learning.dataset import Candidates, Contexts, Dataset, Flags, Floats, Indices, Matrix, rowwise
+from gesa.learning.dataset import Candidates, Contexts, Dataset, Flags, Floats, Indices, Matrix, in_tiles, rowwise
 from gesa.learning.delays import Delays
 from gesa.learning.encoding import Basis, Encoder
 from gesa.learning.forest import Forest
-from gesa.learning.neighbours import Kernel, Neighbours, Places, closeness
+from gesa.learning.neighbours import Kernel, Neighbours, Places
 from gesa.learning.rewards import BULK, SUCCESS, Calibration, Scale, Tail
 from gesa.learning.timeline import Timeline
 from gesa.learning.tuning import Trials
 from gesa.learning.values import decode, encode, freeze
 
 # These bound the memory that a batch takes, and keep its distances in the processor's cache.
-_PAIRS_AT_ONCE, _DESCRIBED_AT_ONCE, _PLACES_AT_ONCE = 2560, 8, 32
+_PAIRS_AT_ONCE, _DESCRIBED_AT_ONCE, _PLACES_AT_ONCE = 2560, 8, 16
 
 
 class Prediction(NamedTuple):
@@ -78,17 +78,16 @@ class Model(NamedTuple):
 
     def predict(self, contexts: Contexts, candidates: Candidates) -> Prediction:
         """Predicts for every pair of a context and a candidate. A context gets the same bits alone as among others."""
-        size = max(_PAIRS_AT_ONCE // len(candidates.actions), 1) if not self.additive.catalogue else _DESCRIBED_AT_ONCE
-        if len(contexts.embeddings) > size:
-            spans = (slice(start, start + size) for start in range(0, len(contexts.embeddings), size))
-            parts = (self.predict(contexts.take(each), candidates) for each in spans)
+        return self.predict_encoded(self.encode(contexts, candidates))
+
+    def predict_encoded(self, inputs: Inputs) -> Prediction:
+        actions, kernel, update = inputs.actions, self.kernel, self.update
+        size = _DESCRIBED_AT_ONCE if self.additive.catalogue else max(_PAIRS_AT_ONCE // len(actions), 1)
+        if len(inputs.columns) > size:
+            parts = (
+                self.predict_encoded(inputs.take(slice(at, at + size))) for at in range(0, len(inputs.columns), size)
+            )
             return Prediction._make(map(np.concatenate, zip(*parts, strict=True)))
-        inputs, actions, kernel, update = (
-            self.encode(contexts, candidates),
-            candidates.actions,
-            self.kernel,
-            self.update,
-        )
         targets, variances, shared = self.additive.predict(inputs, update and Step._make(update[:3]))
         known = np.where((actions < 0) | (actions >= len(self.scatter)), -1, actions)
         errors = (variances + shared) * self.scatter[known] * p.WIDENING
@@ -115,17 +114,18 @@ class Model(NamedTuple):
 
     def _around(self, places: Places, actions: Indices) -> list[NDArray[Any]]:
         """Returns the neighbours' survey and, if the kernel counts, their sums."""
-        metric, width, parts = self.kernel.metric, self.kernel.width, list[list[NDArray[Any]]]()
+        kernel, parts = self.kernel, list[list[NDArray[Any]]]()
         for start in range(0, len(places.norms), _PLACES_AT_ONCE):
-            distances = metric.between(
-                places.take(slice(start, start + _PLACES_AT_ONCE)), self.neighbours.places, rowwise
-            )
+            some = places.take(slice(start, start + _PLACES_AT_ONCE))
+            distances = kernel.metric.less_norms(some, self.neighbours.places, in_tiles)
             parts.append([*self.neighbours.survey(distances, actions)])
-            parts[-1] += self.neighbours.sums(closeness(distances, width), actions) if self.kernel.gain else ()
+            parts[-1] += self.neighbours.sums(kernel, some, distances, actions) if kernel.gain else ()
         found = parts[0] if len(parts) == 1 else [*map(np.concatenate, zip(*parts, strict=True))]
-        if self.update and self.kernel.gain:
+        if self.update and kernel.gain:
             later = self.update.neighbours
-            sums, successes = later.sums(closeness(metric.between(places, later.places, rowwise), width), actions)
+            sums, successes = later.sums(
+                kernel, places, kernel.metric.less_norms(places, later.places, in_tiles), actions
+            )
             found[3:] = found[3] + sums, found[4] + successes
         return found
 
@@ -141,23 +141,19 @@ class Model(NamedTuple):
     def trial_shares(self, actions: Indices) -> Floats:
         return self.timeline.trials[np.minimum(actions, len(self.scatter) - 1)]
 
-    def place(self, contexts: Contexts) -> Places:
-        values = self.basis.values(contexts, rowwise)
-        return self.kernel.metric.place(values, self.encoder.columns(values))
-
     def remoteness(self, places: Places, action: int) -> list[tuple[Indices, Matrix]]:
-        """Returns the rows that took the action, and by place the negative logarithms of their scores as citations.
+        """Returns the rows that took the action, and by place how remote they are, in distance and in weight.
 
-        Those fitted come first, and then any of the update.
+        Those fitted come first, and then any of the update. Only the differences within a place have a meaning.
         """
         found = []
         for each in [self.neighbours, *([self.update.neighbours] if self.update else [])]:
             span = slice(*each.actions.searchsorted([action, action + 1]).tolist())
-            costs = self.kernel.metric.between(places, each.places.take(span), rowwise)
-            costs *= p.CITATION_SHARPNESS
+            others = each.places.take(span)
             if each is self.neighbours:
-                costs -= np.log(np.maximum(each.evidence[0, span], 1e-9)) / 2
-            found.append((each.rows[span], costs))
+                faded = np.log(np.maximum(each.evidence[0, span], 1e-9)) / (2 * p.CITATION_SHARPNESS)
+                others = others._replace(norms=(others.norms - faded).astype(np.float32))
+            found.append((each.rows[span], self.kernel.metric.less_norms(places, others, in_tiles)))
         return found
 
     def learn(self, later: Dataset, elapsed: float) -> "Model":
@@ -207,10 +203,15 @@ class Model(NamedTuple):
         neighbours = Neighbours(order, later.actions[order], places, evidence[:, order], evidence[0] * 0)
         return changed._replace(update=freeze(Update(spreads, shifts, inverse * weights, neighbours)))
 
-    def encode(self, contexts: Contexts, candidates: Candidates) -> Inputs:
-        values, catalogue = self.basis.values(contexts, rowwise), self.additive.catalogue
-        described = catalogue.describe(*candidates) if catalogue else np.empty((len(candidates.actions), 0), np.float32)
+    def encode(self, contexts: Contexts, candidates: Candidates, described: Matrix | None = None) -> Inputs:
+        """`described` is what `describe` has returned for the candidates, if the caller has kept it."""
+        values = self.basis.values(contexts, rowwise)
+        described = self.describe(candidates) if described is None else described
         return Inputs(values, self.encoder.columns(values), candidates.actions, described)
+
+    def describe(self, candidates: Candidates) -> Matrix:
+        catalogue = self.additive.catalogue
+        return catalogue.describe(*candidates) if catalogue else np.empty((len(candidates.actions), 0), np.float32)
 
 
 def fading(dataset: Dataset, newest: float) -> Floats:

@@ -28,15 +28,18 @@ class Metric(NamedTuple):
         coordinates = columns.take(self.axes, 1) * self.scales
         return Places(coordinates, np.vecdot(coordinates, coordinates), values.take(self.named, 0).T)
 
-    def between(
-        self, some: "Places", others: "Places", multiply: Callable[[Matrix, Matrix], Matrix] = np.matmul
-    ) -> Matrix:
+    def between(self, some: "Places", others: "Places") -> Matrix:
         """Returns the squared distances."""
+        distances = self.less_norms(some, others, np.matmul)
+        distances += some.norms[:, None]
+        return distances
+
+    def less_norms(self, some: "Places", others: "Places", multiply: Callable[[Matrix, Matrix], Matrix]) -> Matrix:
+        """Returns the squared distances less the norms of `some`, which change no ranking."""
         distances = multiply(-2 * some.coordinates, others.coordinates.T)
         distances += others.norms
-        distances += some.norms[:, None]
-        for penalty, own, other in zip(self.penalties, some.names.T, others.names.T, strict=True):
-            distances += penalty * (own[:, None] != other)
+        for at, penalty in enumerate(self.penalties):
+            distances += penalty * (some.names[:, at, None] != others.names[:, at])
         return distances
 
 
@@ -81,8 +84,12 @@ class Neighbours(NamedTuple):
     evidence: Matrix  # (2 + targets, decisions): the weight, and that times the success and each residual
     squares: Matrix  # of the weighted residuals, as shares of their variance
 
-    def sums(self, nearness: Matrix, actions: Indices) -> tuple[Floats, Floats]:
-        """Returns the evidence by context, action and kind, and by context the successes of all actions."""
+    def sums(self, kernel: Kernel, places: Places, less_norms: Matrix, actions: Indices) -> tuple[Floats, Floats]:
+        """Returns the evidence by context, action and kind, and by context the successes of all actions.
+
+        It overwrites the distances.
+        """
+        nearness = closeness(less_norms, kernel.width, places.norms[:, None], less_norms)
         starts, ends = self.actions.searchsorted([actions, actions + 1])
         if len(self.actions) >= _LONG_RUN * len(actions):
             spans = map(slice, starts.tolist(), ends.tolist())
@@ -91,7 +98,8 @@ class Neighbours(NamedTuple):
             firsts = np.unique(self.actions, return_index=True)[1]
             sums = np.add.reduceat(nearness[:, None] * self.evidence, firsts, 2)
             sums = sums.take(firsts.searchsorted(starts), 2, mode="clip") * (starts < ends)
-        return sums.mT.astype(np.float64, order="C"), np.vecdot(nearness, self.evidence[1])[:, None].astype(np.float64)
+        successes = np.vecdot(nearness, self.evidence[1]) if kernel.rivalry else np.zeros(len(nearness))
+        return sums.mT.astype(np.float64, order="C"), successes[:, None].astype(np.float64)
 
     def survey(self, distances: Matrix, actions: Indices) -> tuple[Indices, Floats, Floats]:
         """Looks at each context's nearest decisions, whatever their actions.
@@ -115,14 +123,16 @@ class Neighbours(NamedTuple):
         )
 
 
-def closeness(squared_distances: Matrix, width: float) -> Matrix:
-    """It is like a bell nearby, but has a tail, so that sparse regions still have neighbours."""
-    weights: Matrix = squared_distances * np.float32(0.25 / width)
-    weights += 1
-    weights.clip(1, 1000, out=weights)  # beyond, the power is a subnormal number, and those are very slow
-    np.divide(1, weights, out=weights)
-    for _ in range(3):
-        np.square(weights, out=weights)
+def closeness(distances: Matrix, width: float, lacking: Matrix | float = 0, out: Matrix | None = None) -> Matrix:
+    """It is like a bell nearby, but has a tail, so that sparse regions still have neighbours.
+
+    The distances are squared, and may be short by what is `lacking`.
+    """
+    weights: Matrix = np.add(distances, np.float32(4 * width) + lacking, out=out)
+    with np.errstate(over="ignore"):
+        for _ in range(3):
+            np.square(weights, out=weights)
+    np.divide(np.float32((4 * width) ** 8), weights, out=weights)
     return weights
 
 

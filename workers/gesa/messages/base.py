@@ -1,14 +1,25 @@
 """What all messages share: camelCase on the wire, and no mutation."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import cache
 from types import MappingProxyType
 from typing import Any, TypeVar, cast
 
 import msgspec
+from msgspec import inspect
 
 T = TypeVar("T")
 
 SCALARS = {str, int, float, bool, type(None)}
+
+_READ_ONLY = (
+    inspect.StrType,
+    inspect.IntType,
+    inspect.FloatType,
+    inspect.BoolType,
+    inspect.NoneType,
+    inspect.LiteralType,
+)
 
 
 class _Unlisted(tuple[()]):
@@ -49,13 +60,31 @@ def freeze(value: T) -> T:
     """A copy that is read-only at every depth. Decoding leaves plain dicts and lists, as the join needs its speed."""
     frozen: Any = value
     if isinstance(value, Message):
-        frozen = type(value)(*_freeze_each(msgspec.structs.astuple(value)))
+        held = ((name, getattr(value, name)) for name in _changeable_fields(type(value)))
+        frozen = msgspec.structs.replace(value, **{name: freeze(each) for name, each in held if each is not None})
     elif isinstance(value, dict):
-        frozen = MappingProxyType(dict(zip(value, _freeze_each(value.values()), strict=True)))
+        is_flat = SCALARS.issuperset(map(type, value.values()))
+        frozen = MappingProxyType(dict(value) if is_flat else {name: freeze(each) for name, each in value.items()})
     elif isinstance(value, list | tuple):
-        frozen = tuple(_freeze_each(value))
+        frozen = tuple(map(freeze, value))
     return cast(T, frozen)
 
 
-def _freeze_each(values: Iterable[Any]) -> list[Any]:
-    return [value if type(value) in SCALARS else freeze(value) for value in values]
+@cache
+def _changeable_fields(kind: type[Message]) -> tuple[str, ...]:
+    """Returns those whose types allow a dict or a list at some depth."""
+    fields = cast(inspect.StructType, inspect.type_info(kind)).fields
+    return tuple(each.name for each in fields if not _is_read_only(each.type))
+
+
+def _is_read_only(info: inspect.Type) -> bool:
+    match info:
+        case inspect.StructType():
+            return all(_is_read_only(each.type) for each in info.fields)
+        case inspect.UnionType():
+            return all(map(_is_read_only, info.types))
+        case inspect.TupleType():
+            return all(map(_is_read_only, info.item_types))
+        case inspect.VarTupleType():
+            return _is_read_only(info.item_type)
+    return isinstance(info, _READ_ONLY)

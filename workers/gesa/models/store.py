@@ -80,6 +80,10 @@ class ModelStore:
         if rows and self._usable(domains)[1] != marks:
             self._clickhouse.delete("models", UNUSABLE)
 
+    def is_barred(self, domain: str, read_at: int) -> bool:
+        """Returns whether an erasure has overtaken what was read from then on, by this machine's clock."""
+        return read_at + self._clock_lead <= self._usable([domain])[1].get(domain, 0)
+
     def hold(self, row: ModelRow, *, for_good: bool) -> None:
         """Keeps it for good, or else from now on as long as any other."""
         row = row._replace(expires_at=_FOR_GOOD if for_good else self._now() + _LIVES[0][1])

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import cache
 from typing import Protocol
 
 import numpy as np
@@ -81,7 +82,7 @@ class AnnealingPolicy(ABC):
             is_kept = self.is_resumed and not (found[0] and found[0].is_past)
             basis = "its last kept model" if is_kept else "its latest episodes alone"
             after.append(f"The domain is still being loaded, so this rests on {basis}.")
-        familiar, pending = Familiar(index), index.count_pending
+        familiar, pending = Familiar(index), cache(index.count_pending) if len(queries) > 1 else index.count_pending
         for query, own in zip(queries, found, strict=True):
             choices.append(choice := own or cold_start(query))
             choice.is_cold = own is None and episodes < COLD_START_EPISODES

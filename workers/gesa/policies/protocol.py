@@ -1,8 +1,12 @@
 """What a policy is: it learns from episodes, and gives a distribution over actions that explains itself."""
 
 import random
+from bisect import bisect
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from copy import copy
+from itertools import accumulate
+from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import msgspec
@@ -10,7 +14,7 @@ import msgspec
 from gesa.join.rows import EpisodeRow
 from gesa.learning.dataset import Flags
 from gesa.learning.exploration import Bids
-from gesa.messages.base import UNLISTED
+from gesa.messages.base import encode
 from gesa.messages.events import Action
 from gesa.messages.models import Usual
 from gesa.messages.queries import RecommendQuery
@@ -24,7 +28,7 @@ if TYPE_CHECKING:
 
 SAMPLES = 48
 
-_MOST_COMPARED = 16  # lists of candidates, with each query's
+_probability = attrgetter("probability")
 
 
 class Option(msgspec.Struct, gc=False):
@@ -104,9 +108,8 @@ class Choice(msgspec.Struct):
         return self.among(option for option in self.options if option.action.type != taken.action.type)
 
     def draw(self, dice: random.Random) -> Option | None:
-        if not any(option.probability for option in self.options):
-            return None
-        return dice.choices(self.options, [option.probability for option in self.options])[0]
+        sums = list(accumulate(map(_probability, self.options)))
+        return self.options[bisect(sums, dice.random() * sums[-1], 0, len(sums) - 1)] if sums and sums[-1] else None
 
 
 class Estimates(NamedTuple):
@@ -129,17 +132,17 @@ class Policy(Protocol):
 
 def alike(queries: Sequence[RecommendQuery]) -> list[list[int]]:
     """Returns the places of those that can be scored together: they offer the same, in one domain and time."""
-    groups: dict[Hashable, list[list[int]]] = {}
+    groups, last, offer = defaultdict[Hashable, list[int]](list), None, None
     for at, query in enumerate(queries):
-        context, offered = query.context, query.candidates
-        key = query.scope, context.domain, context.dimension, query.as_of, len(offered), offered is UNLISTED
-        for group in (similar := groups.setdefault(key, []))[-_MOST_COMPARED:]:
-            if (other := queries[group[0]]).candidates == offered and (offered or other.default == query.default):
-                group.append(at)
-                break
-        else:
-            similar.append([at])
-    return [group for similar in groups.values() for group in similar]
+        if query.candidates is not last or not last:
+            last, offer = query.candidates, offer_in(query)
+        groups[query.scope, query.context.domain, query.context.dimension, query.as_of, offer].append(at)
+    return list(groups.values())
+
+
+def offer_in(query: RecommendQuery) -> Hashable:
+    """Returns what is equal for queries that offer the same. Their actions would not do, as 1 equals true."""
+    return encode(query.candidates or (query.default, query.excludes_everything))
 
 
 def as_action(candidate: str | Action) -> Action:

@@ -3,9 +3,10 @@
 from collections.abc import Hashable, Iterator, Mapping
 from difflib import get_close_matches
 from itertools import islice
+from typing import Any
 
 from gesa.meaning.meanings import has_meaning
-from gesa.messages.events import Feature
+from gesa.messages.events import Action, Feature
 from gesa.messages.features import ITEM, flatten
 from gesa.messages.queries import RecommendQuery
 from gesa.retrieval.features import ACTION
@@ -34,11 +35,16 @@ class Familiar:
 
     def _of_features(self, query: RecommendQuery) -> list[str]:
         """Names those that the domain has never seen, or usually has as another type."""
-        features = flatten(query.context.features)
+        features: Mapping[str, Any] = query.context.features or {}
         for candidate in query.candidates[:_CANDIDATES_CHECKED]:
-            features = features if isinstance(candidate, str) else {**features, **flatten(candidate.features, ACTION)}
-        types = tuple(map(type, features.values()))
-        key = tuple(features), types, str in types and tuple(map(_may_be_boolean, features.values()))
+            if type(candidate) is Action and candidate.features:
+                features = {**features, **flatten(candidate.features, ACTION)}
+        key: Hashable = tuple(features), (types := tuple(map(type, features.values())))
+        if (said := self._said.get(key)) is not None:
+            return said
+        if not {int, float, bool}.issuperset(types):  # what is said then depends on more than their types
+            features = flatten(features)
+            key = tuple(features), tuple(map(type, features.values())), tuple(map(_may_be_boolean, features.values()))
         if key not in self._said:
             self._said[key] = list(islice(_warnings(features, self._index), _MOST_WARNINGS))
         return self._said[key]

@@ -138,6 +138,13 @@ class DomainCache:
             partial(copy_of, domain.policy, choice, as_of),
         )
 
+    def read_at(self, key: DomainKey) -> int | None:
+        """Returns when the domain began to be read, if it is held."""
+        return domain.read_at if (domain := self._domains.get(key)) else None
+
+    def decider(self, key: DomainKey, copy: Copy) -> Decider:
+        return Decider(copy, self._settings.domain(key[1]), self._meanings)
+
     def estimate(self, queries: Sequence[RecommendQuery]) -> Estimates:
         """The queries must have the same domain, candidates, default and `asOf`."""
         decider, queries = self._pin(queries)

@@ -2,7 +2,7 @@
 
 import uuid
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple, cast
 
@@ -43,11 +43,12 @@ class Answered(NamedTuple):
 
 
 class Misdirected(NamedTuple):
-    """A query that the worker which counts its domain's limits must answer."""
+    """A query that its domain's owner must answer, or that is dealt to another partition."""
 
     json: bytes
     domain: DomainKey
     unnamed_id: str
+    partition: int | None
 
 
 class Asked(NamedTuple):
@@ -61,6 +62,8 @@ class Asked(NamedTuple):
     forwarded_as: str | None = None  # the id that it had where it was first read
     source_time: int | None = None  # of the record that a source made it from
     has_facts: bool | None = None  # whether the facts of that time were read in time; None until they are awaited
+    is_dealt: bool = False  # in place of forwarded
+    key: bytes | None = None
 
 
 # It stands for a domain where a source's query has to wait until the facts of its time have been read.
@@ -81,6 +84,8 @@ class Job(msgspec.Struct):
     is_forwarded: bool
     source_time: int | None
     has_facts: bool | None
+    is_dealt: bool
+    key: bytes | None
     query: Query | None = None
     reply_to: str | None = None
     domain: DomainKey | None = None  # a `get` needs none
@@ -93,6 +98,8 @@ class Job(msgspec.Struct):
     needs_book: bool = False
     is_ruled: bool = False  # whether it is decided with that in this batch
     is_misdirected: bool = False
+    dealt_to: int | None = None
+    choose_all: Callable[[Sequence[RecommendQuery]], list[Choice]] | None = None  # from another worker's model
     exposures: Sequence[Exposure] = ()
     need: Need | None = None
     timelines: Mapping[Want, Timeline] = {}
@@ -113,13 +120,13 @@ class Job(msgspec.Struct):
 
 def jobs_of(asked: Asked, limits: Limits) -> list[Job]:
     """A record that is too large to be taken apart stands for one query, which is refused."""
-    record, position, time, is_abandoned, is_overdue, id, source_time, has_facts = asked
+    record, position, time, is_abandoned, is_overdue, id, source_time, has_facts, is_dealt, key = asked
     queries = [record]
     if not (plain := read_plain_query(record, limits)):
         with suppress(Refused):
             check_record(record, limits)
             queries = unwrap(record) or queries
-    about = time, is_abandoned, is_overdue, bool(id), source_time, has_facts, plain
+    about = time, is_abandoned, is_overdue, bool(id) and not is_dealt, source_time, has_facts, is_dealt, key, plain
     return [
         Job(json, id or (plain and plain.id) or name_id(_POSITIONS, f"{position}/{item}"), *about)
         for item, json in enumerate(queries)
@@ -152,7 +159,7 @@ def _answered(job: Job, seconds: dict[str, list[float]]) -> Answered | Misdirect
     reply, query = job.reply, job.query
     if reply is None:
         assert job.domain
-        return Misdirected(job.json, job.domain, job.unnamed_id)
+        return Misdirected(job.json, job.domain, job.unnamed_id, job.dealt_to)
     seconds["error" if reply.error else str(reply.kind)].append(job.seconds)
     if not (isinstance(reply, Recommendation) and isinstance(query, RecommendQuery)):
         fields = _fields_in(job.json)

@@ -21,7 +21,8 @@ def explain_draw(choice: Choice, drawn: Option | None, fetch: Fetch, remark: str
         return f"Cold start ({choice.episodes} of {COLD_START_EPISODES} complete episodes): {how}.{whether}"
     if drawn.support:
         evidence = f"has expected reward {drawn.expected_reward:.3g}"
-        if any(each.confidence >= 0.5 for each in choice.options):  # else it would say nothing of which is best
+        # Where none has any confidence, it would say nothing of which is best.
+        if drawn.confidence >= 0.5 or any(each.confidence >= 0.5 for each in choice.options):
             evidence += f" and confidence {drawn.confidence:.0f}"
         evidence += f" from {drawn.support:,} {choice.support_is}" + "s" * (drawn.support > 1)
     else:
@@ -32,7 +33,7 @@ def explain_draw(choice: Choice, drawn: Option | None, fetch: Fetch, remark: str
     if drawn is not choice.options[0]:
         evidence += f" to explore; {choice.options[0].action.type} leads"
     trend = "; the gap is widening, which favours surer strategies" if choice.velocity.widening else ""
-    tied = listing([choice.options[0].action.type, *choice.tied])
+    tied = choice.tied and listing([choice.options[0].action.type, *choice.tied])
     ties = f"{tied} cannot be told apart yet, so equal questions may get different answers." if choice.tied else ""
     sentence = f"At temperature {choice.temperature:.1f}, {drawn.action.type} {evidence}{trend}."
     return " ".join(filter(None, [sentence, remark, ties, choice.remark]))

@@ -270,9 +270,11 @@ def _on_offer(query: RecommendQuery, choice: Choice) -> tuple[str, ...] | None:
     """None for a catalogue that would swell every event. Those of earlier slots are no longer on offer."""
     if len(choice.options) > _CANDIDATES_BYTES // 5:  # hardly any names are that short
         return None
-    left = {option.action.type for option in choice.options}
     types: tuple[Any, ...] = query.candidates
-    if Action in map(type, types) or len(types) != len(left) or left != set(types):
+    # Only the default can be on offer without being a candidate.
+    is_whole = len(types) == len(choice.options) and (query.default is None or query.default in types)
+    if not is_whole or Action in map(type, types):
+        left = {option.action.type for option in choice.options}
         types = tuple(dict.fromkeys([*filter(left.__contains__, candidates_of(query)), *sorted(left)]))
     return types if len(encode(types)) <= _CANDIDATES_BYTES else None
 

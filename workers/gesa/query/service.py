@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import nullcontext, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from operator import attrgetter
@@ -38,6 +38,7 @@ from gesa.messages import times
 from gesa.messages.events import fold
 from gesa.messages.queries import GetQuery, ModelQuery, RecommendQuery, RetrieveQuery
 from gesa.messages.replies import Recommendation, ReplayReply, Reply
+from gesa.models.pins import pin_of
 from gesa.policies.protocol import alike, cold_start
 from gesa.query.background import Background
 from gesa.query.claims import Claims
@@ -45,11 +46,12 @@ from gesa.query.domain_cache import DomainCache, DomainKey
 from gesa.query.editions import Editions, exposures_in
 from gesa.query.get import Getter
 from gesa.query.holdout import Holdouts
-from gesa.query.jobs import READABLE_NESTING, Answered, Asked, Job, Result, jobs_of, results_of
+from gesa.query.jobs import READABLE_NESTING, Asked, Job, Result, jobs_of, results_of
 from gesa.query.keepers import Keepers
 from gesa.query.recommend import Advice, exposure_unit, plan_recommend, repeat
 from gesa.query.remembering import fetch_timelines, filled_in, note_need, told_of
 from gesa.query.retrieve import find_similar, plan_retrieve
+from gesa.query.sharing import Sharing, Team
 from gesa.query.standing import Watcher
 from gesa.retrieval.reader import Fetched
 from gesa.retrieval.texts import text_warnings
@@ -82,12 +84,13 @@ class QueryService:
         background: Background | None = None,
         max_reply_bytes: float = math.inf,
         lock: "threading.RLock | None" = None,
-        is_mine: Callable[[DomainKey], bool] = lambda _: True,
+        team: Team | None = None,
     ) -> None:
         self._lock = lock or threading.RLock()
         self._claims = Claims(self._lock)
         self.cache = DomainCache(stores, settings, embedder, background, self._claims.is_taken)
-        self._keepers, self._is_mine = Keepers(settings, stores, background, self._claims.is_taken), is_mine
+        self._keepers, self._team = Keepers(settings, stores, background, self._claims.is_taken), team
+        self.sharing = Sharing(team, self.cache, stores, self._lock) if team and settings.redis_url else None
         self._subjects = ActiveSubjects(settings, stores, self._lock, background.recalling if background else None)
         self._editions = Editions(self.cache, max_reply_bytes)
         self.getter = Getter(stores.hot)
@@ -132,6 +135,8 @@ class QueryService:
             self._keepers.clear(in_scope)
             self._subjects.clear(in_scope)
             self._editions.clear(in_scope)
+            if self.sharing:
+                self.sharing.clear(in_scope)
             self._replayer.clear(in_scope)
             metrics.TEMPERATURE.clear()
 
@@ -146,15 +151,14 @@ class QueryService:
                 except WouldBlock:
                     self._tending.add(key)
                     self.submit(key, partial(self._tend, key))
+            for key in self.sharing.busy() if self.sharing else ():
+                if not self._claims.is_taken(key):
+                    self._offer(key)
 
     def submit(self, key: DomainKey, work: Callable[[], T]) -> Future[T]:
         """Runs work that may wait for the domain, on its tenant's share of the background."""
         assert self._background
         return (self._background.answering if self._is_loaded(key) else self._background.loading).submit(key[0], work)
-
-    def answer_record(self, record: bytes, position: str) -> list[Answered]:
-        """It is for a service without a background."""
-        return cast(list[Answered], self.answer([Asked(record, position, times.now())])[0])
 
     def answer(self, records: Sequence[Asked]) -> list[Result]:
         """Waits for the loads and fits that the records need, and for other threads that use their domains."""
@@ -199,6 +203,8 @@ class QueryService:
 
         now = time.monotonic()
         self._outages = {key: outage for key, outage in self._outages.items() if now < outage[1]}
+        if self.sharing:
+            self._share(self.sharing, self._unhindered(chain.from_iterable(jobs), waiting))
         fetch_timelines([job for job in chain.from_iterable(jobs) if self._may_recall(job, waiting)], self._subjects)
         self._score(self._unhindered(chain.from_iterable(jobs), waiting))
         planned = self._planned(chain.from_iterable(jobs), set(waiting))
@@ -217,7 +223,7 @@ class QueryService:
 
     def _may_recall(self, job: Job, waiting: Collection[DomainKey]) -> bool:
         """Returns False for a job that will be set aside in any case."""
-        if not (job.need and job.domain) or job.awaits_facts or job.domain in waiting:
+        if not (job.need and job.domain) or job.awaits_facts or job.is_misdirected or job.domain in waiting:
             return False
         return not self._claims.is_taken(job.domain) and (may_block() or not job.needs_book)
 
@@ -259,23 +265,48 @@ class QueryService:
         }
         return [job for job in plain if job.domain in free]
 
+    def _share(self, sharing: Sharing, jobs: Sequence[Job]) -> None:
+        """Every worker reads a pinned model for itself, and fits one of the past."""
+        current = (job for job in jobs if not cast(RecommendQuery, job.query).as_of)
+        for key, some in map_reduce(current, attrgetter("domain")).items():
+            if self._is_shareable(key):
+                try:
+                    sharing.route(key, some, self._settings.domain(key[1]))
+                except WouldBlock:
+                    for job in some:
+                        job.would_block = True
+                self._offer(key)
+
+    def _is_shareable(self, key: DomainKey) -> bool:
+        settings = self._settings
+        return settings.domain(key[1]).policy == "learned" and not (key[1] in settings.paused or pin_of(settings, key))
+
+    def _offer(self, key: DomainKey) -> None:
+        """Whatever fails here, the domain's own queries meet and report."""
+        if self.sharing and self._is_shareable(key) and self.cache.is_loaded(key):
+            with suppress(Exception, WouldBlock):
+                self.sharing.offer(key)
+
     def _score(self, jobs: Sequence[Job]) -> None:
         """Gives choices to those that can be scored together. Where that fails, each meets its own error later."""
         for job in jobs:
-            job.filled = job.choice = None
-            with suppress(Refused) if job.need else nullcontext():
-                job.filled = filled_in(job, self._subjects, self._settings)
+            try:
+                job.choice, job.filled = None, filled_in(job, self._subjects, self._settings)
+            except Refused:
+                job.choice = job.filled = None
         filled = [
             (job, job.filled)
             for job in jobs
             if job.filled and job.domain and job.domain[1] not in self._settings.paused
         ]
-        for places in alike([query for _, query in filled]):
+        for places in alike([query for _, query in filled]) if len(filled) > 1 else ():
             if len(places) > 1:
                 some, queries = zip(*map(filled.__getitem__, places), strict=True)
                 began = time.perf_counter()
                 with suppress(Exception, WouldBlock):
-                    choices = self._unless_failing(some[0].domain, partial(self.cache.choose_all, queries))
+                    choices = self._unless_failing(
+                        some[0].domain, partial(some[0].choose_all or self.cache.choose_all, queries)
+                    )
                     seconds = time.perf_counter() - began
                     for job, choice in zip(some, choices, strict=True):
                         job.choice, job.seconds = choice, job.seconds + seconds
@@ -288,7 +319,9 @@ class QueryService:
         own = own or self._settings.domain(domain)
         if domain in self._settings.paused:
             return plan_recommend(query, id, cold_start(query), own, ruling=ruling, is_paused=True)
-        choice = job.choice or self._unless_failing(job.domain, partial(self.cache.choose, query))
+        choice = (
+            job.choice or self._unless_failing(job.domain, partial(job.choose_all or self.cache.choose_all, [query]))[0]
+        )
         job.filled = job.choice = None  # a batch that is decided again starts afresh
         if query.as_of is None:
             metrics.TEMPERATURE.set(domain, choice.temperature)
@@ -307,7 +340,7 @@ class QueryService:
         for job in jobs:
             if job.is_misdirected:
                 continue
-            if job.domain in waiting or ((claim := job.claim) and self._claims.is_taken(claim)):
+            if job.domain in waiting or (not job.choice and (claim := job.claim) and self._claims.is_taken(claim)):
                 job.would_block = True
             elif not (job.reply or job.would_block or job.awaits_facts):
                 self._attempt(job, self._plan)
@@ -369,7 +402,7 @@ class QueryService:
             own = self._settings.domain(job.domain[1])
             # A query that is recorded must get the same event if it is read again.
             job.needs_book = bool(own.rules or own.sticky or query.record)
-            if job.needs_book and not job.is_forwarded and not self._is_mine(job.domain):
+            if job.needs_book and not job.is_forwarded and self._team and not self._team.is_mine(job.domain):
                 job.is_misdirected = True
             elif own.features:
                 note_need(job, query, self._settings)

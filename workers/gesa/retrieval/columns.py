@@ -66,8 +66,6 @@ def pack_id(id: str) -> bytes:
 
 def unpack_id(packed: bytes) -> str:
     """Undoes the escaping that lets NumPy hold zero bytes."""
-    if b"\1" not in packed:
-        return packed.decode()
     return b"\0".join(part.replace(b"\1\2", b"\1") for part in packed.split(b"\1\1")).decode()
 
 

@@ -5,6 +5,8 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Protocol
 
+from gesa.errors import Unavailable
+
 Key = tuple[str, int]  # episode id and version
 
 
@@ -20,6 +22,9 @@ class HotStore(Protocol):
     """A cache. It may lose anything at any time."""
 
     def put(self, rows: Sequence[Cacheable]) -> None: ...
+
+    def replace(self, key: Key, body: bytes, seconds: float) -> None:
+        """It is for what changes under one key, and so must soon lapse. Raises Unavailable."""
 
     def get(self, keys: Sequence[Key]) -> list[bytes | None]: ...
 
@@ -46,6 +51,9 @@ class MemoryStore:
                 self._free -= len(row.body)
         while self._free < 0:
             self._free += len(self._bodies.popitem(last=False)[1][1])
+
+    def replace(self, key: Key, body: bytes, seconds: float) -> None:
+        raise Unavailable("no other process can read this hot tier")
 
     def get(self, keys: Sequence[Key]) -> list[bytes | None]:
         now = time.monotonic()

@@ -75,6 +75,9 @@ class RedisStore:
             lambda positions, names: self._put(names, [rows[position].body for position in positions]),
         )
 
+    def replace(self, key: Key, body: bytes, seconds: float) -> None:
+        self._for_batches([key], lambda _, names: self._send("SET", *names, body, "PX", round(seconds * 1000)))
+
     def get(self, keys: Sequence[Key], *, deleting: bool = False) -> list[bytes | None]:
         bodies: list[bytes | None] = [None] * len(keys)
 

@@ -49,7 +49,7 @@ async def ask(request: web.Request) -> web.Response:
     query = queries[0] if scope is None else confine(queries[0], scope)
     if scope is not None and parse(query, client.blocking.settings.limits.nesting).keys() & {"replyTo", "reply_to"}:
         raise Denied(403, "forbidden", "a token that is bound to a scope may not use replyTo")
-    reply = await client.ask(query)
+    reply = await client.ask_json(query)
     return json_response(reply, STATUS_OF[reply.error.code] if reply.error else 200)
 
 

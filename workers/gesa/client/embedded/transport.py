@@ -33,6 +33,7 @@ class EmbeddedTransport(Transport):
 
     linger_seconds = 2  # a lookup costs much the same for one id as for a thousand, so events are joined together
     buffer_bytes = 1_000_000
+    gathers = True
 
     def __init__(self, settings: Settings) -> None:
         self.folder = store_folder(settings)
@@ -70,11 +71,13 @@ class EmbeddedTransport(Transport):
                 self._unsynced = []
 
     def ask(self, queries: Sequence[bytes]) -> Iterator[Reply]:
-        for query in queries:
-            reply: Reply = self.call("answer", query)
-            if isinstance(session := self._session, Session):  # a holder does this for its guests
-                session.tell(reply)
-            yield reply
+        return (self.ask_together([query])[0] for query in queries)
+
+    def ask_together(self, queries: Sequence[bytes]) -> list[Reply]:
+        replies: list[Reply] = self.call("answer", queries)
+        if isinstance(session := self._session, Session):  # a holder does this for its guests
+            session.tell(replies)
+        return replies
 
     def subscribe(self, listener: Listener | None) -> None:
         with self._attaching:

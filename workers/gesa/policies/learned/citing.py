@@ -6,13 +6,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from gesa.learning import Contexts, Model
+from gesa.learning import Model
+from gesa.learning.additive import Inputs
 from gesa.learning.dataset import Flags, Floats, Indices
-from gesa.learning.neighbours import Places
+from gesa.learning.parameters import CITATION_SHARPNESS
 from gesa.retrieval.columns import unpack_id
 from gesa.retrieval.reader import Citation
 
-_UNWANTED = 1e30
+_UNWANTED, _ABOVE_ZERO = 2.0**100, 1
 _SPARE_BITS = (1 << 29) - 1  # of a float64 that was a float32
 
 
@@ -29,18 +30,15 @@ class Citable(NamedTuple):
 class Nearest:
     """For each context, one action's nearest answered episodes. They share its driving values, as far as any do."""
 
-    def __init__(
-        self, model: Model, tables: Sequence[Citable], contexts: Contexts, places: Places, action: int, count: int
-    ) -> None:
-        found = model.remoteness(places, action)
+    def __init__(self, model: Model, tables: Sequence[Citable], inputs: Inputs, action: int, count: int) -> None:
+        found = model.remoteness(places := model.kernel.metric.place(inputs.values, inputs.columns), action)
         self._parts = [(table, rows) for table, (rows, _) in zip(tables, found, strict=True)]
-        self._count, self._costs = count, np.concatenate([costs for _, costs in found], 1)
-        wanted, self.unshared = self._wanted(model.drivers, contexts)
+        self._count, self._remoteness = count, np.concatenate([each for _, each in found], 1)
+        wanted, self.unshared = self._wanted(model.drivers, inputs)
         # The bits that a float32 leaves free hold the position, so that one sort also puts the latest of equals first.
-        width = self._costs.shape[1]
-        keys = np.where(wanted, self._costs - self._costs.min(1, keepdims=True, initial=0), _UNWANTED).astype(
-            np.float64
-        )
+        keys, width = (self._remoteness + (places.norms[:, None] + _ABOVE_ZERO)).astype(np.float64), wanted.shape[1]
+        if not wanted.all():
+            np.copyto(keys, _UNWANTED, where=~wanted)
         keys.view(np.int64)[:] |= np.arange(width - 1, -1, -1)
         if width > (most := count * len(tables)):  # the update may repeat an episode of the fit
             keys.partition(most)
@@ -51,24 +49,25 @@ class Nearest:
 
     def ids(self, at: int, most: int) -> tuple[str, ...]:
         """Returns those of one context, the nearest first."""
-        return tuple(map(unpack_id, [*dict.fromkeys(self._ids[at][: self._lengths[at]])][:most]))
+        packed = [*dict.fromkeys(self._ids[at][: self._lengths[at]])][:most]
+        return tuple(map(unpack_id if b"\1" in b"".join(packed) else bytes.decode, packed))
 
     def citations(self, at: int, scope: str) -> list[Citation]:
         """Where the fit and the update both have an episode, it takes the update's version."""
         positions, cited = self._positions[at, : self._lengths[at]], dict[bytes, Citation]()
         versions = np.concatenate([table.versions[:, rows] for table, rows in self._parts], 1)[:, positions].T.tolist()
-        scores = (-self._costs[at, positions]).tolist()
+        scores = (-CITATION_SHARPNESS * self._remoteness[at, positions]).tolist()
         for place in positions.argsort().tolist():
             id = self._ids[at][place]
             cited[id] = Citation._make([scope, unpack_id(id), *versions[place], scores[place]])
         return [cited[id] for id in dict.fromkeys(self._ids[at][: len(positions)])][: self._count]
 
-    def _wanted(self, drivers: Indices, contexts: Contexts) -> tuple[Flags, list[int]]:
+    def _wanted(self, drivers: Indices, inputs: Inputs) -> tuple[Flags, list[int]]:
         """Also returns for each context a driving feature whose value no episode has, or -1."""
         wanted = np.concatenate([table.are_answered.take(rows) for table, rows in self._parts])[None]
-        unshared = np.full(len(self._costs), -1)
+        unshared = np.full(len(self._remoteness), -1)
         for at, feature in enumerate(drivers.tolist()):
-            values = contexts.values[feature]
+            values = inputs.values[feature]
             alike = wanted & (
                 np.concatenate([table.drivers[at, rows] for table, rows in self._parts]) == values[:, None]
             )

@@ -10,13 +10,14 @@ import numpy as np
 
 from gesa.blocking import unlocked
 from gesa.learning import Candidates, Contexts, Model, Prediction, fit
+from gesa.learning.additive import Inputs
 from gesa.learning.dataset import Floats
-from gesa.learning.neighbours import Places
 from gesa.learning.tuning import Process, fit_tuner
 from gesa.learning.values import arrays_of, freeze
 from gesa.meaning.meanings import Meanings
 from gesa.messages import times
-from gesa.messages.events import Action, Features
+from gesa.messages.base import encode
+from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.learned.citing import Citable, Nearest
 from gesa.policies.learned.datasets import DRIFT, Gathered, Layout, gather, gather_later
@@ -67,7 +68,8 @@ def fit_snapshot(snapshot: Snapshot, settings: DomainSettings, tuned: Sequence[t
     made = Fit(state, settings, own, is_own=is_own)
     if is_own:  # a learner that cannot predict must fail here, where the last model can stand in
         first = Contexts(dataset.features.values[:, :1], dataset.embeddings[:1])
-        made.predict(first, layout.no_candidates(np.array([0, -1])))
+        offered = layout.no_candidates(np.array([0, -1]))
+        made.predict(first, offered, model.encode(first, offered))
     for type, box in tuned:
         made.tuner(type, box)
     made.began, made.seconds = began, time.monotonic() - began
@@ -99,7 +101,7 @@ class Fit:
         self.places = {type: at for at, type in enumerate(self.model.action_types)}
         self._citable = list(state.citable)
         self._tuners: OrderedDict[tuple[str, object], tuple[Box, Process | None]] = OrderedDict()
-        self._described: dict[str, tuple[Features, Floats]] = {}
+        self._described: dict[bytes, Floats] = {}
         self._nbytes = sum(each.nbytes for each in arrays_of((state.fitted, state.citable)))
 
     @property
@@ -145,16 +147,17 @@ class Fit:
         if len(held) > _MOST_DESCRIBED:
             held.clear()
         given = [at for at, each in enumerate(actions) if each.features] if self.layout.action else []
-        for action in map(actions.__getitem__, given):
-            if held.get(action.type, (None,))[0] != action.features:
-                held[action.type] = action.features or {}, self.layout.describe(action)
+        keys = [encode(actions[at].features) for at in given]
+        for at, key in zip(given, keys, strict=True):
+            if key not in held:
+                held[key] = self.layout.describe(actions[at])
         if given:
-            found.values[:, given] = np.array([held[actions[at].type][1] for at in given]).T
+            found.values[:, given] = np.array([held[key] for key in keys]).T
         return found
 
-    def predict(self, contexts: Contexts, candidates: Candidates) -> Prediction:
+    def predict(self, contexts: Contexts, candidates: Candidates, encoded: Inputs) -> Prediction:
         """The means and variances are those of the user's own learner, if there is one."""
-        predicted = self.model.predict(contexts, candidates)
+        predicted = self.model.predict_encoded(encoded)
         if not self.is_own:
             return predicted
         if self._own is None:
@@ -172,8 +175,8 @@ class Fit:
     def is_detailed(self, action: int) -> bool:
         return any(action in each.detailed for each in self._citable)
 
-    def nearest(self, contexts: Contexts, places: Places, action: int, count: int) -> Nearest:
-        return Nearest(self.model, self._citable, contexts, places, action, count)
+    def nearest(self, inputs: Inputs, action: int, count: int) -> Nearest:
+        return Nearest(self.model, self._citable, inputs, action, count)
 
     def latest(self, action: int, count: int) -> list[Citation]:
         """Returns the action's latest answered episodes at the time of the fit."""

@@ -10,13 +10,11 @@ import numpy as np
 from gesa.learning import Contexts, parameters
 from gesa.learning.dataset import Flags, Indices
 from gesa.learning.exploration import Bids, bids, soften
-from gesa.learning.neighbours import Places
 from gesa.meaning.meanings import Meanings
-from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
-from gesa.policies.learned import remarks
 from gesa.policies.learned.citing import Nearest
 from gesa.policies.learned.fit import Fit
+from gesa.policies.learned.offers import offer_for
 from gesa.policies.learned.threads import one_thread
 from gesa.policies.protocol import (
     SAMPLES,
@@ -24,8 +22,6 @@ from gesa.policies.protocol import (
     Estimates,
     Evidence,
     Option,
-    as_action,
-    candidates_of,
     leaves_open,
     share_out,
 )
@@ -38,7 +34,6 @@ from gesa.settings import DomainSettings
 _CLEAR_LEAD, _TOLD_APART = 1.0, 1.645  # standard errors
 _VAGUE = 2  # times the leader's standard error
 _LIKELY = 0.1
-_MOST_FROM_HISTORY = 1000
 
 
 def select(
@@ -66,57 +61,52 @@ class _Batch:
         velocity: Velocity,
         settings: DomainSettings,
     ) -> None:
-        self.queries, self.contexts, self.fit, self.settings = queries, contexts, fit, settings
+        self.queries, self.fit, self.settings = queries, fit, settings
         self.model, self.heat = fit.model, temperature / 100
-        self.actions = list((candidates_of(queries[0]) or _from_history(queries[0], fit)).values())
-        self.places = {action.type: at for at, action in enumerate(self.actions)}
-        self.candidates = candidates = fit.candidates(self.actions)
-        self.predicted = fit.predict(contexts, candidates)
-        self.costs = np.array([settings.cost_of(each.type) for each in self.actions]) if settings.costs else 0.0
-        self.means, self.errors = self.predicted.means - self.costs, np.sqrt(self.predicted.variances) + 1e-300
-        self.support = self.model.support[candidates.actions]
-        self.is_judged = (self.support > 0) | ~np.isnan(candidates.values).all(0)
-        cautious = np.full(len(self.actions), parameters.CAUTION)
-        self.optimism = cautious if velocity.widening else self.model.optimism(candidates.actions)
-        self.trials = self.model.trial_shares(candidates.actions)
+        self.offer = offer = offer_for(queries[0], fit, settings)
+        self.inputs = self.model.encode(contexts, offer.candidates, offer.described)
+        self.predicted = fit.predict(contexts, offer.candidates, self.inputs)
+        self.means, self.errors = self.predicted.means - offer.costs, np.sqrt(self.predicted.variances) + 1e-300
+        self.optimism = np.full(len(offer.actions), parameters.CAUTION) if velocity.widening else offer.optimism
         # What leads is what is best known to pay; an optimistic try of something else is exploration.
         shortfalls = -self.means - self.errors * np.minimum(self.optimism, 0)
-        self.order = np.lexsort((shortfalls, np.broadcast_to(~self.is_judged, shortfalls.shape)))
-        self._flat = self.order + np.arange(0, self.order.size, len(self.actions))[:, None]
+        self.order = np.lexsort((shortfalls, np.broadcast_to(~self.offer.is_judged, shortfalls.shape)))
+        self._flat = self.order + np.arange(0, self.order.size, len(self.offer.actions))[:, None]
         self._nearest: dict[tuple[int, int], tuple[Nearest, int]] = {}
-        self._places: Places | None = None
 
     def choices(self) -> Iterator[Choice]:
-        predicted, model, width = self.predicted, self.model, len(self.actions)
+        predicted, model, width = self.predicted, self.model, len(self.offer.actions)
         means, errors, order = self.means.take(self._flat), self.errors.take(self._flat), self.order
-        own = bids(means, predicted.variances.take(self._flat), self.optimism[order], self.trials[order], self.heat)
+        own = bids(
+            means, predicted.variances.take(self._flat), self.optimism[order], self.offer.trials[order], self.heat
+        )
         caps = np.array([1.0 if each.max_exploration is None else each.max_exploration for each in self.queries])
         self._probabilities = _capped(soften(*own), caps)
         bounds = np.array([predicted.means, predicted.means - predicted.margins, predicted.means + predicted.margins])
         bounds = bounds.clip(0, 1) if model.scale.is_binary and not self.fit.is_own else bounds
-        rewards, lows, highs = (bounds - self.costs).reshape(3, -1).take(self._flat.ravel(), 1).tolist()
-        actions = list(map(self.actions.__getitem__, order.ravel().tolist()))
-        figures = (100 * predicted.chances).round(2).take(self._flat), self.support[order], self._probabilities
+        rewards, lows, highs = (bounds - self.offer.costs).reshape(3, -1).take(self._flat.ravel(), 1).tolist()
+        actions = list(map(self.offer.actions.__getitem__, order.ravel().tolist()))
+        figures = (100 * predicted.chances).round(2).take(self._flat), self.offer.support[order], self._probabilities
         options = list(
             map(Option, actions, rewards, *(each.ravel().tolist() for each in figures), zip(lows, highs, strict=True))
         )
-        for at in () if self.is_judged.all() else np.flatnonzero(~self.is_judged[order]).tolist():
+        for at in () if self.offer.is_judged.all() else np.flatnonzero(~self.offer.is_judged[order]).tolist():
             options[at] = Option(actions[at], probability=options[at].probability)
 
-        types = [each.type for each in self.actions]
         are_tied = (means[:, :1] - means) / np.hypot(errors, errors[:, :1]) < _TOLD_APART
         are_tied[:, 0] = False
-        tied, untried = (_named(each, order, types) for each in (are_tied, predicted.are_untried.take(self._flat)))
-        remark, warnings = remarks.of_model(model, [name for name, _ in self.fit.layout.context], self.settings)
+        tied, untried = (
+            _named(each, order, self.offer.types) for each in (are_tied, predicted.are_untried.take(self._flat))
+        )
         for at in range(len(self.queries)):
-            row = _Row(self, at, options[at * width : (at + 1) * width], self.optimism, self.trials)
+            row = _Row(self, at, options[at * width : (at + 1) * width], self.optimism, self.offer.trials)
             yield Choice(
                 row.options,
                 row.explain,
                 row.is_clear,
                 tied[at],
-                remark,
-                [*warnings],
+                self.offer.remark,
+                [*self.offer.warnings],
                 "episode",
                 frozenset(untried[at]),
                 share=row.share,
@@ -132,7 +122,9 @@ class _Batch:
 
     def is_open(self, candidate: int) -> bool:
         """Returns whether its episodes are needed to fill it in."""
-        return leaves_open(self.actions[candidate]) and self.fit.is_detailed(int(self.candidates.actions[candidate]))
+        return leaves_open(self.offer.actions[candidate]) and self.fit.is_detailed(
+            int(self.offer.candidates.actions[candidate])
+        )
 
     def nearest(self, at: int, candidate: int, action: int) -> tuple[Nearest, int]:
         """Returns the query's place in them too. It looks at once for all that will probably draw this candidate."""
@@ -140,10 +132,9 @@ class _Batch:
             return found
         rows = ((self.order == candidate) & (self._probabilities > _LIKELY)).any(1).nonzero()[0]
         rows = rows[rows >= at] if at in rows else np.array([at])
+        count = max(self.settings.retrieved, SAMPLES * self.is_open(candidate))
         with one_thread():
-            self._places = self._places or self.model.place(self.contexts)
-            count = max(self.settings.retrieved, SAMPLES * self.is_open(candidate))
-            nearest = self.fit.nearest(self.contexts.take(rows), self._places.take(rows), action, count)
+            nearest = self.fit.nearest(self.inputs.take(rows), action, count)
         self._nearest |= {(row, candidate): (nearest, place) for place, row in enumerate(rows.tolist())}
         return self._nearest[at, candidate]
 
@@ -159,7 +150,7 @@ class _Row(msgspec.Struct, gc=False):
 
     def bids(self, some: Sequence[Option]) -> Bids:
         batch = self.batch
-        own = np.array([batch.places[each.action.type] for each in some])
+        own = np.array([batch.offer.places[each.action.type] for each in some])
         variances = batch.predicted.variances[self.at, own]
         return bids(batch.means[self.at, own], variances, self.optimism[own], self.trials[own], batch.heat)
 
@@ -169,16 +160,16 @@ class _Row(msgspec.Struct, gc=False):
     def stop_trying(self) -> None:
         """Optimism lasts until a try has taught something, which would be for ever."""
         errors = self.batch.errors[self.at]
-        are_vague = ~self.batch.is_judged | (errors > _VAGUE * errors[self.batch.order[self.at, 0]])
+        are_vague = ~self.batch.offer.is_judged | (errors > _VAGUE * errors[self.batch.order[self.at, 0]])
         self.optimism, self.trials = np.where(are_vague, parameters.CAUTION, self.optimism), self.trials * 0
         self.share(self.options)
 
     def explain(self, option: Option) -> Evidence:
         batch, remark = self.batch, ""
-        candidate, model = batch.places[option.action.type], batch.model
-        action = batch.candidates.actions.item(candidate)
-        if option.action.features and not batch.support[candidate] and (catalogue := model.additive.catalogue):
-            action = catalogue.most_like(batch.candidates.values[:, candidate], model.support)
+        candidate, model = batch.offer.places[option.action.type], batch.model
+        action = batch.offer.candidates.actions.item(candidate)
+        if option.action.features and not batch.offer.support[candidate] and (catalogue := model.additive.catalogue):
+            action = catalogue.most_like(batch.offer.candidates.values[:, candidate], model.support)
             like = model.action_types[action]
             remark = f"It is judged by its features, and the citations are of {like}, which is like it."
         nearest, place = batch.nearest(self.at, candidate, action)
@@ -192,7 +183,7 @@ class _Row(msgspec.Struct, gc=False):
         return Evidence(nearest.ids(place, batch.settings.retrieved), samples, remark)
 
     def is_clear(self, leader: Option, other: Option) -> bool:
-        first, second = self.batch.places[leader.action.type], self.batch.places[other.action.type]
+        first, second = self.batch.offer.places[leader.action.type], self.batch.offer.places[other.action.type]
         means, errors = self.batch.means[self.at], self.batch.errors[self.at]
         return bool(means[first] - means[second] > _CLEAR_LEAD * math.hypot(errors[first], errors[second]))
 
@@ -201,9 +192,10 @@ class _Row(msgspec.Struct, gc=False):
         tuner = batch.fit.tuner(option.action.type, box)
         if tuner is None or dice.random() < RESTLESS + parameters.HOT_EXPLORATION * batch.heat:
             return box.anywhere(dice)
-        columns = batch.model.encode(batch.contexts.take(slice(self.at, self.at + 1)), batch.candidates).columns
         return tuner.draw(
-            columns[0, batch.model.trials.axes].astype(float), batch.heat, np.random.default_rng(dice.getrandbits(64))
+            batch.inputs.columns[self.at, batch.model.trials.axes].astype(float),
+            batch.heat,
+            np.random.default_rng(dice.getrandbits(64)),
         )
 
 
@@ -223,20 +215,11 @@ def _named(flags: Flags, order: Indices, types: Sequence[str]) -> list[list[str]
 
 def estimate(queries: Sequence[RecommendQuery], meanings: Meanings, fit: Fit, settings: DomainSettings) -> Estimates:
     """The queries must have the same candidates."""
-    actions = list((candidates_of(queries[0]) or _from_history(queries[0], fit)).values())
+    offer, contexts = offer_for(queries[0], fit, settings), fit.contexts(queries, meanings)
     with one_thread():
-        predicted = fit.predict(fit.contexts(queries, meanings), candidates := fit.candidates(actions))
-    is_known = fit.model.support[candidates.actions] > 0
+        predicted = fit.predict(
+            contexts, offer.candidates, fit.model.encode(contexts, offer.candidates, offer.described)
+        )
     means = predicted.means.clip(0, 1) if fit.model.scale.is_binary and not fit.is_own else predicted.means
-    means = np.where(is_known | ~np.isnan(candidates.values).all(0), means, np.nan) - [
-        settings.cost_of(each.type) for each in actions
-    ]
-    return Estimates(actions, means, predicted.are_untried | ~is_known)
-
-
-def _from_history(query: RecommendQuery, fit: Fit) -> dict[str, Action]:
-    types, support = fit.model.action_types, fit.model.support
-    actions = {types[at]: Action(types[at]) for at in np.argsort(-support[:-1], kind="stable")[:_MOST_FROM_HISTORY]}
-    if query.default is not None:
-        actions[as_action(query.default).type] = as_action(query.default)
-    return actions
+    means = np.where(offer.is_judged, means, np.nan) - offer.costs
+    return Estimates([*offer.actions], means, predicted.are_untried | (offer.support == 0))

@@ -1,0 +1,55 @@
+"""All that a model makes of a query's candidates before it sees the context."""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from gesa.messages.events import Action
+from gesa.messages.queries import RecommendQuery
+from gesa.policies.learned import remarks
+from gesa.policies.learned.fit import Fit
+from gesa.policies.protocol import as_action, candidates_of, offer_in
+from gesa.settings import DomainSettings
+
+_MOST_FROM_HISTORY = 1000
+
+
+class Offer:
+    """Its arrays are by candidate."""
+
+    def __init__(self, query: RecommendQuery, fit: Fit, settings: DomainSettings) -> None:
+        self.model, self.settings, self.given, self.key = fit.model, settings, query.candidates, offer_in(query)
+        by_type = candidates_of(query) or _from_history(query, fit)
+        self.types, self.actions = list(by_type), list(by_type.values())
+        self.places = {type: at for at, type in enumerate(by_type)}
+        self.candidates = candidates = fit.candidates(self.actions)
+        self.described = self.model.describe(candidates)
+        self.costs = np.array([settings.cost_of(each) for each in by_type]) if settings.costs else 0.0
+        self.support = self.model.support[candidates.actions]
+        self.is_judged = (self.support > 0) | ~np.isnan(candidates.values).all(0)
+        self.optimism, self.trials = (
+            self.model.optimism(candidates.actions),
+            self.model.trial_shares(candidates.actions),
+        )
+        self.remark, self.warnings = remarks.of_model(self.model, [name for name, _ in fit.layout.context], settings)
+
+
+def offer_for(query: RecommendQuery, fit: Fit, settings: DomainSettings) -> Offer:
+    """It keeps each fit's last one, as most queries offer what the one before did."""
+    last = _last.get(fit)
+    if not (last and last.model is fit.model and last.settings is settings) or (
+        not (last.given and last.given is query.candidates) and last.key != offer_in(query)
+    ):
+        last = _last[fit] = Offer(query, fit, settings)
+    return last
+
+
+def _from_history(query: RecommendQuery, fit: Fit) -> dict[str, Action]:
+    types, support = fit.model.action_types, fit.model.support
+    actions = {types[at]: Action(types[at]) for at in np.argsort(-support[:-1], kind="stable")[:_MOST_FROM_HISTORY]}
+    if query.default is not None:
+        actions[as_action(query.default).type] = as_action(query.default)
+    return actions
+
+
+_last = WeakKeyDictionary[Fit, Offer]()
