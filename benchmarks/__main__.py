@@ -16,6 +16,7 @@ from benchmarks import (
     retrieve,
     rules,
     scopes,
+    serving,
     sources,
     trickle,
     upkeep,
@@ -27,6 +28,9 @@ PARTS = {
     "loop": decisions.measure_loop,
     "decisions": decisions.measure_backlog,
     "sharing": decisions.measure_sharing,
+    "local": serving.measure_local,
+    "serve": serving.measure_serve,
+    "restart": serving.measure_restart,
     "life": join.measure_life,
     "parts": join.measure_parts,
     "subjects": join.measure_subjects,
@@ -57,6 +61,7 @@ parser.add_argument("--history", type=int, default=10_000_000, help="episodes in
 parser.add_argument("--rounds", type=int, default=3)
 parser.add_argument("--minutes", type=float, default=30, help="of the trickle")
 parser.add_argument("--only", nargs="+", metavar="CONTENDER", help="of the join")
+parser.add_argument("--baseline", metavar="COMMIT", help="whose `gesa serve` takes turns with this code's")
 options = parser.parse_args()
 with tempfile.TemporaryDirectory(prefix="gesa-bench-") as folder, local_stack(Path(folder), disposable=True) as stack:
     for part in options.parts:

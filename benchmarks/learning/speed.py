@@ -44,7 +44,7 @@ def measure(options):
         sizes = {"small": 10_000, "large": options.episodes}
         for domain, count in sizes.items():
             progress(f"storing {count:,} episodes")
-            _store(installation, domain, count)
+            store_episodes(installation, domain, count)
         _compare(installation, sizes, features, rival)
         _while_learning(installation, features)
 
@@ -107,7 +107,7 @@ def _while_learning(installation, features):
     )
 
 
-def _store(installation, domain, count):
+def store_episodes(installation, domain, count):
     """Rewards depend on the features in a way that a line cannot fit, so that the whole model is at work."""
     numbers = ", ".join(f"round(randCanonical({n}) * 4 - 2, 4) AS x{n}" for n in range(20))
     features = ", ',', ".join(f"""'"x{n}":', x{n}""" for n in range(20))

@@ -131,3 +131,17 @@ def test_quick_news_is_not_multiplied_because_its_action_is_slow_elsewhere():
         simulation.tell(round, times[round] + DAY * (dice.uniform(5, 9) if is_slow else dice.random()), success=True)
     rewards, weights = expected_rewards(simulation.dataset(now=60 * DAY))
     assert np.average(rewards[are_new], weights=weights[are_new]) == pytest.approx(0.3, abs=0.15)
+
+
+def test_outcomes_that_begin_to_take_longer_are_no_change_in_the_world():
+    """From round 6,000 on the advice is followed, which raises the rate of success, and the feed begins to lag."""
+    dice, rounds = np.random.default_rng(0), np.arange(9000)
+    best = dice.integers(2, size=9000)
+    simulation = Simulation(2, np.where(rounds < 6000, 1000 * rounds, 6_000_000 + rounds), {"kind": best.astype(str)})
+    simulation.actions[:] = np.where(rounds < 6000, dice.integers(2, size=9000), best)
+    for round, time in enumerate(simulation.times.tolist()):
+        success = dice.random() < (0.6 if simulation.actions[round] == best[round] else 0.2)
+        simulation.tell(round, time + (10 if round < 6000 else 2000), success=success)
+    simulation.refit(9000, simulation.times[-1])
+    assert not simulation.model.timeline.set_aside
+    assert sorted(simulation.predict([0]).means[0]) == pytest.approx([0.2, 0.6], abs=0.04)

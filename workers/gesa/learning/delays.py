@@ -115,9 +115,10 @@ def fit_delays(dataset: Dataset, reading: Reading, scale: Scale, columns: Matrix
     if is_final:
         typical = (masses @ values + 1e-9 * silent) / (masses.sum(1, keepdims=True) + 1e-9)
         none = np.empty(0), np.empty((0, 0, 0), np.float32)
-        return Delays(
-            reading, ladder, old_age(news), True, silent, typical, *none, _reported(dataset, reading, masses, shares)
-        )
+        reported = _reported(dataset, reading, masses, shares)
+        if reading.meaning == "unknown" and _is_held_up(dataset, shares * reported[:, dataset.actions]):
+            ladder = ladder._replace(shares=ladder.shares.min(1, keepdims=True).repeat(2, 1))
+        return Delays(reading, ladder, old_age(news), True, silent, typical, *none, reported)
     shares *= dataset.are_answered if reading.meaning == "unknown" else 1
     typical = np.array([np.bincount(kinds, each, 5) for kinds, each in zip(_kinds(steps), steps.T, strict=True)])
     typical = (typical / (shares.sum(1) + 1e-9)).T
@@ -141,6 +142,16 @@ def fit_delays(dataset: Dataset, reading: Reading, scale: Scale, columns: Matrix
         np.array(expected, np.float32),
         np.empty((2, 0)),
     )
+
+
+def _is_held_up(dataset: Dataset, heard: Floats) -> bool:
+    """Returns whether more decisions are silent than would be if all had the slower kind of news.
+
+    Delays have grown then, as when a feed lags, and a silence no longer tells which kind is to come.
+    """
+    slow = heard.min(0)
+    telling = (heard.max(0) - slow) / (1 - slow + 1e-12)
+    return bool(telling @ ~dataset.are_answered > p.HELD_UP * telling @ (1 - slow) + p.LEAST_HELD_UP)
 
 
 def _regress(

@@ -12,6 +12,7 @@ LADDER_STEPS, LADDER_PRIOR = 24, 3  # ages; items' worth of the view that a kind
 LEAST_EXPOSURE, FULL_NOISE, MINOR_KIND = 0.05, 0.1, 0.02  # two values of F, and a variance
 SPEEDS, DELAY_COLUMNS, TIMING_GAIN = 4, 32, 0.015  # the last is the share of the delays' variance that speeds need
 NEARLY_ALL = 0.8  # of an action's decisions
+HELD_UP, LEAST_HELD_UP = 1.5, 10  # (not tuned) times the silent decisions that delays explain, and so many more
 LEAST_TIMED, FEW_YOUNG = 20, 0.005  # items, and a share of the rows, below which all have one speed
 
 # Rewards (histories, tickets)

@@ -1,5 +1,6 @@
 """Rank, reward and activate, on a client."""
 
+import time
 import uuid
 from collections.abc import Sequence
 from datetime import timedelta
@@ -38,10 +39,11 @@ class _Decision(NamedTuple):
     action: Action
     chances: dict[str, float]
     event: ActionEvent | None  # unless it is stored already
+    is_fallback: bool = False
 
 
 class Loops:
-    """A loop is Personalizer's name for a domain. Each call returns once what it records is durable."""
+    """A loop is Personalizer's name for a domain. Except after a fallback, a call returns once its events are safe."""
 
     def __init__(self, client: Client, storage: LoopStorage) -> None:
         self._client, self._storage, self._recent = client, storage, RecentRanks()
@@ -51,8 +53,10 @@ class Loops:
         types = [each.id for each in request.actions if each.id not in excluded]
         if not types:
             raise Refused("invalid", "actions has none that is not excluded; expected at least one")
-        action, chances, event = self._decide(scope, domain, request, id, types[0], types)
-        self._keep([event] if event else [], defers=request.defer_activation)
+        action, chances, event, is_fallback = self._decide(
+            scope, domain, request, id, types[0], types, self._deadline()
+        )
+        self._keep([event] if event else [], defers=request.defer_activation, is_hurried=is_fallback)
         order = dict.fromkeys([action.type, *chances, *(each.id for each in request.actions)])
         return RankResponse(tuple(RankedAction(type, chances.get(type, 0.0)) for type in order), id, action.type)
 
@@ -61,13 +65,19 @@ class Loops:
         check_size("slots", len(request.slots), self._client.settings.limits.slots, "slots")
         check_size("actions", len(request.actions), self._client.settings.limits.candidates, "actions")
         filling, id, events, slots = Filling(request), self._event_id(request), [], []
+        is_hurried = False
         for at, slot in enumerate(request.slots):
             own = slot_episode_id(id, slot.id)
-            action, _, event = self._decide(scope, domain, request, own, *filling.choices(at), (id, at, slot.features))
+            # Once one slot has fallen back, the others do not wait again.
+            offer, deadline = filling.choices(at), 0 if is_hurried else self._deadline()
+            action, _, event, is_fallback = self._decide(
+                scope, domain, request, own, *offer, deadline, (id, at, slot.features)
+            )
+            is_hurried |= is_fallback
             filling.take(at, action.type)
             events += [event] if event else []
             slots.append(SlotResponse(slot.id, action.type))
-        self._keep(events, defers=request.defer_activation)
+        self._keep(events, defers=request.defer_activation, is_hurried=is_hurried)
         return MultiSlotRankResponse(tuple(slots), id)
 
     def reward(self, scope: str, domain: str, id: str, request: RewardRequest) -> None:
@@ -105,6 +115,7 @@ class Loops:
         id: str,
         default: str,
         types: Sequence[str],
+        deadline: float,
         slot: tuple[str, int, Sequence[Any]] | None = None,
     ) -> _Decision:
         """A slot is given by its event's id, its place and its features."""
@@ -118,7 +129,9 @@ class Loops:
         ]
         features = context_features(request.context_features, of_the_slot) or None
         context = {"domain": domain, "features": features, "text": text_in(request.context_features)}
-        ask = partial(self._client.recommend, context, candidates, id=id, episode_id=id, scope=scope)
+        # A fallback is not checked against the rules, so a loop that has any waits for its answer.
+        within = None if self._storage.settings().domain(fold(domain)).rules else max(deadline - time.monotonic(), 1e-3)
+        ask = partial(self._client.recommend, context, candidates, id=id, episode_id=id, scope=scope, within=within)
         advice = ask(default=default)
         blocked = {each.type for each in advice.blocked}
         # A blocked baseline is as one that is excluded, so the next takes its place.
@@ -132,19 +145,25 @@ class Loops:
         chances = {each.type: each.probability for each in advice.alternatives_considered}
         # A repeat is kept again, as its first attempt may have failed.
         event = self._recent.first(drawn)
-        return _Decision(
-            event.action, chances if event is drawn else _as_before(event_id or id, event.action, types), event
-        )
+        chances = chances if event is drawn else _as_before(event_id or id, event.action, types)
+        return _Decision(event.action, chances, event, advice.fallback)
+
+    def _deadline(self) -> float:
+        return time.monotonic() + self._client.settings.rank_within
 
     def _started(self, event: ActionEvent) -> ActionEvent:
         now, own = times.from_micros(times.now()), self._storage.settings().domain(fold(event.context.domain))
         return replace(event, timestamp=now, deadline=None if own.outcome_deadline else now + _REWARD_WAIT)
 
-    def _keep(self, events: Sequence[ActionEvent], *, defers: bool) -> None:
+    def _keep(self, events: Sequence[ActionEvent], *, defers: bool, is_hurried: bool) -> None:
+        """Where no answer came in time, a write would wait as long, so the events go into the client's buffer."""
         try:
             for event in events if defers else ():
                 self._storage.defer(replace(event, timestamp=None, deadline=None))
-            self._record("action", [] if defers else [replace(each, id_per_domain=True) for each in events])
+            started = [] if defers else [replace(each, id_per_domain=True) for each in events]
+            for event in started if is_hurried else ():
+                self._client.record_action(event)
+            self._record("action", [] if is_hurried else started)
         except Refused:
             for event in events:
                 self._recent.drop(event)

@@ -85,7 +85,8 @@ class LearnedPolicy(AnnealingPolicy):
         failure, warnings = self._failures.cause(moment.line if moment.hides else _PRESENT), []
         if fit is None:
             return [_without_a_model(each, failure) for each in queries]
-        if not (ends_cold_start(fit.model, episodes) and fit.model.support.any()):
+        # Just after a change, only decisions that still await their outcomes may count.
+        if not (ends_cold_start(fit.model, episodes) and (fit.model.support.any() or fit.model.timeline.set_aside)):
             return [_with_nothing_left(each, episodes) for each in queries]
         if failure:
             warnings.append(
