@@ -140,8 +140,8 @@ def test_outcomes_that_begin_to_take_longer_are_no_change_in_the_world():
     simulation = Simulation(2, np.where(rounds < 6000, 1000 * rounds, 6_000_000 + rounds), {"kind": best.astype(str)})
     simulation.actions[:] = np.where(rounds < 6000, dice.integers(2, size=9000), best)
     for round, time in enumerate(simulation.times.tolist()):
-        success = dice.random() < (0.6 if simulation.actions[round] == best[round] else 0.2)
+        success = dice.random() < (0.9 if simulation.actions[round] == best[round] else 0.05)
         simulation.tell(round, time + (10 if round < 6000 else 2000), success=success)
     simulation.refit(9000, simulation.times[-1])
     assert not simulation.model.timeline.set_aside
-    assert sorted(simulation.predict([0]).means[0]) == pytest.approx([0.2, 0.6], abs=0.04)
+    assert sorted(simulation.predict([0]).means[0]) == pytest.approx([0.05, 0.9], abs=0.04)

@@ -168,12 +168,10 @@ class EpisodeEvents(msgspec.Struct, gc=False):
         assert self.action
         action, outcome, parts = self.action, self.outcome, self.parts
         if outcome is None and (parts is None or parts.count == 0):
-            return _pending_row(action, parts.whole_revision if parts else 0)
+            return pending_row(action, parts.whole_revision if parts else 0)
         taken = read_action(action.body)
         if outcome and parts is None:
-            result = _outcome_of(outcome)
-            episode = make_episode(taken, action.record_time, result, outcome.record_time)
-            row = _complete_row(action, taken, episode, result, version_of(action, outcome), outcome.sequence)
+            row = complete_row(action, outcome, taken, outcome_of(outcome))
         elif parts and len(parts.rows) == 1 and not (outcome or self.earlier or parts.has_spill):
             return _row_with_one_part(action, taken, parts)
         else:
@@ -202,7 +200,7 @@ class EpisodeEvents(msgspec.Struct, gc=False):
         if not self.is_answered:
             episode = join(self.action, unnamed)
             outcome = episode.outcome and replace(episode.outcome, revision=revision)
-            assumed = _outcome_of(unnamed) if unnamed else None
+            assumed = outcome_of(unnamed) if unnamed else None
             return replace(episode, outcome=outcome, outcome_revision=revision), assumed
         rows = self.parts.current() + ([unnamed] if unnamed and unnamed.revision != ASSUMED_REVISION else [])
         by_name, credited, is_timed = dict[str, Part](), dict[str, bool](), True
@@ -248,10 +246,10 @@ def _as_given(event: StoredEvent) -> Event:
 
 
 def _part_of(event: StoredEvent) -> Outcome | SubjectOutcome:
-    return read_subject_outcome(event.body) if event.kind == "credit" else _outcome_of(event)
+    return read_subject_outcome(event.body) if event.kind == "credit" else outcome_of(event)
 
 
-def _outcome_of(event: StoredEvent) -> Outcome:
+def outcome_of(event: StoredEvent) -> Outcome:
     """A scope or part that did not decide where it was stored is the sender's own field."""
     outcome = read_outcome(event.body)
     if outcome.part and not event.part:
@@ -272,7 +270,7 @@ def join(action: StoredEvent, outcome: StoredEvent | None) -> Episode:
     """The episode that these two make."""
     if outcome is None:
         return make_episode(read_action(action.body), action.record_time, None, 0)
-    return make_episode(read_action(action.body), action.record_time, _outcome_of(outcome), outcome.record_time)
+    return make_episode(read_action(action.body), action.record_time, outcome_of(outcome), outcome.record_time)
 
 
 def version_of(action: StoredEvent, outcome: StoredEvent) -> int:
@@ -286,7 +284,8 @@ def position_of(action: StoredEvent) -> tuple[str, str, int]:
     return header.scope, header.domain, header.timestamp
 
 
-def _pending_row(action: StoredEvent, outcome_revision: int) -> EpisodeRow:
+def pending_row(action: StoredEvent, outcome_revision: int) -> EpisodeRow:
+    """Returns the row of an action that has no outcome."""
     head = header_of(action)
     row = EpisodeRow(
         head.scope,
@@ -303,6 +302,12 @@ def _pending_row(action: StoredEvent, outcome_revision: int) -> EpisodeRow:
     row.implied, row.action = head.implied, action.body  # keywords are several times slower
     row.source, row.marks, row.unit, row.query, row.confidence = head.provenance
     return row
+
+
+def complete_row(action: StoredEvent, outcome: StoredEvent, taken: ActionEvent, result: Outcome) -> EpisodeRow:
+    """Takes two halves, as stored and as decoded."""
+    episode = make_episode(taken, action.record_time, result, outcome.record_time)
+    return _complete_row(action, taken, episode, result, version_of(action, outcome), outcome.sequence)
 
 
 def _row_with_one_part(action: StoredEvent, taken: ActionEvent, parts: Parts) -> EpisodeRow:

@@ -46,6 +46,7 @@ class IncomingEvent(msgspec.Struct, gc=False):
     claim: Claim | None = None  # of an outcome that names a subject
     lacks_scope: bool = False  # whether it is an outcome that names an episode, and no scope
     domain: str | None = None  # given only if its id is unique within that alone
+    given: Outcome | None = None  # actions are decoded again, as keeping them all costs more in cache misses
 
     @property
     def origin(self) -> Origin:
@@ -163,6 +164,7 @@ def _decode(
                     claim,
                     lacks_scope,
                     loop,
+                    event if isinstance(event, Outcome) else None,
                 )
             )
     return facts

@@ -11,13 +11,14 @@ from gesa.decoding.decode import read_fact, read_outcome, read_subject_outcome
 from gesa.decoding.records import Input, make_reject
 from gesa.errors import Refused
 from gesa.join.deadlines import deadline_of
-from gesa.join.episode_events import EpisodeEvents, header_of
+from gesa.join.episode_events import EpisodeEvents, header_of, pending_row
 from gesa.join.facts.filing import file_facts, spans_in
 from gesa.join.facts.rows import Entry, IncomingFact, entry_of
 from gesa.join.intake import IncomingEvent, take_in
 from gesa.join.loop_ids import LoopIds
 from gesa.join.ownership import EMPTY_SCOPE, OWNER_SHIFT
 from gesa.join.parts import combine_row
+from gesa.join.plain import Plain, split_plain
 from gesa.join.rows import BY_ID, DeadlineRow, EpisodeRow, StoredEvent
 from gesa.join.shared_ids import SharedId, look_up
 from gesa.join.spill import Spill, settle_tallies, spill_mark, spills, spills_of
@@ -31,6 +32,8 @@ from gesa.messages.times import SECOND, now
 from gesa.settings import Settings
 from gesa.stores.clickhouse import in_pieces
 from gesa.stores.hot import HotStore
+
+_NONE = Plain()
 
 
 class Joined(msgspec.Struct):
@@ -87,17 +90,29 @@ class Joiner:
             yield Joined(notes=foreign)
         yield from in_pieces(credits + made.credits, partial(self._credit, known))
 
-    def store(self, new: list[StoredEvent], touched: Sequence[EpisodeEvents], arriving: Sequence[Spill] = ()) -> Joined:
+    def store(
+        self,
+        new: list[StoredEvent],
+        touched: Sequence[EpisodeEvents],
+        arriving: Sequence[Spill] = (),
+        plain: Plain = _NONE,
+    ) -> Joined:
         """Write the new halves, then all that follows from the episodes. `events` comes first: the rest derives."""
         with_parts = [episode for episode in touched if episode.parts]
-        new = new + self._note_combines(with_parts) + settle_tallies(self.cold, arriving)
+        new = [*plain.new, *new, *self._note_combines(with_parts), *settle_tallies(self.cold, arriving)]
         settle_tallies(self.cold, spills_of(with_parts))
         first = max(now(), self._sequence + 1)
         for sequence, event in enumerate(sorted(new, key=attrgetter("record_time")), first):
             event.sequence = sequence
         self._sequence = first + len(new)
 
-        joined, deadlines = Joined(), []
+        owners = [each.slot >> OWNER_SHIFT for each in plain.actions]
+        joined = Joined(plain.complete_rows(), owners, [pending_row(each, 0) for each in plain.pending])
+        deadlines = [
+            DeadlineRow(each.slot >> OWNER_SHIFT, due, each.id, False, each.scope_key)
+            for each in plain.pending
+            if (due := deadline_of(each, self.settings)) is not None
+        ]
         for episode in touched:
             if (action := episode.action) is None:
                 continue
@@ -129,8 +144,10 @@ class Joiner:
                 self.earliest_new_deadline = earliest
 
     def _join(self, notes: Notes, requalified: list[Input], batch: Sequence[IncomingEvent]) -> Joined:
-        found = look_up(self.cold.find, [incoming.event for incoming in batch])
         limits, expires, unique_ids = self.settings.limits, self.settings.has_retention, self.settings.unique_ids
+        at_home = self.cold.find({incoming.event.slot for incoming in batch})
+        plain, batch, at_home = split_plain(batch, at_home, self._has_expired if expires else None)
+        found = look_up(self.cold.find, [incoming.event for incoming in batch], at_home)
         with_subjects: dict[int, EpisodeEvents] = {}
         new: list[StoredEvent] = []
         touched: dict[int, EpisodeEvents] = {}
@@ -162,8 +179,11 @@ class Joiner:
                 if event.header and (event.header.subject or episode.earlier):
                     with_subjects[id(episode)] = episode
 
-        joined = self.store(new, list(touched.values()))
-        reviews, moved = self._attributor.add_actions(with_subjects.values())
+        joined = self.store(new, list(touched.values()), plain=plain)
+        named = [
+            EpisodeEvents(each, scope_key=each.scope_key) for each in plain.new if each.header and each.header.subject
+        ]
+        reviews, moved = self._attributor.add_actions([*named, *with_subjects.values()])
         made, joined.entries = Notes(reviews), [entry_of(each, "") for each in moved]
         joined.notes = made.take_foreign(self.cold.owns)
         notes.reviews += made.reviews
@@ -171,7 +191,7 @@ class Joiner:
         metrics.EVENTS.labels("erased").inc(len(erased))
         metrics.OUTCOME_DELAY.observe([row.observed - row.timestamp for row in joined.episodes], SECOND)
         stored = len([event for event in new if event.kind in ("action", "outcome")])
-        metrics.EVENTS.labels("stored").inc(stored)
+        metrics.EVENTS.labels("stored").inc(stored + len(plain.new))
         metrics.EVENTS.labels("duplicate").inc(admitted - stored)
         return joined
 

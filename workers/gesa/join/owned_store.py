@@ -48,6 +48,8 @@ class _Known(msgspec.Struct):
 class OwnedStore(JoinStore):
     """Spares a worker most lookups, for as long as a row count shows that nobody else has written."""
 
+    repeats_episodes = False
+
     def __init__(
         self,
         clickhouse: ClickHouse,

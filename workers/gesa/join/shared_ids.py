@@ -235,10 +235,14 @@ class SharedId(msgspec.Struct, gc=False):
 def look_up(
     find: Callable[[Collection[int]], list[StoredEvent]],
     wanted: Sequence[Address] | Sequence[StoredEvent] | Sequence[Credit],
+    at_home: list[StoredEvent] | None = None,
 ) -> defaultdict[str, SharedId]:
-    """By id, with all the rows of the wanted episodes. `find` is called again only for ids that are shared."""
+    """By id, with all the rows of the wanted episodes. `find` is called again only for ids that are shared.
+
+    `at_home` has the rows in their home slots, if the caller has found them.
+    """
     found = defaultdict[str, SharedId](SharedId)
-    for event in find({each.slot for each in wanted}):
+    for event in find({each.slot for each in wanted}) if at_home is None else at_home:
         found[event.id].restore(event)
     overflow = {
         overflow_slot(each.slot, key)

@@ -91,6 +91,8 @@ class DomainCounts(msgspec.Struct, frozen=True):
 class JoinStore:
     """The SQL of events, episodes, deadlines and rejects."""
 
+    repeats_episodes = True  # whether one insert may have several rows of an episode
+
     def __init__(self, clickhouse: ClickHouse) -> None:
         self.clickhouse = clickhouse
         self.subjects = SubjectStore(clickhouse)
@@ -198,7 +200,7 @@ class JoinStore:
         return False
 
     def add_episodes(self, rows: Sequence[EpisodeRow]) -> None:
-        self.clickhouse.insert("episodes", _WRITTEN, rows)
+        self.clickhouse.insert("episodes", _WRITTEN, rows, merges=self.repeats_episodes)
 
     def add_exposures(self, exposures: Sequence[Exposure]) -> None:
         """Those that were erased are dropped, as a query may be read again."""

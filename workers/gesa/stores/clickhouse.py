@@ -143,13 +143,16 @@ class ClickHouse:
         """Returns columns of numbers, which must have those types."""
         return read_columns(self.raw(sql, "Native", parameters, patient=True), dtypes)
 
-    def insert(self, table: str, types: Mapping[str, str], rows: Sequence[Row]) -> None:
-        """Returns once the rows are on disk. Values beyond the named columns are left out."""
+    def insert(self, table: str, types: Mapping[str, str], rows: Sequence[Row], *, merges: bool = True) -> None:
+        """Returns once the rows are on disk. Values beyond the named columns are left out.
+
+        Without `merges`, the engine does not look for rows of one key among them, which spares a fifth of its work.
+        """
         if rows:
             pieces = native_block(types, rows)
             # Whole, it is sent again if the connection had gone stale. In pieces, it is not copied.
             block = b"".join(pieces) if len(rows) < _ROWS_TO_STREAM else (piece for piece in pieces if piece)
-            self._insert(table, list(types), block, patient=False)
+            self._insert(table, list(types), block, patient=False, merges=merges)
 
     def delete(self, table: str, where: str) -> None:
         """A mutation rewrites the parts, where a lightweight DELETE would only mask the rows."""
@@ -191,11 +194,13 @@ class ClickHouse:
             )
         return sql.replace("$db", self._database).replace("$durable", _DURABLE)
 
-    def _insert(self, table: str, columns: list[str] | None, block: Any, *, patient: bool) -> None:
+    def _insert(self, table: str, columns: list[str] | None, block: Any, *, patient: bool, merges: bool = True) -> None:
         with self._client(patient=patient) as client:
             if name := self._deduplicating:
                 raise StoreError(f"ClickHouse at {self.address} would drop repeated inserts; let the user set {name}")
-            client.raw_insert(f"{self._database}.{table}", columns, block, dict(self._inserting), "Native")
+            setting = None if merges else client.server_settings.get("optimize_on_insert")
+            settings = self._inserting | ({setting.name: 0} if setting and not setting.readonly else {})
+            client.raw_insert(f"{self._database}.{table}", columns, block, settings, "Native")
 
     def _catch_up(self, client: Client, sql: str) -> None:
         """A quorum of replicas has every insert, but this replica need not be among them."""

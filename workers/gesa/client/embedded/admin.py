@@ -88,5 +88,5 @@ class _Forwarded(ClickHouse):
     def raw(self, sql: str, format: str, parameters: Parameters = None, *, patient: bool = False) -> bytes:
         return bytes(self._transport.call("sql", "raw", sql, format, parameters))
 
-    def insert(self, table: str, types: Mapping[str, str], rows: Sequence[Row]) -> None:
+    def insert(self, table: str, types: Mapping[str, str], rows: Sequence[Row], *, merges: bool = True) -> None:
         self._transport.call("sql", "insert", table, types, rows)
