@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from gesa.learning import Candidates, Contexts, Model, fit, parameters
+from gesa.learning.additive import Step
 from gesa.learning.values import arrays_of
 from tests.support.incidents import play_incident
 from tests.support.simulation import Simulation
@@ -58,7 +59,25 @@ def test_many_queries_at_once_get_what_each_would_get_alone(simulation):
     together = simulation.model.predict(contexts, candidates)
     for at in range(20):
         alone = simulation.model.predict(Contexts(contexts.values[:, [at]], contexts.embeddings[[at]]), candidates)
-        assert np.array(alone[:4])[:, 0] == pytest.approx(np.array(together[:4])[:, at], abs=1e-3)
+        assert np.array_equal(np.array(alone)[:, 0], np.array(together)[:, at])
+
+
+def test_an_update_moves_estimates_by_their_covariances_with_its_decisions(simulation):
+    """The covariances are taken whole here, where a prediction keeps their parts apart."""
+    model, later = simulation.model, simulation.model.update
+    inputs, fitted = model.encode(*questions(simulation)), model.additive
+    before, after = fitted.predict(inputs, None), fitted.predict(inputs, Step(*later[:3]))
+    for at, action in enumerate(inputs.actions):
+        alike = inputs._replace(actions=np.full(20, action), described=inputs.described[[at] * 20])
+        covariances = (
+            alike.columns[:, : len(fitted.ridge.own)] @ later.spreads.own.T * (action == later.spreads.actions)
+        )
+        for table, keys, variances in zip(fitted.tables, later.spreads.keys, later.spreads.variances, strict=True):
+            covariances += (table.keys(alike.values, alike.actions)[:, None] == keys) * variances
+        covariances += fitted.catalogue.terms(alike.columns, alike.described) @ later.spreads.terms.T
+        assert after[0][:, at] == pytest.approx(before[0][:, at] + covariances @ later.shifts, abs=1e-6)
+        explained = (covariances @ later.precisions * covariances).sum(1)
+        assert after[1][:, at] == pytest.approx(before[1][:, at] - explained, abs=1e-6) and explained.max() > 1e-4
 
 
 def test_an_update_comes_close_to_a_new_fit():

@@ -21,10 +21,10 @@ def test_a_late_answer_gives_way_to_the_default_and_only_that_is_recorded(store,
     assert ask(store, within="60s", default="b") == ask(store, default="b")
     allowed, asked, answer = threading.Event(), [], QueryService.answer
 
-    def slowly(self, query, position):
-        asked.append(json.loads(query))
+    def slowly(self, records):
+        asked.extend(json.loads(each.record) for each in records)
         allowed.wait(60)
-        return answer(self, query, position)
+        return answer(self, records)
 
     monkeypatch.setattr(QueryService, "answer", slowly)
     monkeypatch.setattr(fallback, "_MOST_OVERDUE", 1)

@@ -62,3 +62,13 @@ def test_a_rank_does_not_try_a_clickhouse_that_is_known_to_be_down(installation,
         proxy.requests.clear()
         assert storage.earlier_action("", "shop", "e", or_deferred=False) is None and storage.settings()
         assert bool(proxy.requests[mode]) == (mode == "up")
+
+
+def test_without_an_answer_a_rank_gives_the_baseline_and_records_it_unless_the_loop_has_rules(installation, tmp_path):
+    client = installation.client()
+    client.config.set("domains.ruled.rules", [{"name": "few", "actions": ["*"], "max": 1, "per": "7d"}])
+    with serving(tmp_path, **installation.env, GESA_RANK_WITHIN="0.05", GESA_TIMEOUT="2") as (_, address):
+        assert Loop(address, "shop").rank("e") == "shop-a"
+        Loop(address, "ruled").rank("r", 503)
+        [event] = installation.read("actions", 1)
+    assert (event["id"], event["action"]["type"], event["action"]["probability"]) == ("e", "shop-a", 1)

@@ -4,7 +4,7 @@ import itertools
 import json
 import random
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from contextlib import contextmanager, nullcontext
 from unittest import mock
 
@@ -14,8 +14,11 @@ import gesa
 from gesa.decoding.decode import read_action
 from gesa.decoding.records import LocalRecord
 from gesa.messages.base import encode
+from gesa.models.handover import handover_keys
 from gesa.personalizer.deferred import defer
 from gesa.policies.signals import COLD_START_EPISODES
+from gesa.stores.meta import domain_digest
+from tests.support.internals import session_of
 from tests.tenants.comparison import Comparison
 from tests.tenants.events import DOMAINS, HELD_OUT, SCOPES, SUBJECTS, Events
 from tests.tenants.model import COMBINE, DAY, FEATURES, WINDOW, Ambiguous, Counts, Model
@@ -176,9 +179,26 @@ class Story:
             else sorted(set(SCOPES) - set(names if kind == "scope" else [scope or ""]))
         )
         before = self._advice(others)
-        erasure = self.client.forget(**{"scope": scope, kind: self._as_gesa_names(names)})
+        with self._handing_over(others):
+            erasure = self.client.forget(**{"scope": scope, kind: self._as_gesa_names(names)})
         self._check_counts([erasure], expected)
         assert self._advice(others) == before, "another scope's advice"
+
+    @contextmanager
+    def _handing_over(self, untouched):
+        """A model on its way to other workers goes with any of its domain's episodes, and stays in other scopes."""
+
+        def counts():
+            return Counter((each.scope, each.context.domain) for each in self.client.export(pending=True))
+
+        before, stores = counts(), session_of(self.client).store.stores
+        heads = {key: handover_keys(domain_digest(*key))[0] for key in before}
+        for key in itertools.chain.from_iterable(handover_keys(domain_digest(*each)) for each in before):
+            stores.hot.replace(key, b"model", 600)
+        yield
+        lost = before - counts()
+        assert not any(body for key in lost for body in stores.hot.get(handover_keys(domain_digest(*key))))
+        assert all(stores.hot.get([head for key, head in heads.items() if key[0] in untouched]))
 
     def _expire(self):
         """The cut-off is at half a day, far from any event's time."""
@@ -187,8 +207,9 @@ class Story:
         expiring = domains if domain else [*DOMAINS, None]
         print("retention", domains, days)
         earlier = len(self.client.erasures())
-        self.client.config.set(key, days * DAY)
-        self.client.status()
+        with self._handing_over(()):
+            self.client.config.set(key, days * DAY)
+            self.client.status()
         self._check_counts(self.client.erasures()[earlier:], self.model.expire(expiring, self._now - days * DAY))
         for _ in range(2):
             self._send(*self._events.too_old(self._dice.choice(domains)))

@@ -63,11 +63,11 @@ def keys_of(tables: Sequence[Table], values: Floats, actions: Indices) -> Keys:
     """Returns what `Table.keys` would, by table, context and action."""
     factors = [table.factors[at] for at in (0, -1) for table in tables]
     own = values.take([each.feature for each in factors], 0)
-    levels = np.array(
-        [at if each.edges is None else each.edges.searchsorted(at) for each, at in zip(factors, own, strict=True)],
-        float,
-    )
-    first, second = np.where(own != own, -np.inf, levels + 0.0).view(np.uint64).reshape(2, len(tables), own.shape[1], 1)
+    levels = own + 0.0
+    for at, (_, edges) in enumerate(factors):
+        if edges is not None:
+            levels[at] = edges.searchsorted(own[at])
+    first, second = np.where(own != own, -np.inf, levels).view(np.uint64).reshape(2, len(tables), own.shape[1], 1)
     flags = np.array([(each.is_by_action, len(each.factors) > 1) for each in tables], bool).reshape(-1, 2, 1, 1)
     keys = _mix(actions.astype(np.uint64) * flags[:, 0], first)
     return np.where(flags[:, 1], _mix(keys, second), keys)

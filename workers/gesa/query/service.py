@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain
 from operator import attrgetter
@@ -282,13 +282,12 @@ class QueryService:
         return settings.domain(key[1]).policy == "learned" and not (key[1] in settings.paused or pin_of(settings, key))
 
     def _offer(self, key: DomainKey) -> None:
-        """Whatever fails here, the domain's own queries meet and report."""
         if self.sharing and self._is_shareable(key) and self.cache.is_loaded(key):
-            with suppress(Exception, WouldBlock):
+            with _left_to_each_query():
                 self.sharing.offer(key)
 
     def _score(self, jobs: Sequence[Job]) -> None:
-        """Gives choices to those that can be scored together. Where that fails, each meets its own error later."""
+        """Gives choices to those that can be scored together."""
         for job in jobs:
             try:
                 job.choice, job.filled = None, filled_in(job, self._subjects, self._settings)
@@ -303,7 +302,7 @@ class QueryService:
             if len(places) > 1:
                 some, queries = zip(*map(filled.__getitem__, places), strict=True)
                 began = time.perf_counter()
-                with suppress(Exception, WouldBlock):
+                with _left_to_each_query():
                     choices = self._unless_failing(
                         some[0].domain, partial(some[0].choose_all or self.cache.choose_all, queries)
                     )
@@ -459,6 +458,17 @@ class QueryService:
         ):
             refuse("replyTo", topic, f"a topic whose name starts with {stem}")
         return topic
+
+
+@contextmanager
+def _left_to_each_query() -> Iterator[None]:
+    """Whatever stops work that is done for several queries, each then meets alone, and reports."""
+    try:
+        yield
+    except (GesaError, WouldBlock):
+        pass
+    except Exception:
+        log.exception("work for several queries failed, so each is answered alone")
 
 
 def _wanted(job: Job) -> int:

@@ -5,8 +5,6 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Protocol
 
-from gesa.errors import Unavailable
-
 Key = tuple[str, int]  # episode id and version
 
 
@@ -53,7 +51,9 @@ class MemoryStore:
             self._free += len(self._bodies.popitem(last=False)[1][1])
 
     def replace(self, key: Key, body: bytes, seconds: float) -> None:
-        raise Unavailable("no other process can read this hot tier")
+        self.delete([key])
+        self._bodies[key] = time.monotonic() + seconds, body
+        self._free -= len(body)
 
     def get(self, keys: Sequence[Key]) -> list[bytes | None]:
         now = time.monotonic()
