@@ -62,7 +62,7 @@ def measure_serve(stack, options):
         rates = {name: [] for name in sources}
         for _ in range(options.rounds):
             for name, root in sources.items():
-                with serving(folder, PYTHONPATH=str(root / "workers"), GESA_HTTP_RATE="1000000") as (server, address):
+                with serving(folder, PYTHONPATH=str(root / "workers")) as (server, address):
                     rates[name].append(asyncio.run(_rate(address, world)))
                     server.stop(30)
     rows = [[name, spread(own, 0), spread(np.divide(rates["this code"], own), 2)] for name, own in rates.items()]

@@ -200,7 +200,7 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     http_tokens_file: str | None = None
     http_admin: bool = False
     http_body_bytes: Annotated[int, Meta(ge=1)] = 4 << 20
-    http_rate: Positive = 500
+    http_rate: Positive = 2000
     rank_within: Positive = 2  # seconds
     unique_ids: bool = False
     paused: tuple[str, ...] = ()  # domains; only the installation holds this, so no file can outrank it
