@@ -26,10 +26,15 @@ class Cost(NamedTuple):
     engine: float
     redis: float
     megabytes: float
+    start: float = 0.0  # what the worker had spent before
 
     @property
     def all_in(self):
         return self.worker + self.engine + self.redis
+
+    @property
+    def with_starts(self):
+        return self.all_in + self.start
 
 
 class Meter:
@@ -47,7 +52,7 @@ class Meter:
 
     def cost(self, events):
         spent = ((now - before) * 1e6 / events for before, now in zip(self._began, self._read(), strict=True))
-        return Cost(*spent, self._peak / 1e6)
+        return Cost(*spent, self._peak / 1e6, self._began[1] * 1e6 / events)
 
     def _read(self):
         *workers, engine, redis = (sum(process.cpu_times()[:2]) for process in self._processes)

@@ -88,9 +88,13 @@ def compare(title, contenders, pairs, make_workload, options):
         ],
     )
     print_table(
-        ["Throughput of", "Against", "All in", "By worker CPU", "By wall time"],
+        ["Throughput of", "Against", "All in", "With starts and warm-ups", "By worker CPU", "By wall time"],
         [
-            [ours, theirs, *(_ratio(costs[ours], costs[theirs], column) for column in ("all_in", "worker", "wall"))]
+            [
+                ours,
+                theirs,
+                *(_ratio(costs[ours], costs[theirs], column) for column in ("all_in", "with_starts", "worker", "wall")),
+            ]
             for ours, theirs in pairs
             if ours in costs and theirs in costs
         ],
@@ -107,8 +111,8 @@ def _compare_with_quix(stack, title, make_workload, options):
 
 def _pooled(stages):
     events = sum(count for _, count in stages)
-    times = (sum(cost[column] * count for cost, count in stages) / events for column in range(4))
-    return Cost(*times, max(cost.megabytes for cost, _ in stages))
+    means = Cost._make(sum(cost[at] * count for cost, count in stages) / events for at in range(len(Cost._fields)))
+    return means._replace(megabytes=max(cost.megabytes for cost, _ in stages))
 
 
 def _ratio(ours, theirs, column):

@@ -242,8 +242,8 @@ def test_invariants_hold_through_duplicates_crashes_and_restarts(open_store, mon
 
     insert = ClickHouse.insert
 
-    def failing(self, table, types, rows):
-        insert(self, table, types, rows)
+    def failing(self, table, types, rows, **options):
+        insert(self, table, types, rows, **options)
         if rows and table in ("traces", "conversation_episodes", "conversations") and dice.random() < 0.25:
             raise Unavailable("stored, but not acknowledged")
 

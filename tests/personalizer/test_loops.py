@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from pathlib import Path
 
 import pytest
@@ -148,7 +149,12 @@ def test_forgetting_a_loop_leaves_the_other_whole(served, first):
 def test_tenants_share_event_ids_and_loop_names(store):
     loops, places = Loops(store, LoopStorage(store)), [("a", "shop"), ("a", "news"), ("b", "news"), ("b", "shop")]
     for scope, domain in places:
-        loops.rank(scope, domain, RankRequest((RankableAction(scope + domain),), event_id="e", defer_activation=True))
+        loops.rank(
+            scope,
+            domain,
+            RankRequest((RankableAction(scope + domain),), event_id="e", defer_activation=True),
+            time.monotonic(),
+        )
     with pytest.raises(Refused, match="several scopes"):
         store.forget(episode="e")
     for value, place in enumerate(places):
@@ -205,6 +211,9 @@ def test_a_rank_passes_over_a_baseline_that_the_rules_block(store):
     store.config.set("domains.shop.rules", [{"name": "once", "actions": ["a"], "max": 1, "per": "7d"}])
     store.pause("shop")
     loops, actions = Loops(store, LoopStorage(store)), (RankableAction("a", ()), RankableAction("b", ()))
-    assert [loops.rank("", "shop", RankRequest(actions)).reward_action_id for _ in range(2)] == ["a", "b"]
+    assert [loops.rank("", "shop", RankRequest(actions), time.monotonic()).reward_action_id for _ in range(2)] == [
+        "a",
+        "b",
+    ]
     with pytest.raises(Refused, match="'once' leave no action"):
-        loops.rank("", "shop", RankRequest(actions[:1]))
+        loops.rank("", "shop", RankRequest(actions[:1]), time.monotonic())

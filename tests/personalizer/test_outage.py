@@ -1,7 +1,12 @@
 """While ClickHouse is out, what needs only the stored settings goes on."""
 
+import time
+
 import pytest
 
+from gesa.decoding import forms
+from gesa.personalizer.loop import Loops
+from gesa.personalizer.requests import RankRequest
 from gesa.personalizer.storage import LoopStorage
 from tests.support.http import Http, serving
 from tests.support.personalizer import Loop, rewards
@@ -72,3 +77,10 @@ def test_without_an_answer_a_rank_gives_the_baseline_and_records_it_unless_the_l
         Loop(address, "ruled").rank("r", 503)
         [event] = installation.read("actions", 1)
     assert (event["id"], event["action"]["type"], event["action"]["probability"]) == ("e", "shop-a", 1)
+
+
+def test_a_ranks_time_runs_from_its_arrival(installation):
+    installation.configure("rank_within = 3000\n")
+    loops = Loops(client := installation.client(), LoopStorage(client))
+    request = forms.read({"actions": [{"id": "a", "features": []}, {"id": "b", "features": []}]}, RankRequest)
+    assert loops.rank("", "shop", request, time.monotonic() - 3000).reward_action_id == "a"

@@ -101,3 +101,13 @@ def test_embedded_queries_gather_behind_their_own_domain_alone(store, tmp_path, 
 
     assert asyncio.run(ask_all()) == list(map(str, range(20)))
     assert sum(sizes) == 20 and len(sizes) <= 2
+
+
+def test_queries_about_the_past_cite_nothing_later_when_others_follow_in_their_batch(store):
+    teach(store, dice := random.Random(0), 700)
+    query, session = {"kind": "recommend", "context": context(dice), "candidates": ["a"]}, session_of(store)
+    asked = [encode(query | {"id": str(n)} | ({"asOf": at(6.8)} if n < 2 else {})) for n in range(4)]
+    asked += [encode(query | {"id": str(n), "context": context(dice), "asOf": at(6.8)}) for n in range(4, 40)]
+    together = session.answer(asked)
+    assert together[0].model == together[2].model
+    assert together == [session.answer([each])[0] for each in asked]

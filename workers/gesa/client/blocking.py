@@ -231,6 +231,10 @@ class Client:
                 return
             try:
                 self.flush()
+            except GesaError:
+                if lost := len(self._buffer):
+                    log.error("%d events that were recorded could not be sent, and may be lost", lost)
+                raise
             finally:
                 self._closed = True
                 for each in self._locals.values():

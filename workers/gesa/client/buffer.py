@@ -31,6 +31,9 @@ class Buffer:
         self._stopped = threading.Event()
         threading.Thread(target=self._flush_now_and_then, name="gesa-flusher", daemon=True).start()
 
+    def __len__(self) -> int:
+        return len(self._events)
+
     def add(self, event: Event) -> None:
         """A full buffer is sent first. If that fails, or is known to, the event is not taken."""
         if self._bytes > self._transport.buffer_bytes and (cause := self._failure):

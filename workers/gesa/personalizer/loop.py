@@ -48,19 +48,22 @@ class Loops:
     def __init__(self, client: Client, storage: LoopStorage) -> None:
         self._client, self._storage, self._recent = client, storage, RecentRanks()
 
-    def rank(self, scope: str, domain: str, request: RankRequest) -> RankResponse:
+    def rank(self, scope: str, domain: str, request: RankRequest, arrived: float) -> RankResponse:
+        """Its time runs from when it `arrived`, by the monotonic clock, as it may have waited for a thread."""
         excluded, id = set(request.excluded_actions), self._event_id(request)
         types = [each.id for each in request.actions if each.id not in excluded]
         if not types:
             raise Refused("invalid", "actions has none that is not excluded; expected at least one")
         action, chances, event, is_fallback = self._decide(
-            scope, domain, request, id, types[0], types, self._deadline()
+            scope, domain, request, id, types[0], types, self._deadline(arrived)
         )
         self._keep([event] if event else [], defers=request.defer_activation, is_hurried=is_fallback)
         order = dict.fromkeys([action.type, *chances, *(each.id for each in request.actions)])
         return RankResponse(tuple(RankedAction(type, chances.get(type, 0.0)) for type in order), id, action.type)
 
-    def rank_slots(self, scope: str, domain: str, request: MultiSlotRankRequest) -> MultiSlotRankResponse:
+    def rank_slots(
+        self, scope: str, domain: str, request: MultiSlotRankRequest, arrived: float
+    ) -> MultiSlotRankResponse:
         """Each slot is a decision among what the earlier ones have left."""
         check_size("slots", len(request.slots), self._client.settings.limits.slots, "slots")
         check_size("actions", len(request.actions), self._client.settings.limits.candidates, "actions")
@@ -69,7 +72,10 @@ class Loops:
         for at, slot in enumerate(request.slots):
             own = slot_episode_id(id, slot.id)
             # Once one slot has fallen back, the others do not wait again.
-            offer, deadline = filling.choices(at), 0 if is_hurried else self._deadline()
+            offer, deadline = (
+                filling.choices(at),
+                0 if is_hurried else self._deadline(time.monotonic() if at else arrived),
+            )
             action, _, event, is_fallback = self._decide(
                 scope, domain, request, own, *offer, deadline, (id, at, slot.features)
             )
@@ -148,8 +154,8 @@ class Loops:
         chances = chances if event is drawn else _as_before(event_id or id, event.action, types)
         return _Decision(event.action, chances, event, advice.fallback)
 
-    def _deadline(self) -> float:
-        return time.monotonic() + self._client.settings.rank_within
+    def _deadline(self, start: float) -> float:
+        return start + self._client.settings.rank_within
 
     def _started(self, event: ActionEvent) -> ActionEvent:
         now, own = times.from_micros(times.now()), self._storage.settings().domain(fold(event.context.domain))

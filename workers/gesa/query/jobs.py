@@ -162,7 +162,7 @@ def _answered(job: Job, seconds: dict[str, list[float]]) -> Answered | Misdirect
         return Misdirected(job.json, job.domain, job.unnamed_id, job.dealt_to)
     seconds["error" if reply.error else str(reply.kind)].append(job.seconds)
     if not (isinstance(reply, Recommendation) and isinstance(query, RecommendQuery)):
-        fields = _fields_in(job.json)
+        fields = _fields_in(job.json) if reply.error else {}
         key = (_subject_named(fields) or "")[:4096] or _domain_named(fields)
         is_dry = any(fields.get(name) not in (None, False) for name in ("dryRun", "dry_run"))
         return Answered(reply, job.reply_to, key, job.exposures, is_private=is_dry)

@@ -2,17 +2,16 @@
 
 import logging
 import math
-import re
 import sqlite3
 import threading
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from operator import attrgetter
-from typing import Any, TypeVar, cast
+from typing import TypeVar, cast
 
 from more_itertools import constrained_batches, map_reduce, unique_everseen
 
@@ -22,10 +21,6 @@ from gesa.blocking import WouldBlock, holding, may_block, unlocked
 from gesa.conversations.replayer import Replayer
 from gesa.conversations.rows import GoalRow
 from gesa.credentials import redact
-from gesa.decoding.decode import read_query
-from gesa.decoding.envelopes import parse
-from gesa.decoding.forms import refuse
-from gesa.decoding.limits import check_nesting, check_record, check_size
 from gesa.errors import GesaError, NoEmbeddingModel, Refused, Unavailable
 from gesa.features.active import ActiveSubjects
 from gesa.installation import Installation
@@ -38,18 +33,19 @@ from gesa.messages import times
 from gesa.messages.events import fold
 from gesa.messages.queries import GetQuery, ModelQuery, RecommendQuery, RetrieveQuery
 from gesa.messages.replies import Recommendation, ReplayReply, Reply
-from gesa.models.pins import pin_of
-from gesa.policies.protocol import alike, cold_start
+from gesa.policies.protocol import Choice, cold_start
 from gesa.query.background import Background
+from gesa.query.batching import score_together, unhindered
 from gesa.query.claims import Claims
 from gesa.query.domain_cache import DomainCache, DomainKey
 from gesa.query.editions import Editions, exposures_in
 from gesa.query.get import Getter
 from gesa.query.holdout import Holdouts
-from gesa.query.jobs import READABLE_NESTING, Asked, Job, Result, jobs_of, results_of
+from gesa.query.jobs import Asked, Job, Result, jobs_of, results_of
 from gesa.query.keepers import Keepers
+from gesa.query.reading import REPLAYS, read_job
 from gesa.query.recommend import Advice, exposure_unit, plan_recommend, repeat
-from gesa.query.remembering import fetch_timelines, filled_in, note_need, told_of
+from gesa.query.remembering import fetch_timelines, filled_in, told_of
 from gesa.query.retrieve import find_similar, plan_retrieve
 from gesa.query.sharing import Sharing, Team
 from gesa.query.standing import Watcher
@@ -66,7 +62,6 @@ T = TypeVar("T")
 _HUNG_SECONDS = 1
 _REST_SECONDS = 1
 _MOST_FETCHED = 1000  # episodes at once
-_REPLAYS = ""  # stands for a domain in the key of a scope's replays, as no domain has an empty name
 
 
 class QueryService:
@@ -151,9 +146,8 @@ class QueryService:
                 except WouldBlock:
                     self._tending.add(key)
                     self.submit(key, partial(self._tend, key))
-            for key in self.sharing.busy() if self.sharing else ():
-                if not self._claims.is_taken(key):
-                    self._offer(key)
+            if self.sharing:
+                self.sharing.offer_due(self._settings, self._claims.is_taken)
 
     def submit(self, key: DomainKey, work: Callable[[], T]) -> Future[T]:
         """Runs work that may wait for the domain, on its tenant's share of the background."""
@@ -178,12 +172,13 @@ class QueryService:
             self._tending.discard(key)
 
     def _is_loaded(self, key: DomainKey) -> bool:
-        return self._replayer.is_loaded(key[0]) if key[1] == _REPLAYS else self.cache.is_loaded(key)
+        return self._replayer.is_loaded(key[0]) if key[1] == REPLAYS else self.cache.is_loaded(key)
 
     def _read_all(self, records: Sequence[Asked]) -> list[list[Job]]:
         jobs = [jobs_of(each, self._settings.limits) for each in records]
+        read = partial(read_job, self._settings, self._team)
         for job in chain.from_iterable(jobs):
-            self._attempt(job, self._read)
+            self._attempt(job, read)
         return jobs
 
     def _answer(
@@ -204,9 +199,9 @@ class QueryService:
         now = time.monotonic()
         self._outages = {key: outage for key, outage in self._outages.items() if now < outage[1]}
         if self.sharing:
-            self._share(self.sharing, self._unhindered(chain.from_iterable(jobs), waiting))
+            self.sharing.route(unhindered(chain.from_iterable(jobs), waiting, self._claims.is_taken), self._settings)
         fetch_timelines([job for job in chain.from_iterable(jobs) if self._may_recall(job, waiting)], self._subjects)
-        self._score(self._unhindered(chain.from_iterable(jobs), waiting))
+        self._score(unhindered(chain.from_iterable(jobs), waiting, self._claims.is_taken))
         planned = self._planned(chain.from_iterable(jobs), set(waiting))
         for batch in constrained_batches(planned, _MOST_FETCHED, get_len=_wanted, strict=False):
             began, fetched = time.perf_counter(), None
@@ -244,7 +239,7 @@ class QueryService:
         ruling = Ruling(query, id, time, book, usual, is_paused=bool(is_paused), given_features=asked.context.features)
         given, advice = ruling.given_before()
         if given:
-            job.remembered = None
+            job.remembered = job.filled = job.choice = None
             self._finish(job, repeat(asked, id, given, advice, is_paused=bool(is_paused)))
             return
         plan = self._plan_recommend(job, query, ruling, book.own)
@@ -252,63 +247,12 @@ class QueryService:
         slowly = unlocked(when=self._background is not None)(read)
         self._finish(job, plan.render(self._unless_failing(None, slowly) if plan.cited else read()))
 
-    def _unhindered(self, jobs: Iterable[Job], waiting: Collection[DomainKey]) -> list[Job]:
-        """Returns the `recommend` queries that wait for no Book, facts or other thread."""
-        plain = [
-            job
-            for job in jobs
-            if type(job.query) is RecommendQuery
-            and not (job.reply or job.needs_book or job.is_misdirected or job.would_block or job.awaits_facts)
-        ]
-        free = {
-            key for key in {job.domain for job in plain} if key and not (key in waiting or self._claims.is_taken(key))
-        }
-        return [job for job in plain if job.domain in free]
-
-    def _share(self, sharing: Sharing, jobs: Sequence[Job]) -> None:
-        """Every worker reads a pinned model for itself, and fits one of the past."""
-        current = (job for job in jobs if not cast(RecommendQuery, job.query).as_of)
-        for key, some in map_reduce(current, attrgetter("domain")).items():
-            if self._is_shareable(key):
-                try:
-                    sharing.route(key, some, self._settings.domain(key[1]))
-                except WouldBlock:
-                    for job in some:
-                        job.would_block = True
-                self._offer(key)
-
-    def _is_shareable(self, key: DomainKey) -> bool:
-        settings = self._settings
-        return settings.domain(key[1]).policy == "learned" and not (key[1] in settings.paused or pin_of(settings, key))
-
-    def _offer(self, key: DomainKey) -> None:
-        if self.sharing and self._is_shareable(key) and self.cache.is_loaded(key):
-            with _left_to_each_query():
-                self.sharing.offer(key)
-
     def _score(self, jobs: Sequence[Job]) -> None:
-        """Gives choices to those that can be scored together."""
-        for job in jobs:
-            try:
-                job.choice, job.filled = None, filled_in(job, self._subjects, self._settings)
-            except Refused:
-                job.choice = job.filled = None
-        filled = [
-            (job, job.filled)
-            for job in jobs
-            if job.filled and job.domain and job.domain[1] not in self._settings.paused
-        ]
-        for places in alike([query for _, query in filled]) if len(filled) > 1 else ():
-            if len(places) > 1:
-                some, queries = zip(*map(filled.__getitem__, places), strict=True)
-                began = time.perf_counter()
-                with _left_to_each_query():
-                    choices = self._unless_failing(
-                        some[0].domain, partial(some[0].choose_all or self.cache.choose_all, queries)
-                    )
-                    seconds = time.perf_counter() - began
-                    for job, choice in zip(some, choices, strict=True):
-                        job.choice, job.seconds = choice, job.seconds + seconds
+        deciding = [job for job in jobs if job.domain and job.domain[1] not in self._settings.paused]
+        score_together(deciding, lambda job: filled_in(job, self._subjects, self._settings), self._choose)
+
+    def _choose(self, job: Job, queries: Sequence[RecommendQuery]) -> list[Choice]:
+        return self._unless_failing(job.domain, partial(job.choose_all or self.cache.choose_all, queries))
 
     def _plan_recommend(
         self, job: Job, query: RecommendQuery, ruling: Ruling | None = None, own: DomainSettings | None = None
@@ -318,9 +262,7 @@ class QueryService:
         own = own or self._settings.domain(domain)
         if domain in self._settings.paused:
             return plan_recommend(query, id, cold_start(query), own, ruling=ruling, is_paused=True)
-        choice = (
-            job.choice or self._unless_failing(job.domain, partial(job.choose_all or self.cache.choose_all, [query]))[0]
-        )
+        choice = job.choice or self._choose(job, [query])[0]
         job.filled = job.choice = None  # a batch that is decided again starts afresh
         if query.as_of is None:
             metrics.TEMPERATURE.set(domain, choice.temperature)
@@ -372,40 +314,6 @@ class QueryService:
             job.fail("internal", redact(f"{type(error).__name__}: {error}")[:500])
         job.seconds += time.perf_counter() - began
 
-    def _read(self, job: Job) -> None:
-        limits, query, fields = self._settings.limits, job.query, {}
-        job.query = None
-        if not query:
-            check_record(job.json, limits)
-            fields = parse(job.json, READABLE_NESTING)  # leniently at first, so that a refusal finds its way back
-        job.reply_to = self._reply_topic(query.reply_to if query else fields.get("replyTo") or fields.get("reply_to"))
-        if job.is_abandoned:
-            job.fail("unavailable", "the query waited longer than its sender's timeout, by their clocks")
-            return
-        if not query:
-            check_size("the query", len(job.json), limits.event_bytes, "bytes")
-            check_nesting(job.json, limits.nesting)
-            query = read_query(fields, limits)
-        if query.expires_at and times.to_micros(query.expires_at) < times.now():
-            job.fail("unavailable", f"the query expired at {query.expires_at.isoformat()}, before its turn came")
-            return
-        job.query = query
-        if isinstance(query, RetrieveQuery | RecommendQuery):
-            job.domain = query.scope, fold(query.context.domain)
-        elif isinstance(query, ModelQuery):
-            job.domain = query.scope, fold(query.domain)
-        elif not isinstance(query, GetQuery):
-            job.domain = query.scope, _REPLAYS
-        if isinstance(query, RecommendQuery) and job.domain:
-            job.time = times.to_micros(query.as_of) if query.as_of else job.time
-            own = self._settings.domain(job.domain[1])
-            # A query that is recorded must get the same event if it is read again.
-            job.needs_book = bool(own.rules or own.sticky or query.record)
-            if job.needs_book and not job.is_forwarded and self._team and not self._team.is_mine(job.domain):
-                job.is_misdirected = True
-            elif own.features:
-                note_need(job, query, self._settings)
-
     def _plan(self, job: Job) -> None:
         assert job.query
         query, id, settings = job.query, job.query.id or job.unnamed_id, self._settings
@@ -446,29 +354,6 @@ class QueryService:
             if self._background and (time.monotonic() - began > _HUNG_SECONDS or (key and not self._is_loaded(key))):
                 self._outages[key] = error, time.monotonic() + _REST_SECONDS
             raise
-
-    def _reply_topic(self, topic: Any) -> str | None:
-        if topic is None:
-            return None
-        stem = f"{self._settings.prefix}.answers."
-        if (
-            not isinstance(topic, str)
-            or len(topic) > 249
-            or not re.fullmatch(re.escape(stem) + r"[\w.-]+", topic, re.A)
-        ):
-            refuse("replyTo", topic, f"a topic whose name starts with {stem}")
-        return topic
-
-
-@contextmanager
-def _left_to_each_query() -> Iterator[None]:
-    """Whatever stops work that is done for several queries, each then meets alone, and reports."""
-    try:
-        yield
-    except (GesaError, WouldBlock):
-        pass
-    except Exception:
-        log.exception("work for several queries failed, so each is answered alone")
 
 
 def _wanted(job: Job) -> int:

@@ -9,12 +9,14 @@ import threading
 import time
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
+from operator import attrgetter
 from typing import NamedTuple, Protocol, cast
 
 import msgspec
+from more_itertools import map_reduce
 from xxhash import xxh3_64_hexdigest
 
-from gesa.blocking import unlocked
+from gesa.blocking import WouldBlock, unlocked
 from gesa.errors import GesaError
 from gesa.installation import Installation
 from gesa.kafka.keys import domain_key
@@ -22,11 +24,13 @@ from gesa.messages.events import Context
 from gesa.messages.queries import RecommendQuery
 from gesa.models.copy import MOST_BYTES, Copy, Decider
 from gesa.models.handover import BODY_SECONDS, HEAD_SECONDS, Handover, Head
+from gesa.models.pins import pin_of
 from gesa.models.store import ModelStore
 from gesa.policies.protocol import Choice
+from gesa.query.batching import left_to_each_query
 from gesa.query.domain_cache import DomainCache, DomainKey
 from gesa.query.jobs import Job
-from gesa.settings import DomainSettings
+from gesa.settings import DomainSettings, Settings
 from gesa.stores.meta import domain_digest
 
 log = logging.getLogger(__name__)
@@ -90,38 +94,25 @@ class Sharing:
         self._owned: dict[DomainKey, _Owned] = {}
         self._followed: dict[DomainKey, _Followed] = {}
 
-    def route(self, key: DomainKey, jobs: Sequence[Job], own: DomainSettings) -> None:
-        """Marks the jobs that go elsewhere, and gives the others any model to follow. It may raise WouldBlock."""
+    def route(self, jobs: Sequence[Job], settings: Settings) -> None:
+        """Marks the `recommend` jobs that go elsewhere, and gives the others any model to follow."""
         if self._team.is_alone():
             return
-        now, followed = time.monotonic(), None
-        if is_mine := self._team.is_mine(key):
-            is_shared = self._count(key, len(jobs), now)
-        else:
-            followed = self._follow(key, own, now, may_wait=any(job.is_dealt for job in jobs))
-            is_shared = followed is not None
-        by_domain = domain_key(*key)
-        for job in jobs:
-            job.choose_all = followed.choose_all if followed else None
-            if not (is_shared or is_mine or job.is_forwarded):
-                job.is_misdirected = True
-            elif is_shared and job.key == by_domain and not (job.is_forwarded or job.is_dealt):
-                query = cast(RecommendQuery, job.query)
-                job.dealt_to = self._team.elsewhere(query.subject or query.id or job.unnamed_id)
-                job.is_misdirected = job.dealt_to is not None
+        current = (job for job in jobs if not cast(RecommendQuery, job.query).as_of)
+        for key, some in map_reduce(current, attrgetter("domain")).items():
+            if _is_shareable(key, settings):
+                try:
+                    self._route(key, some, settings.domain(key[1]))
+                except WouldBlock:
+                    for job in some:
+                        job.would_block = True
+                self._offer(key)
 
-    def offer(self, key: DomainKey) -> None:
-        """The domain must be claimed. It may raise WouldBlock."""
-        if (owned := self._owned.get(key)) and owned.next_offer <= (now := time.monotonic()) < owned.busy_until:
-            choice, state, copied = self._cache.copy(RecommendQuery(Context(key[1]), scope=key[0]))
-            owned.next_offer = now + _GIVING_SECONDS
-            if choice.fit and (read_at := self._cache.read_at(key)):
-                owned.offer = _Offer(state, copied(), tuple(choice.warnings), read_at)
-
-    def busy(self) -> list[DomainKey]:
-        """Returns the domains that are due to be offered."""
-        now = time.monotonic()
-        return [key for key, each in self._owned.items() if each.next_offer <= now < each.busy_until]
+    def offer_due(self, settings: Settings, is_taken: Callable[[DomainKey], bool]) -> None:
+        """A domain stays shared while its owner is idle, as the others may still have much of it to answer."""
+        for key in list(self._owned):
+            if _is_shareable(key, settings) and not is_taken(key):
+                self._offer(key)
 
     def tend(self) -> None:
         now = time.monotonic()
@@ -145,6 +136,32 @@ class Sharing:
         """Work that is under way goes on with the entries that are dropped here, where it does no harm."""
         self._owned = {key: each for key, each in self._owned.items() if not in_scope(key[0])}
         self._followed = {key: each for key, each in self._followed.items() if not in_scope(key[0])}
+
+    def _route(self, key: DomainKey, jobs: Sequence[Job], own: DomainSettings) -> None:
+        now, followed, by_domain = time.monotonic(), None, domain_key(*key)
+        if is_mine := self._team.is_mine(key):
+            is_shared = self._count(key, len(jobs), now)
+        else:
+            followed = self._follow(key, own, now, may_wait=any(job.is_dealt for job in jobs))
+            is_shared = followed is not None
+        for job in jobs:
+            job.choose_all = followed.choose_all if followed else None
+            if not (is_shared or is_mine or job.is_forwarded):
+                job.is_misdirected = True
+            elif is_shared and job.key == by_domain and not (job.is_forwarded or job.is_dealt):
+                query = cast(RecommendQuery, job.query)
+                job.dealt_to = self._team.elsewhere(query.subject or query.id or job.unnamed_id)
+                job.is_misdirected = job.dealt_to is not None
+
+    def _offer(self, key: DomainKey) -> None:
+        """Leaves a copy of the model for `tend`, if one is due. No other thread may have claimed the domain."""
+        owned, now = self._owned.get(key), time.monotonic()
+        if owned and owned.next_offer <= now < owned.busy_until and self._cache.is_loaded(key):
+            with left_to_each_query():
+                choice, state, copied = self._cache.copy(RecommendQuery(Context(key[1]), scope=key[0]))
+                owned.next_offer = now + _GIVING_SECONDS
+                if choice.fit and (read_at := self._cache.read_at(key)):
+                    owned.offer = _Offer(state, copied(), tuple(choice.warnings), read_at)
 
     def _count(self, key: DomainKey, asked: int, now: float) -> bool:
         """Returns whether the other workers can have the model."""
@@ -192,3 +209,8 @@ class Sharing:
             decider = self._cache.decider(key, found) if found else None
         with self._lock:
             followed.looked_at, followed.head, followed.decider = now, head, decider
+
+
+def _is_shareable(key: DomainKey, settings: Settings) -> bool:
+    """Every worker reads a pinned model for itself."""
+    return settings.domain(key[1]).policy == "learned" and not (key[1] in settings.paused or pin_of(settings, key))

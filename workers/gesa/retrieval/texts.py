@@ -30,8 +30,7 @@ def vectors_for(context: Context, index: Seen) -> dict[int, Vector]:
 
 def check_vector(context: Context, index: Seen) -> None:
     """Raises Refused unless it has the length that is commonest in the domain."""
-    usual = usual_length(index)
-    if context.vector and usual and len(context.vector) != usual:
+    if context.vector and (usual := usual_length(index)) and len(context.vector) != usual:
         message = (
             f"context.vector has {len(context.vector):,} numbers; expected {usual:,}, as the domain's episodes have"
         )

@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple, TypeVar
 
@@ -69,6 +70,7 @@ class Route(NamedTuple):
     async def handle(self, request: web.Request) -> web.Response:
         given: list[object] = [request.match_info["eventId"]] if "eventId" in request.match_info else []
         given += [await _read(request, self.body)] if self.body else []
+        given += [time.monotonic()] if self.reply else []
         loops, (scope, domain) = request.app[_LOOPS], _loop(request)
         asking = scope if self.reply else None
         reply = await request.app[CLIENT].run(lambda _: self.work(loops, scope, domain, *given), scope=asking)

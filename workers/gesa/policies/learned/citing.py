@@ -1,6 +1,7 @@
 """Finds the episodes that a model's advice rests on, for many contexts at once."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -55,12 +56,16 @@ class Nearest:
     def citations(self, at: int, scope: str) -> list[Citation]:
         """Where the fit and the update both have an episode, it takes the update's version."""
         positions, cited = self._positions[at, : self._lengths[at]], dict[bytes, Citation]()
-        versions = np.concatenate([table.versions[:, rows] for table, rows in self._parts], 1)[:, positions].T.tolist()
+        versions = self._versions.take(positions, 1).T.tolist()
         scores = (-CITATION_SHARPNESS * self._remoteness[at, positions]).tolist()
         for place in positions.argsort().tolist():
             id = self._ids[at][place]
             cited[id] = Citation._make([scope, unpack_id(id), *versions[place], scores[place]])
         return [cited[id] for id in dict.fromkeys(self._ids[at][: len(positions)])][: self._count]
+
+    @cached_property
+    def _versions(self) -> NDArray[np.uint64]:
+        return np.concatenate([table.versions.take(rows, 1) for table, rows in self._parts], 1)
 
     def _wanted(self, drivers: Indices, inputs: Inputs) -> tuple[Flags, list[int]]:
         """Also returns for each context a driving feature whose value no episode has, or -1."""

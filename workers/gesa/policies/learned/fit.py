@@ -19,7 +19,7 @@ from gesa.messages import times
 from gesa.messages.base import encode
 from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
-from gesa.policies.learned.citing import Citable, Nearest
+from gesa.policies.learned.citing import Citable
 from gesa.policies.learned.datasets import DRIFT, Gathered, Layout, gather, gather_later
 from gesa.policies.learned.line import Line, Moment, Snapshot
 from gesa.policies.learned.threads import one_thread
@@ -174,9 +174,6 @@ class Fit:
 
     def is_detailed(self, action: int) -> bool:
         return any(action in each.detailed for each in self._citable)
-
-    def nearest(self, inputs: Inputs, action: int, count: int) -> Nearest:
-        return Nearest(self.model, self._citable, inputs, action, count)
 
     def latest(self, action: int, count: int) -> list[Citation]:
         """Returns the action's latest answered episodes at the time of the fit."""

@@ -8,7 +8,7 @@ from gesa.messages.events import Action
 from gesa.messages.queries import RecommendQuery
 from gesa.policies.learned import remarks
 from gesa.policies.learned.fit import Fit
-from gesa.policies.protocol import as_action, candidates_of, offer_in
+from gesa.policies.protocol import as_action, candidates_of, leaves_open, offer_in
 from gesa.settings import DomainSettings
 
 _MOST_FROM_HISTORY = 1000
@@ -19,10 +19,14 @@ class Offer:
 
     def __init__(self, query: RecommendQuery, fit: Fit, settings: DomainSettings) -> None:
         self.model, self.settings, self.given, self.key = fit.model, settings, query.candidates, offer_in(query)
+        self.citable = fit.state.citable  # the fit may follow another moment before a choice is explained
         by_type = candidates_of(query) or _from_history(query, fit)
         self.types, self.actions = list(by_type), list(by_type.values())
         self.places = {type: at for at, type in enumerate(by_type)}
         self.candidates = candidates = fit.candidates(self.actions)
+        self._detailed: list[bool] = np.isin(
+            candidates.actions, [at for each in self.citable for at in each.detailed]
+        ).tolist()
         self.described = self.model.describe(candidates)
         self.costs = np.array([settings.cost_of(each) for each in by_type]) if settings.costs else 0.0
         self.support = self.model.support[candidates.actions]
@@ -32,6 +36,10 @@ class Offer:
             self.model.trial_shares(candidates.actions),
         )
         self.remark, self.warnings = remarks.of_model(self.model, [name for name, _ in fit.layout.context], settings)
+
+    def is_open(self, candidate: int) -> bool:
+        """Returns whether its episodes are needed to fill it in."""
+        return self._detailed[candidate] and leaves_open(self.actions[candidate])
 
 
 def offer_for(query: RecommendQuery, fit: Fit, settings: DomainSettings) -> Offer:

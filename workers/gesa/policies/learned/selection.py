@@ -120,21 +120,15 @@ class _Batch:
     def position(self, slot: int) -> float:
         return float(self.model.positions[min(slot, len(self.model.positions) - 1)])
 
-    def is_open(self, candidate: int) -> bool:
-        """Returns whether its episodes are needed to fill it in."""
-        return leaves_open(self.offer.actions[candidate]) and self.fit.is_detailed(
-            int(self.offer.candidates.actions[candidate])
-        )
-
     def nearest(self, at: int, candidate: int, action: int) -> tuple[Nearest, int]:
         """Returns the query's place in them too. It looks at once for all that will probably draw this candidate."""
         if found := self._nearest.get((at, candidate)):
             return found
         rows = ((self.order == candidate) & (self._probabilities > _LIKELY)).any(1).nonzero()[0]
         rows = rows[rows >= at] if at in rows else np.array([at])
-        count = max(self.settings.retrieved, SAMPLES * self.is_open(candidate))
+        count = max(self.settings.retrieved, SAMPLES * self.offer.is_open(candidate))
         with one_thread():
-            nearest = self.fit.nearest(self.inputs.take(rows), action, count)
+            nearest = Nearest(self.model, self.offer.citable, self.inputs.take(rows), action, count)
         self._nearest |= {(row, candidate): (nearest, place) for place, row in enumerate(rows.tolist())}
         return self._nearest[at, candidate]
 
@@ -178,7 +172,7 @@ class _Row(msgspec.Struct, gc=False):
             remark = f"None of its episodes has this {name}, so it rests on no like episode."
         elif batch.predicted.are_untried.item(self.at, candidate) and not remark:
             remark = "That rests on no like episode, as it has not been taken in such a context."
-        is_open = leaves_open(option.action) and batch.is_open(candidate)
+        is_open = leaves_open(option.action) and batch.offer.is_open(candidate)
         samples = nearest.citations(place, batch.queries[self.at].scope) if is_open else ()
         return Evidence(nearest.ids(place, batch.settings.retrieved), samples, remark)
 
