@@ -26,6 +26,7 @@ from gesa.kafka.topics import Topics, mailbox_topic
 from gesa.kafka.wire import DEALT_HEADER, FORWARDED_HEADER, TIMEOUT_HEADER
 from gesa.meaning.embedder import Embedder
 from gesa.messages import times
+from gesa.policies.learned.threads import keep_to_one_thread
 from gesa.query.background import Background
 from gesa.query.domain_cache import DomainKey
 from gesa.query.jobs import FOR_FACTS, Asked
@@ -48,6 +49,7 @@ class QueryWorker(Worker):
     role = "query"
 
     async def prepare(self) -> None:
+        keep_to_one_thread()
         most = self.publisher.topics[self.publisher.names.answers].max_bytes
         self._has_read = asyncio.Event()
         background = Background(partial(asyncio.get_running_loop().call_soon_threadsafe, self._has_read.set))

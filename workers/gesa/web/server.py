@@ -12,6 +12,7 @@ from aiohttp.typedefs import Handler
 from gesa.client.asynchronous import AsyncClient
 from gesa.errors import GesaError, QueryError, Refused, SettingsError, Unavailable
 from gesa.overview.service import NoSuchDomain
+from gesa.policies.learned.threads import keep_to_one_thread
 from gesa.settings import Settings
 from gesa.web import api, dashboard, events, openapi, personalizer, records
 from gesa.web.access import Denied, Gate
@@ -84,6 +85,7 @@ def make_app(client: AsyncClient, gate: Gate, settings: Settings) -> web.Applica
 async def serve(client: AsyncClient, settings: Settings, host: str, port: int, ready: Callable[[str], None]) -> None:
     """Until SIGINT or SIGTERM. `ready` is given the address."""
     gate, stop = Gate(settings, host), asyncio.Event()
+    keep_to_one_thread()
     async with client:
         for each in signal.SIGINT, signal.SIGTERM:
             asyncio.get_running_loop().add_signal_handler(each, stop.set)

@@ -1,35 +1,32 @@
-"""For small matrices, more threads only wait for each other."""
+"""For small matrices, more threads only wait for each other, and they spin while they do."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
 
 from threadpoolctl import LibController, ThreadpoolController
 
-_lock = threading.Lock()
-_before: list[tuple[LibController, int]] = []
-_users = 0
+
+def keep_to_one_thread() -> None:
+    """Limits the linear algebra for good, in a process that is gesa's own."""
+    for pool in _pools():
+        pool.set_num_threads(1)
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
-    """Limits the linear algebra within it. The limit is the whole process's, so the last user to leave lifts it."""
-    global _users
-    with _lock:
-        if not _users:
-            # A lone decision comes here twice, and `ThreadpoolController.limit` would take a twentieth of its time.
-            _before[:] = [(pool, count) for pool in _pools() if (count := pool.num_threads) != 1]
-            for pool, _ in _before:
-                pool.set_num_threads(1)
-        _users += 1
+    """Limits the linear algebra within it, as far as this thread may.
+
+    The limit is the whole process's, and threadpoolctl may heed one thread alone. So whichever sets it also lifts it.
+    """
+    before = [(pool, count) for pool in _pools() if (count := pool.num_threads) != 1]
+    for pool, _ in before:
+        pool.set_num_threads(1)
     try:
         yield
     finally:
-        with _lock:
-            _users -= 1
-            for pool, count in () if _users else _before:
-                pool.set_num_threads(count)
+        for pool, count in before:
+            pool.set_num_threads(count)
 
 
 @cache
