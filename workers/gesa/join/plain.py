@@ -5,6 +5,7 @@ There is then no revision, duplicate, part, mark or other scope to weigh.
 """
 
 from collections.abc import Callable, Sequence
+from itertools import compress
 from operator import attrgetter, eq
 from typing import NamedTuple
 
@@ -48,13 +49,8 @@ def split_plain(
         np.fromiter(map(attrgetter(name), events), np.uint64, len(events)) for name in ("slot", "scope_key")
     )
     codes[scopes == BY_ID] = _OTHER
-    codes[
-        [
-            at
-            for at, each in enumerate(batch)
-            if each.carried or each.domain or (has_expired and has_expired(each.event))
-        ]
-    ] = _OTHER
+    are_odd = (each.carried or each.domain or (has_expired and has_expired(each.event)) for each in batch)
+    codes[list(compress(range(len(batch)), are_odd))] = _OTHER
 
     order = np.lexsort((codes, slots))
     starts = np.flatnonzero(np.append(True, np.diff(slots[order]) != 0))

@@ -72,12 +72,9 @@ class Loops:
         for at, slot in enumerate(request.slots):
             own = slot_episode_id(id, slot.id)
             # Once one slot has fallen back, the others do not wait again.
-            offer, deadline = (
-                filling.choices(at),
-                0 if is_hurried else self._deadline(time.monotonic() if at else arrived),
-            )
+            deadline = 0 if is_hurried else self._deadline(time.monotonic() if at else arrived)
             action, _, event, is_fallback = self._decide(
-                scope, domain, request, own, *offer, deadline, (id, at, slot.features)
+                scope, domain, request, own, *filling.choices(at), deadline, (id, at, slot.features)
             )
             is_hurried |= is_fallback
             filling.take(at, action.type)
@@ -135,8 +132,7 @@ class Loops:
         ]
         features = context_features(request.context_features, of_the_slot) or None
         context = {"domain": domain, "features": features, "text": text_in(request.context_features)}
-        # A fallback is not checked against the rules, so a loop that has any waits for its answer.
-        within = None if self._storage.settings().domain(fold(domain)).rules else max(deadline - time.monotonic(), 1e-3)
+        within = max(deadline - time.monotonic(), 1e-3) if self._storage.may_fall_back(fold(domain)) else None
         ask = partial(self._client.recommend, context, candidates, id=id, episode_id=id, scope=scope, within=within)
         advice = ask(default=default)
         blocked = {each.type for each in advice.blocked}

@@ -54,6 +54,10 @@ class LoopStorage:
             self._if_available(self._read_settings)
         return self._config.last if self._config else self._client.settings
 
+    def may_fall_back(self, domain: str) -> bool:
+        """A fallback is not checked against the rules, so the loop must be known to have none."""
+        return not self.settings().domain(domain).rules and self._config is not None
+
     def earlier_action(self, scope: str, domain: str, id: str, *, or_deferred: bool) -> Action | None:
         """Returns None if the loop has stored none under that id, or if ClickHouse cannot say now."""
 
