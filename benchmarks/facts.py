@@ -76,7 +76,7 @@ def _measure_intake(stack, installation, joiner, options, subjects):
     costs = {"an action": [], "a fact": []}
     for _ in range(options.rounds + 1):  # the first loads the filters
         for name, send, topic in ("an action", send_actions, "actions"), ("a fact", send_facts, "facts"):
-            costs[name].append(drain(stack, installation, joiner, send, names=(topic,))[0])
+            costs[name].append(drain(stack, installation, [joiner], send, names=(topic,))[0])
     usual = np.median([each.all_in for each in costs["an action"][1:]])
     rows = []
     for name, (_, *own) in costs.items():

@@ -48,7 +48,7 @@ def _drain(stack, records):
             return records
 
         cost = drain(
-            stack, installation, worker, send, installation.consumer(f"{installation.prefix}.sources"), ["orders"]
+            stack, installation, [worker], send, installation.consumer(f"{installation.prefix}.sources"), ["orders"]
         )
         assert sum(installation.ends("outcomes").values()) == records
         return [cost]
