@@ -5,8 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from aiokafka import AIOKafkaClient
 
 import gesa
+from gesa.client.kafka.listening import TopicReader
+from gesa.settings import load_settings
 from tests.support.events import action, outcome
 from tests.support.forked import run_forked
 from tests.support.http import Http, next_event, serving
@@ -64,3 +67,19 @@ def test_the_async_client_the_examples_and_http_on_kafka(installation, monkeypat
         until(lambda: call("/v1/status")["complete"] == 3)
         assert call("/v1/queries", {"kind": "get", "episodeId": episode})["status"] == "complete"
         assert call("/dashboard/domain?domain=ops")["complete"] == 2
+
+
+def test_a_reader_stops_even_if_aiokafka_swallows_its_cancellation(installation, monkeypatch):
+    close, stopping = AIOKafkaClient.close, []
+    reader = TopicReader(load_settings(installation.env), [installation.topic("answers")], print)
+
+    async def stop_while_closing(client):
+        await close(client)
+        stopping[:] = stopping or [asyncio.create_task(reader.stop())]
+
+    async def start_and_stop():
+        await reader.start()
+        assert (await asyncio.wait(stopping, timeout=30))[0]
+
+    monkeypatch.setattr(AIOKafkaClient, "close", stop_while_closing)
+    asyncio.run(start_and_stop())

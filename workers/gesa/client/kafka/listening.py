@@ -49,7 +49,8 @@ class Reader:
         async with lone_consumer(self._settings, auto_offset_reset="earliest") as consumer:
             await self._begin(consumer)
             self._reading.set()
-            while True:
+            # A cancellation is not enough to end it, as aiokafka swallows one that comes while a client closes.
+            while self._task is asyncio.current_task():
                 for records in (await consumer.getmany(timeout_ms=1000)).values():
                     for record in records:
                         self._hear(record)
