@@ -15,6 +15,7 @@ from tests.faults.proxy import ClickHouseProxy
 from tests.support.forked import Forked
 from tests.support.installation import Installation
 from tests.support.public_data import public_data
+from tests.support.shared_kafka import sharing_kafka
 from tests.support.shortcuts import EMPTY_STORE, take_shortcuts
 from tests.support.tables import make_tables
 
@@ -33,6 +34,7 @@ def pytest_configure():
 
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all the modules and tests
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
@@ -43,9 +45,12 @@ def clean_environment(monkeypatch, tmp_path, empty_store):
 
 
 @pytest.fixture(scope="session")
-def stack(tmp_path_factory):
+def stack(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("stack")
+    kills_kafka = any(each.get_closest_marker("slow") for each in request.session.items)
+    is_alone = kills_kafka or not hasattr(request.config, "workerinput")
     try:
-        with local_stack(tmp_path_factory.mktemp("stack"), disposable=True) as running:
+        with local_stack(folder, disposable=True) if is_alone else sharing_kafka(folder, folder.parents[1]) as running:
             yield running
     except LocalStackError as error:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(f"no local stack: {error}")

@@ -69,7 +69,7 @@ def test_the_async_client_the_examples_and_http_on_kafka(installation, monkeypat
         assert call("/dashboard/domain?domain=ops")["complete"] == 2
 
 
-def test_a_reader_stops_even_if_aiokafka_swallows_its_cancellation(installation, monkeypatch):
+def test_a_reader_stops_even_at_the_moment_when_it_has_closed_a_connection(installation, monkeypatch):
     close, stopping = AIOKafkaClient.close, []
     reader = TopicReader(load_settings(installation.env), [installation.topic("answers")], print)
 

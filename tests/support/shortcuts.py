@@ -1,6 +1,6 @@
-"""Spares the tests the work that is the same in each: making a new store's tables, and loading the embedding model.
+"""Spares the tests the work that is the same in each: making tables, loading the embedding model, and JIT compilation.
 
-Processes that are started as users start them take neither shortcut.
+Processes that are started as users start them take none of these shortcuts.
 """
 
 import os
@@ -10,10 +10,12 @@ from pathlib import Path
 from gesa.embedded.store import EmbeddedStore
 from gesa.meaning.embedder import Embedder
 from gesa.settings import Settings
+from gesa.stores.clickhouse import ClickHouse
 
 EMPTY_STORE = "TESTS_EMPTY_STORE"
 _OF_A_MODEL = "_tokenizer", "_reads_only_english", "dimensions", "_session"
-_open, _load, _loaded = EmbeddedStore.__init__, Embedder._load, {}
+_JIT = "compile_expressions", "compile_aggregate_expressions", "compile_sort_description"
+_open, _load, _connect, _loaded = EmbeddedStore.__init__, Embedder._load, ClickHouse._connect, {}
 
 
 def _open_a_copy(store, folder, settings):
@@ -29,5 +31,15 @@ def _load_once(embedder):
     vars(embedder).update(_loaded[embedder.model])
 
 
+def _connect_without_jit(clickhouse, *, patient):
+    """Each test's engine would compile the same expressions anew, which takes a fifth of its time."""
+    client = _connect(clickhouse, patient=patient)
+    for name in _JIT:
+        client.set_client_setting(name, "0")
+    return client
+
+
 def take_shortcuts():
     EmbeddedStore.__init__, Embedder._load = _open_a_copy, _load_once
+    if "TESTS_WITHOUT_JIT" in os.environ:
+        ClickHouse._connect = _connect_without_jit

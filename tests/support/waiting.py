@@ -3,9 +3,9 @@ import time
 
 def eventually(condition, seconds=60):
     """The condition's first true value, or its last false one. The limit only ends a test that has failed."""
-    deadline = time.monotonic() + seconds
-    while not (value := condition()) and time.monotonic() < deadline:
-        time.sleep(0.05)
+    began = time.monotonic()
+    while not (value := condition()) and (waited := time.monotonic() - began) < seconds:
+        time.sleep(min(0.05 + waited / 8, 0.25))  # asking takes the processor from what is awaited
     return value
 
 

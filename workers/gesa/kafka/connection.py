@@ -102,8 +102,14 @@ def kafka_errors(settings: Settings) -> Iterator[None]:
 
 async def close_soon(closing: Any) -> None:
     """Awaits a client's stop for at most a second. With Kafka down, aiokafka's clients can take for ever to stop."""
+    task = asyncio.current_task()
+    assert task
+    cancellations = task.cancelling()
     with suppress(KafkaError, TimeoutError):
         await asyncio.wait_for(closing, 1)
+    # Both a closing client and `wait_for` can swallow a cancellation, and the cancelled task would then run on.
+    if task.cancelling() > cancellations:
+        raise asyncio.CancelledError
 
 
 @asynccontextmanager

@@ -95,7 +95,8 @@ class Publisher:
                 )
                 try:
                     with kafka_errors(self._settings):
-                        await asyncio.wait_for(producer.start(), self._patience)
+                        async with asyncio.timeout(self._patience):
+                            await producer.start()
                 except BaseException:
                     await _discard(producer)
                     raise
@@ -150,8 +151,9 @@ class Publisher:
         """Raises Unavailable unless some broker answers."""
         producer = await self.start()
         with kafka_errors(self._settings):
-            if not await asyncio.wait_for(producer.client.force_metadata_update(), _PROBE_SECONDS):
-                raise ConnectionError("no broker can be reached")
+            async with asyncio.timeout(_PROBE_SECONDS):
+                if not await producer.client.force_metadata_update():
+                    raise ConnectionError("no broker can be reached")
 
     async def stop(self) -> None:
         producer, self._producer = self._producer, None

@@ -49,8 +49,7 @@ class Reader:
         async with lone_consumer(self._settings, auto_offset_reset="earliest") as consumer:
             await self._begin(consumer)
             self._reading.set()
-            # A cancellation is not enough to end it, as aiokafka swallows one that comes while a client closes.
-            while self._task is asyncio.current_task():
+            while True:
                 for records in (await consumer.getmany(timeout_ms=1000)).values():
                     for record in records:
                         self._hear(record)

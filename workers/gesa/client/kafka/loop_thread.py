@@ -57,7 +57,7 @@ class LoopThread(threading.Thread):
             self._is_closing = True
         for work in list(self._running):
             work.cancel()
-        asyncio.run_coroutine_threadsafe(last_work, self._loop).result()
+        asyncio.run_coroutine_threadsafe(_finish(last_work), self._loop).result()
         self._loop.call_soon_threadsafe(self._loop.stop)
         self.join()
         self._loop.close()
@@ -76,6 +76,16 @@ class _Resolver(ThreadPoolExecutor):
         done = Future[T]()
         done.set_result(fn(*arguments, **keywords))
         return done
+
+
+async def _finish(last_work: Coroutine[Any, Any, None]) -> None:
+    """Runs the last work, and then gives every other task a second to close its connections."""
+    await last_work
+    if others := asyncio.all_tasks() - {asyncio.current_task()}:
+        for task in others:
+            if not task.cancelling():
+                task.cancel()
+        await asyncio.wait(others, timeout=1)
 
 
 def _demote_if_ours(record: logging.LogRecord) -> bool:
