@@ -1,5 +1,6 @@
 import csv
 import gzip
+from operator import itemgetter
 
 import numpy as np
 import pytest
@@ -83,15 +84,26 @@ def test_the_command_compares_sources_and_checks_confidence(store, tmp_path):
 @pytest.mark.parametrize(
     ("name", "ips", "snips"), [("bts", 0.0030086263272564823, 0.003189423162277403), ("random", 0.0046, 0.0046)]
 )
-def test_agreement_with_obp_on_the_open_bandit_dataset(store, name, ips, snips):
+def test_agreement_with_obp_on_the_open_bandit_dataset(name, ips, snips):
     """The figures are those of obp 0.5.7 for the uniform policy."""
     with gzip.open(public_data("obd") / f"{name}.csv.gz", "rt") as file:
-        for number, row in enumerate(csv.DictReader(file)):
-            taken = {"type": row["item_id"], "probability": row["propensity_score"]}
-            result = {"reward": row["click"], "observedAt": row["timestamp"]}
-            store.record_action(action(str(number), action=taken, timestamp=row["timestamp"], outcome=result))
-    [uniform] = store.evaluate(policies=["uniform"])[0].policies
+        items, chances, clicks = zip(
+            *map(itemgetter("item_id", "propensity_score", "click"), csv.DictReader(file)), strict=True
+        )
+    weights, no_model = 1 / len(set(items)) / np.array(chances, float), np.zeros(len(items))
+    uniform = estimators.off_policy("uniform", weights, np.array(clicks, float), no_model, no_model)
     assert (uniform.ips.value, uniform.snips.value) == pytest.approx((ips, snips), rel=1e-9)
+
+
+def test_a_stored_episode_is_weighed_by_the_inverse_of_its_probability(store):
+    dice = np.random.default_rng(0)
+    taken, chances, rewards = dice.integers(3, size=90), dice.uniform(0.05, 0.9, 90), dice.random(90)
+    for number, (kind, chance, reward) in enumerate(zip(taken, chances, rewards, strict=True)):
+        logged, result = {"type": "abc"[kind], "probability": str(chance)}, {"reward": str(reward)}
+        store.record_action(action(str(number), action=logged, timestamp=at(number), outcome=result))
+    [uniform] = store.evaluate(policies=["uniform"])[0].policies
+    expected = np.mean(rewards / 3 / chances), np.average(rewards, weights=1 / chances)
+    assert (uniform.ips.value, uniform.snips.value) == pytest.approx(expected, rel=1e-6)
 
 
 def test_a_log_of_texts_catalogues_and_slots_is_evaluated(open_store):
