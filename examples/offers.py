@@ -9,6 +9,7 @@ import tempfile
 import gesa
 
 TASTES = {"runner": "shoes", "reader": "books", "cook": "pans"}
+START = 1_780_000_000  # a simulated clock makes every run the same
 
 
 def offer(name, category):
@@ -22,14 +23,16 @@ def clicks(visitor, shown):
 random.seed(1)
 catalogue = [offer(f"offer-{number}", random.choice([*TASTES.values(), "toys"])) for number in range(60)]
 with tempfile.TemporaryDirectory() as folder, gesa.open(folder) as memory:
-    for number in range(150):
+    for number in range(250):
+        now = START + 60 * number
         visitor = random.choice(list(TASTES))
         context = {"domain": "offers", "features": {"visitor": visitor}}
-        for slot in memory.recommend(context, catalogue, count=3, id=str(number)).slots:
+        for slot in memory.recommend(context, catalogue, count=3, id=str(number), as_of=now).slots:
             memory.record_action(slot.event)
-            memory.record_outcome({"episodeId": slot.event.id, "success": clicks(visitor, slot.strategy)})
+            clicked = clicks(visitor, slot.strategy)
+            memory.record_outcome({"episodeId": slot.event.id, "success": clicked, "observedAt": now + 1})
 
     new = [offer(f"new-{category}", category) for category in TASTES.values()]
     for visitor in TASTES:
         context = {"domain": "offers", "features": {"visitor": visitor}}
-        print(visitor, "->", memory.recommend(context, new, max_exploration=0).strategy.type)
+        print(visitor, "->", memory.recommend(context, new, max_exploration=0, as_of=now + 60).strategy.type)

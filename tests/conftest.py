@@ -2,6 +2,7 @@ import gc
 import os
 import shutil
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
 
 import pytest
@@ -15,8 +16,9 @@ from tests.faults.proxy import ClickHouseProxy
 from tests.support.forked import Forked
 from tests.support.installation import Installation
 from tests.support.public_data import public_data
+from tests.support.scheduling import in_shares, on_a_core_of_its_own
 from tests.support.shared_kafka import sharing_kafka
-from tests.support.shortcuts import EMPTY_STORE, take_shortcuts
+from tests.support.shortcuts import EMPTY_STORE, QUICK, take_shortcuts
 from tests.support.tables import make_tables
 
 SERVER_URL = os.environ.get("GESA_CLICKHOUSE_URL")
@@ -32,6 +34,12 @@ def pytest_configure():
         os.environ["TMPDIR"] = tempfile.tempdir = str(MEMORY)
 
 
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    if QUICK in os.environ and hasattr(config, "workerinput"):
+        items[:] = in_shares(items, config.workerinput["workercount"])
+
+
 def pytest_collection_finish():
     gc.freeze()  # or every full collection would walk all the modules and tests
     gc.set_threshold(20_000)
@@ -42,6 +50,13 @@ def clean_environment(monkeypatch, tmp_path, empty_store):
     for name in [name for name in os.environ if name.startswith("GESA_") and name not in FOR_THE_STACK]:
         monkeypatch.delenv(name)
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(autouse=True)
+def core(request, tmp_path_factory):
+    stays = QUICK in os.environ and hasattr(request.config, "workerinput") and "stack" not in request.fixturenames
+    with on_a_core_of_its_own(tmp_path_factory.getbasetemp().parent) if stays else nullcontext():
+        yield
 
 
 @pytest.fixture(scope="session")

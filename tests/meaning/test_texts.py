@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -47,7 +49,9 @@ def test_learning_citations_and_retrieval_go_by_meaning(store, embedder):
             assert episode.context.text.partition(",")[0] in ASKED[team]
     store.close()
     printed = call_gesa("recommend", "ops", "--text", PARAPHRASES["access"], "--count", 2, "--data", "data")[0]
-    assert printed.split()[:2] == [b"access", b"billing"]
+    assert set(printed.split()[:2]) == {b"access", b"billing"}  # their order is drawn
+    rewards = {name: float(reward) for name, reward in re.findall(rb"  (\w+): expected reward (\S+)", printed)}
+    assert rewards[b"access"] > rewards[b"billing"]
 
 
 def test_a_restart_embeds_nothing_again_and_an_erasure_takes_the_vectors(open_store, embedder, monkeypatch):

@@ -13,6 +13,7 @@ import threading
 from pathlib import Path
 
 from gesa.processes import Child
+from tests.support.scheduling import use_all_cores
 from tests.support.shortcuts import take_shortcuts
 
 _CONTEXT = multiprocessing.get_context("forkserver")
@@ -77,6 +78,7 @@ class _AsPopen:
 
 def _run(arguments, env, given, out, err):
     os.setsid()
+    use_all_cores()
     threading.Thread(target=_end_with_the_tests, daemon=True).start()
     for stream, path in enumerate([given, out, err]):
         os.dup2(os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT if stream else os.O_RDONLY), stream)

@@ -13,6 +13,7 @@ from gesa.settings import Settings
 from gesa.stores.clickhouse import ClickHouse
 
 EMPTY_STORE = "TESTS_EMPTY_STORE"
+QUICK = "TESTS_QUICK"  # `make test` sets it; the other suites run the engine as users do
 _OF_A_MODEL = "_tokenizer", "_reads_only_english", "dimensions", "_session"
 _JIT = "compile_expressions", "compile_aggregate_expressions", "compile_sort_description"
 _open, _load, _connect, _loaded = EmbeddedStore.__init__, Embedder._load, ClickHouse._connect, {}
@@ -41,5 +42,5 @@ def _connect_without_jit(clickhouse, *, patient):
 
 def take_shortcuts():
     EmbeddedStore.__init__, Embedder._load = _open_a_copy, _load_once
-    if "TESTS_WITHOUT_JIT" in os.environ:
+    if QUICK in os.environ:
         ClickHouse._connect = _connect_without_jit
