@@ -16,7 +16,7 @@ from tests.faults.proxy import ClickHouseProxy
 from tests.support.forked import Forked
 from tests.support.installation import Installation
 from tests.support.public_data import public_data
-from tests.support.scheduling import in_shares, on_a_core_of_its_own
+from tests.support.scheduling import in_shares, is_on_kafka, on_a_core_of_its_own
 from tests.support.shared_kafka import sharing_kafka
 from tests.support.shortcuts import EMPTY_STORE, QUICK, take_shortcuts
 from tests.support.tables import make_tables
@@ -54,7 +54,7 @@ def clean_environment(monkeypatch, tmp_path, empty_store):
 
 @pytest.fixture(autouse=True)
 def core(request, tmp_path_factory):
-    stays = QUICK in os.environ and hasattr(request.config, "workerinput") and "stack" not in request.fixturenames
+    stays = QUICK in os.environ and hasattr(request.config, "workerinput") and not is_on_kafka(request.node)
     with on_a_core_of_its_own(tmp_path_factory.getbasetemp().parent) if stays else nullcontext():
         yield
 

@@ -5,10 +5,14 @@ from contextlib import contextmanager, suppress
 
 import psutil
 from filelock import FileLock, Timeout
-from more_itertools import divide
+from more_itertools import divide, partition
 
 _CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
 _COMPUTING = 2  # of the processes
+
+
+def is_on_kafka(test):
+    return "stack" in test.fixturenames or "kafka" in test.name.partition("[")[2]
 
 
 def in_shares(tests, processes):
@@ -16,8 +20,7 @@ def in_shares(tests, processes):
 
     xdist deals each process an equal run of the tests, and an idle process takes from the end of another's run.
     """
-    waiting = [each for each in tests if "stack" in each.fixturenames]
-    others = [each for each in tests if "stack" not in each.fixturenames]
+    others, waiting = map(list, partition(is_on_kafka, tests))
     others.sort(key=lambda each: each.path.parent.name != "tenants")  # the longest test must not come last
     ordered = []
     for share in map(list, divide(max(1, processes - _COMPUTING), waiting)):

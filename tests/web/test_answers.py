@@ -164,6 +164,9 @@ def test_nothing_is_cut_without_a_way_to_the_rest(visitor):
 
     visitor.click("Is it healthy?").sees("Rejects by cause").column("Cause").locator("a").click()
     visitor.sees("Only the cause")
+    page.get_by_label("Id, or words").fill("a " * 201)
+    visitor.click("Show", "button").sees("201 words; expected at most 200").page.go_back()
+    visitor.sees("Only the cause")
     for words, text in ("nothing like it", "No reject matches"), ("letter  FIRST", "conflict"):
         page.get_by_label("Id, or words").fill(words)
         visitor.click("Show", "button").sees(text, but_not=["Nothing has been refused"])

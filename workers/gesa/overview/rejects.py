@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from gesa.decoding.limits import check_size
 from gesa.messages.times import from_micros
 from gesa.overview.domain import IN_SCOPE, PAGE, Json, within
 from gesa.stores.clickhouse import ClickHouse
@@ -27,6 +28,7 @@ class Search(NamedTuple):
 
 def rejects(clickhouse: ClickHouse, scope: str | None, search: Search, start: int) -> Json:
     """Returns a page of rejects, newest first."""
+    check_size("the search", len(words := search.words.split()), _MOST_WORDS, "words")
     place, shown = "topic, partition, offset, item, digest", 2**31 if search.address else _SHOWN_BYTES
     address = (
         f"lower(hex(xxh3(concatWithSeparator('/', {', '.join(f'toString({each})' for each in place.split(', '))}))))"
@@ -44,7 +46,7 @@ def rejects(clickhouse: ClickHouse, scope: str | None, search: Search, start: in
         FROM $db.rejects WHERE {IN_SCOPE} AND ({place}) IN (SELECT {place} FROM $db.rejects FINAL WHERE {where}
             ORDER BY record_time DESC, offset DESC, digest LIMIT {start}, {PAGE + 1})
         ORDER BY record_time DESC, offset DESC, digest LIMIT 1 BY {place}""",
-        within(scope) | search._asdict() | {"words": search.words.split()[:_MOST_WORDS]},
+        within(scope) | search._asdict() | {"words": words},
     )
     listed = [dict(zip(_NAMES, row, strict=True)) | {"timestamp": from_micros(row[0])} for row in rows[:PAGE]]
     return {"rejects": listed, "next": start + PAGE if len(rows) > PAGE else None}
