@@ -17,7 +17,7 @@ demo: install
 
 # OpenBLAS's threads spin for a while in every process that imports numpy.
 test: .venv/dev.installed
-	OPENBLAS_NUM_THREADS=1 TESTS_QUICK=1 $(BIN)/pytest -m 'not slow' -n 4
+	OPENBLAS_NUM_THREADS=1 TESTS_QUICK=1 $(BIN)/pytest -m 'not slow' -n 5
 
 test-slow: .venv/dev.installed
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -m slow

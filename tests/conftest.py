@@ -16,7 +16,7 @@ from tests.faults.proxy import ClickHouseProxy
 from tests.support.forked import Forked
 from tests.support.installation import Installation
 from tests.support.public_data import public_data
-from tests.support.scheduling import in_shares, is_on_kafka, on_a_core_of_its_own
+from tests.support.scheduling import in_shares, is_on_kafka, on_a_core_of_its_own, run_as_a_batch
 from tests.support.shared_kafka import sharing_kafka
 from tests.support.shortcuts import EMPTY_STORE, QUICK, take_shortcuts
 from tests.support.tables import make_tables
@@ -28,6 +28,8 @@ MEMORY = Path("/dev/shm")
 
 def pytest_configure():
     take_shortcuts()
+    if QUICK in os.environ:
+        run_as_a_batch()
     # The stores sync thousands of small files, which a disk is slow to write and to delete.
     has_room = MEMORY.is_dir() and shutil.disk_usage(MEMORY).free > 8 << 30
     if has_room and "TMPDIR" not in os.environ and not os.statvfs(MEMORY).f_flag & os.ST_NOEXEC:

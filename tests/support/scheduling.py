@@ -8,7 +8,14 @@ from filelock import FileLock, Timeout
 from more_itertools import divide, partition
 
 _CORES = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set()
-_COMPUTING = 2  # of the processes
+_WAITING = 2  # of the processes
+
+
+def run_as_a_batch():
+    """Makes a thread that wakes wait for its turn, here and in children, as switching threads is slow."""
+    if hasattr(os, "SCHED_BATCH"):
+        with suppress(OSError):
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def is_on_kafka(test):
@@ -16,14 +23,14 @@ def is_on_kafka(test):
 
 
 def in_shares(tests, processes):
-    """Orders the tests so that all processes but two begin with those on Kafka, which mostly wait.
+    """Orders the tests so that two processes begin with those on Kafka, which mostly wait.
 
     xdist deals each process an equal run of the tests, and an idle process takes from the end of another's run.
     """
     others, waiting = map(list, partition(is_on_kafka, tests))
     others.sort(key=lambda each: each.path.parent.name != "tenants")  # the longest test must not come last
     ordered = []
-    for share in map(list, divide(max(1, processes - _COMPUTING), waiting)):
+    for share in map(list, divide(min(_WAITING, processes), waiting)):
         room = max(0, len(tests) // processes - len(share))
         ordered += share + [others.pop() for _ in range(min(room, len(others)))][::-1]
     return ordered + others
