@@ -103,7 +103,7 @@ def test_a_stored_episode_is_weighed_by_the_inverse_of_its_probability(store):
         store.record_action(action(str(number), action=logged, timestamp=at(number), outcome=result))
     [uniform] = store.evaluate(policies=["uniform"])[0].policies
     expected = np.mean(rewards / 3 / chances), np.average(rewards, weights=1 / chances)
-    assert (uniform.ips.value, uniform.snips.value) == pytest.approx(expected, rel=1e-6)
+    assert (uniform.ips.value, uniform.snips.value) == pytest.approx(expected, rel=1e-9)
 
 
 def test_a_log_of_texts_catalogues_and_slots_is_evaluated(open_store):
