@@ -5,10 +5,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from aiokafka import AIOKafkaClient
+from aiokafka import AIOKafkaClient, AIOKafkaProducer
 
 import gesa
 from gesa.client.kafka.listening import TopicReader
+from gesa.kafka.publisher import Publisher
 from gesa.settings import load_settings
 from tests.support.events import action, outcome
 from tests.support.forked import run_forked
@@ -82,4 +83,20 @@ def test_a_reader_stops_even_at_the_moment_when_it_has_closed_a_connection(insta
         assert (await asyncio.wait(stopping, timeout=30))[0]
 
     monkeypatch.setattr(AIOKafkaClient, "close", stop_while_closing)
+    asyncio.run(start_and_stop())
+
+
+def test_a_publisher_that_is_cancelled_while_it_stops_leaves_nothing_running(installation, monkeypatch):
+    async def be_cancelled(producer):
+        producer._closed = True  # as `stop` does first, or it would warn when collected
+        asyncio.current_task().cancel()
+        await asyncio.Event().wait()
+
+    async def start_and_stop():
+        await (publisher := Publisher(load_settings(installation.env))).start()
+        running = asyncio.all_tasks() - {asyncio.current_task()}
+        await asyncio.wait([stopping := asyncio.create_task(publisher.stop())])
+        assert stopping.cancelled() and not (await asyncio.wait(running, timeout=10))[1]
+
+    monkeypatch.setattr(AIOKafkaProducer, "stop", be_cancelled)
     asyncio.run(start_and_stop())

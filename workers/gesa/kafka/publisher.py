@@ -199,6 +199,8 @@ def _size_of(record: Outgoing) -> int:
 
 
 async def _discard(producer: AIOKafkaProducer) -> None:
-    await close_soon(producer.stop())
-    abandon_producer(producer)
-    await close_soon(producer.client.close())
+    try:
+        await close_soon(producer.stop())
+    finally:
+        abandon_producer(producer)
+        await close_soon(producer.client.close())
