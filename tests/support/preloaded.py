@@ -5,16 +5,24 @@ chDB is not among them, as importing it starts threads that a forked process wou
 
 import gc
 import importlib
+import inspect
 import sys
 
+from gesa.cli.main import app
+from tests.support.shortcuts import command_of
+
 _MODULES = """
-    gesa.cli.main gesa.agents.join gesa.agents.query gesa.agents.conversations gesa.agents.sources gesa.web.server
+    gesa.agents.join gesa.agents.query gesa.agents.conversations gesa.agents.sources gesa.web.server
     gesa.client.opening gesa.client.embedded.transport gesa.client.kafka.admin gesa.files.mapping tests.support.forked
-    faust.tables faust.web.drivers.aiohttp typer._adapters rich.console rich.progress
+    faust.app faust.assignor faust.events faust.fixups faust.stores faust.tables faust.topics faust.transport
+    faust.transport.drivers.aiokafka faust.web.drivers.aiohttp faust.worker mode.debug mode.worker redis redis.asyncio
+    typer._adapters rich.console rich.progress xml.etree.ElementTree
     clickhouse_connect sklearn.ensemble sklearn.tree scipy.linalg huggingface_hub.file_download
 """
 
 for _name in _MODULES.split():
     importlib.import_module(_name)
 assert "chdb" not in sys.modules
+command_of(app)
+inspect.getmodule(inspect.currentframe())  # Faust asks this, and the first call resolves the path of every module
 gc.freeze()

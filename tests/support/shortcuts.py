@@ -1,11 +1,14 @@
-"""Spares the tests the work that is the same in each: making tables, loading the embedding model, and JIT compilation.
+"""Spares the tests what is the same in each: making tables and commands, loading the embedding model, JIT compilation.
 
 Processes that are started as users start them take none of these shortcuts.
 """
 
 import os
 import shutil
+from functools import cache
 from pathlib import Path
+
+import typer.main
 
 from gesa.embedded.store import EmbeddedStore
 from gesa.meaning.embedder import Embedder
@@ -17,6 +20,7 @@ QUICK = "TESTS_QUICK"  # `make test` sets it; the other suites run the engine as
 _OF_A_MODEL = "_tokenizer", "_reads_only_english", "dimensions", "_session"
 _JIT = "compile_expressions", "compile_aggregate_expressions", "compile_sort_description"
 _open, _load, _connect, _loaded = EmbeddedStore.__init__, Embedder._load, ClickHouse._connect, {}
+command_of = cache(typer.main.get_command)
 
 
 def _open_a_copy(store, folder, settings):
@@ -42,5 +46,6 @@ def _connect_without_jit(clickhouse, *, patient):
 
 def take_shortcuts():
     EmbeddedStore.__init__, Embedder._load = _open_a_copy, _load_once
+    typer.main.get_command = command_of
     if QUICK in os.environ:
         ClickHouse._connect = _connect_without_jit
