@@ -38,10 +38,10 @@ def test_a_late_answer_gives_way_to_the_default_and_only_that_is_recorded(store,
     assert (store.status().pending, store.get(reply.event.id).episode.action.type) == (1, "b")
 
 
-@pytest.mark.parametrize("within", ["soon", 0, "-1s", True, "2h", ["1s"]])
-def test_a_wrong_time_is_refused(store, within):
-    with pytest.raises(gesa.QueryError, match="within is"):
-        ask(store, within=within)
+def test_a_wrong_time_is_refused(store):
+    for within in "soon", 0, "-1s", True, "2h", ["1s"]:
+        with pytest.raises(gesa.QueryError, match="within is"):
+            ask(store, within=within)
 
 
 def test_with_the_server_gone_a_copy_decides_and_what_is_recorded_waits_in_a_bounded_buffer(open_store, monkeypatch):

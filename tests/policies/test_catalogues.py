@@ -4,7 +4,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from gesa import QueryError
+from gesa import Refused
 from tests.support.bandit import START
 from tests.support.bulk import recommend_each
 from tests.support.events import action, exported, record
@@ -111,6 +111,6 @@ def test_an_apprentice_keeps_the_callers_order():
         ([{"type": "a", "features": {"x": {str(n): n for n in range(300)}}}], 1, "300 features"),
     ],
 )
-def test_what_cannot_be_chosen_is_refused(store, candidates, count, words):
-    with pytest.raises(QueryError, match=words):
-        store.recommend("ops", candidates, count=count)
+def test_what_cannot_be_chosen_is_refused(learner, candidates, count, words):
+    with pytest.raises(Refused, match=words):
+        learner.recommend("ops", candidates, count=count)

@@ -38,12 +38,11 @@ def test_the_right_action_leads(learner, name):
     assert leading >= min(0.95, story.score_of_table() - 0.03) and drawn > 0.9
 
 
-def test_a_change_in_two_topics_leaves_the_others_their_past(store):
+def test_a_change_in_two_topics_leaves_the_others_their_past(learner):
     story = Story(WORLDS["two topics change"]._replace(size=8000), "world", seed=0)
-    with in_bulk(store) as bulk:
-        story.load(bulk)
-    reply = store.recommend("world")
-    assert story.score(store)[0] == 1 and "for some values of topic" in reply.warnings[0]
+    story.load(learner)
+    reply = learner.recommend("world")
+    assert story.score(learner)[0] == 1 and "for some values of topic" in reply.warnings[0]
     assert sum(each.support for each in reply.alternatives_considered) > 6000
 
 

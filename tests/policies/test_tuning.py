@@ -4,7 +4,7 @@ from statistics import median, pstdev
 
 import pytest
 
-from gesa import QueryError
+from gesa import Refused
 from tests.support.bandit import START
 from tests.support.bulk import recommend_each
 
@@ -60,6 +60,6 @@ def test_the_best_value_depends_on_the_context(learner):
         ({"min": 1, "max": 2, "integr": True}, "expected integer"),
     ],
 )
-def test_a_wrong_range_is_refused(store, range, words):
-    with pytest.raises(QueryError, match=words):
-        store.recommend("ops", [{"type": "a", "tune": {"x": range}}])
+def test_a_wrong_range_is_refused(learner, range, words):
+    with pytest.raises(Refused, match=words):
+        learner.recommend("ops", [{"type": "a", "tune": {"x": range}}])
