@@ -96,7 +96,11 @@ def empty_store(tmp_path_factory):
     """The tests' new stores are copies of this one, as copying takes a tenth of the time that making one does."""
     folder = tmp_path_factory.mktemp("empty") / "data"
     (folder.parent / "gesa.toml").touch()
-    gesa.open(folder, config=folder.parent / "gesa.toml", kafka=None).close()
+    with gesa.open(folder, config=folder.parent / "gesa.toml", kafka=None) as store:
+        store.clickhouse().command("OPTIMIZE TABLE $db.migrations FINAL")
+        replaced = store.clickhouse().rows("SELECT path FROM system.parts WHERE NOT active")
+    for (path,) in replaced:  # they are two thirds of the files, and the engine would keep them for minutes
+        shutil.rmtree(path, ignore_errors=True)
     os.environ[EMPTY_STORE] = str(folder)
 
 

@@ -26,3 +26,4 @@ assert "chdb" not in sys.modules
 command_of(app)
 inspect.getmodule(inspect.currentframe())  # Faust asks this, and the first call resolves the path of every module
 gc.freeze()
+gc.set_threshold(20_000)
