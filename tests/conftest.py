@@ -99,7 +99,7 @@ def empty_store(tmp_path_factory):
     with gesa.open(folder, config=folder.parent / "gesa.toml", kafka=None) as store:
         store.clickhouse().command("OPTIMIZE TABLE $db.migrations FINAL")
         replaced = store.clickhouse().rows("SELECT path FROM system.parts WHERE NOT active")
-    for (path,) in replaced:  # they are two thirds of the files, and the engine would keep them for minutes
+    for (path,) in replaced:  # they are over half of the files, and the engine would keep them for minutes
         shutil.rmtree(path, ignore_errors=True)
     os.environ[EMPTY_STORE] = str(folder)
 
